@@ -1,0 +1,1 @@
+"""Runs checked programs on XLA and IREE."""

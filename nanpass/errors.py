@@ -1,0 +1,47 @@
+"""The errors that nanpass raises. Each message is written for the user."""
+
+from typing import Any
+
+
+class NanpassError(Exception):
+    """The base of every error below. Unless it is a `ProgramError`, the commands exit with status 2."""
+
+
+class ReadError(NanpassError):
+    """A file is missing or is not MLIR that an installed reader knows."""
+
+
+class InputError(NanpassError):
+    """The arrays, entry or options do not fit the program."""
+
+
+class UnsupportedError(NanpassError):
+    """The program holds something that nanpass cannot run or rewrite faithfully."""
+
+
+class LimitError(NanpassError):
+    """The program goes past one of `Limits`."""
+
+
+class BackendError(NanpassError):
+    """A compiled back end is missing, or could not compile or run the program."""
+
+
+class ProgramError(NanpassError):
+    """The program ran and is at fault: a failed assertion or undefined behaviour. Exit status 1."""
+
+
+class PoisonError(ProgramError):
+    """An undefined value, such as a NaN cast to an integer, was used or returned."""
+
+
+class NanCheckError(ProgramError):
+    """A check found a NaN or an inf. `kind` is "nan", "+inf" or "-inf"; `index` is flat, row-major."""
+
+    def __init__(self, kind: str, index: int, label: str, report: Any = None) -> None:
+        super().__init__(kind, index, label)
+        self.kind, self.index, self.label, self.report = kind, index, label, report
+
+    def __str__(self) -> str:
+        message = f"{'NaN' if self.kind == 'nan' else self.kind} at index {self.index} of `{self.label}`"
+        return message if self.report is None else f"{message}\n\n{self.report}"

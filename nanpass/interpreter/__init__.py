@@ -1,0 +1,1 @@
+"""Runs IR on NumPy."""

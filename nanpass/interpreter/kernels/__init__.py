@@ -1,0 +1,1 @@
+"""What ops compute, whatever dialect names them."""

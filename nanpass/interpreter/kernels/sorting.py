@@ -1,0 +1,31 @@
+"""Reordering along an axis by keys: sort, argsort and top-k."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.values import Value
+from nanpass.scalars.elements import Array
+
+
+def reorder(
+    machine: Machine, order: Array, operands: Sequence[Value], keys: Sequence[int], axis: int
+) -> list[Value]:
+    """Takes each operand along `axis` at `order`, which was computed from the operands at positions `keys`."""
+
+    def take(payload: Array, *_keys: Array) -> Array:
+        return np.take_along_axis(payload, order, axis)
+
+    def reach(position: int, mask: Array, arrays: Sequence[Array]) -> Array:
+        return np.asarray(mask.any(axis, keepdims=True))
+
+    # A key's own elements only move. Any other operand is in an order that the keys before it decided.
+    sort = Primitive(Role.SORT, take, reach=reach)
+    return [
+        machine.apply(
+            sort, operand, *(operands[key] for key in keys if position not in keys or key < position)
+        )
+        for position, operand in enumerate(operands)
+    ]

@@ -1,0 +1,37 @@
+"""Runs a body written for scalars on whole arrays."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+
+import numpy as np
+
+from nanpass.interpreter.body import Body
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.values import Value
+from nanpass.scalars.elements import Array, DType
+
+
+def move(machine: Machine, kernel: Callable[..., Array], *values: Value) -> Value:
+    """Rearranges the elements of `values`; see `Role.MOVE`."""
+    return machine.apply(Primitive(Role.MOVE, kernel), *values)
+
+
+def broadcast(machine: Machine, value: Value, shape: Sequence[int]) -> Value:
+    return value if value.shape == tuple(shape) else move(machine, lambda x: np.broadcast_to(x, shape), value)
+
+
+def run_lanes(
+    machine: Machine, body: Body, arguments: Sequence[Value], shape: tuple[int, ...], dtypes: Sequence[DType]
+) -> list[Value]:
+    """The body's results, of `dtypes`, at each point of `shape`. The arguments broadcast to that shape."""
+    if 0 in shape:
+        return [np.empty(shape, dtype) for dtype in dtypes]
+    if body.lanewise or not shape:
+        return [broadcast(machine, result, shape) for result in machine.run(body, arguments)]
+    whole = [broadcast(machine, argument, shape) for argument in arguments]
+    points = [
+        machine.run(body, [move(machine, itemgetter(point), argument) for argument in whole])
+        for point in np.ndindex(shape)
+    ]
+    return [move(machine, lambda *parts: np.stack(parts).reshape(shape), *column) for column in zip(*points)]

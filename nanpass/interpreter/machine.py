@@ -1,0 +1,191 @@
+"""The evaluator. The tracer subclasses it, and overrides the methods through which all data passes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import MemRefType, SymbolRefAttr
+from xdsl.ir import Operation, SSAValue
+
+from nanpass.errors import LimitError, NanpassError, ProgramError, UnsupportedError
+from nanpass.interpreter.body import MALFORMED, Body, Step, locate
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.program import Program, signature
+from nanpass.interpreter.subnormals import flushing
+from nanpass.interpreter.values import MemRef, Storage, Value, peek
+from nanpass.scalars.elements import Array
+
+# Called after each op, with its results.
+Observer = Callable[[Operation, Sequence[Value]], None]
+
+
+class Machine:
+    step: Step
+    """The op that is running."""
+
+    def __init__(
+        self, program: Program, *, flush_subnormals: bool = False, observer: Observer | None = None
+    ) -> None:
+        self.program = program
+        self.limits = program.limits
+        self.flush_subnormals = flush_subnormals
+        self.observer = observer
+        self.calls: tuple[Operation, ...] = ()
+        self.iterations: list[tuple[Operation, int]] = []
+        """The loops that are running, outermost first, each with its count from 0."""
+        self.state: dict[Any, Any] = {}
+        """What tables keep for the length of a run: globals, a random generator."""
+        self.frame: dict[int, Value] = {}
+
+    # Data
+
+    def apply(self, primitive: Primitive, *operands: Value) -> Value:
+        """Runs a primitive. The result is a tuple if the kernel's is."""
+        return self.compute(primitive, operands)
+
+    def compute(self, primitive: Primitive, arrays: Sequence[Array]) -> Any:
+        kernel = flushing(primitive) if self.flush_subnormals else primitive.kernel
+        result = kernel(*arrays)
+        return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
+
+    def use(self, value: Value) -> Array:
+        """The bare array of a value that decides a branch, a position or a size."""
+        return peek(value)
+
+    def read(self, storage: Storage, positions: Array | int) -> Value:
+        return np.array(storage.data[positions])
+
+    def write(self, storage: Storage, positions: Array | int, value: Value) -> None:
+        storage.data[positions] = value
+
+    def load(self, memref: MemRef) -> Value:
+        """A copy of all that the memref holds."""
+        return self.read(memref.storage, memref.positions())
+
+    def store(self, memref: MemRef, value: Value) -> None:
+        self.write(memref.storage, memref.positions(), value)
+
+    def fail_check(self, error: ProgramError, value: Value) -> None:
+        """A check on `value` failed. This returns if the machine means to go on."""
+        raise error
+
+    def untraced(self) -> "Machine":
+        """A machine for bare arrays that sees this one's values, for running a body inside a kernel."""
+        machine = Machine(self.program, flush_subnormals=self.flush_subnormals)
+        machine.frame, machine.calls, machine.step = _BareFrame(self.frame), self.calls, self.step
+        machine.state = self.state
+        return machine
+
+    # Control
+
+    def value_of(self, ssa_value: SSAValue) -> Value:
+        """A value from around the running op."""
+        return self.frame[id(ssa_value)]
+
+    def run(self, body: Body, arguments: Sequence[Value]) -> Sequence[Value]:
+        """Runs a region of the running op, which sees the values around it."""
+        owner = getattr(self, "step", None)
+        results = self._run_block(body, arguments)
+        if body.successors:
+            with self.loop() as next_iteration:
+                visited = {body}
+                while body.successors:
+                    body = body.successors[results[0]]
+                    if body in visited:
+                        visited.clear()
+                        next_iteration()
+                    visited.add(body)
+                    results = self._run_block(body, results[1:])
+        if owner is not None:
+            self.step = owner
+        return results
+
+    def call(self, callee: SymbolRefAttr | str, arguments: Sequence[Value]) -> Sequence[Value]:
+        function = self.program.symbols.lookup(self.step.op, callee)
+        if function is None or function not in self.program.functions:
+            raise UnsupportedError(f"the function {callee} has no body in this module")
+        if len(self.calls) >= self.limits.max_call_depth:
+            raise self.limits.exceeded("max_call_depth", "calls nest too deeply")
+        calls, frame = self.calls, self.frame
+        self.calls, self.frame = (*calls, self.step.op), {}
+        try:
+            return self.run(self.program.functions[function], arguments)
+        finally:
+            self.calls, self.frame = calls, frame
+
+    @contextmanager
+    def loop(self) -> Iterator[Callable[[], None]]:
+        """Gives a function to call as each iteration of the running op begins."""
+        op, depth = self.step.op, len(self.iterations)
+
+        def next_iteration() -> None:
+            count = self.iterations[depth][1] + 1
+            if count >= self.limits.max_loop_steps:
+                raise self.limits.exceeded("max_loop_steps", "the loop takes too many steps")
+            self.iterations[depth] = (op, count)
+
+        self.iterations.append((op, -1))
+        try:
+            yield next_iteration
+        finally:
+            del self.iterations[depth:]
+
+    def run_entry(self, arguments: Sequence[Value]) -> tuple[Value, ...]:
+        """Runs the program. A memref argument is a copy of its array, and a memref result is read out."""
+        entry = self.program.entry
+        values = list(arguments)
+        for position, type_ in enumerate(signature(entry).inputs):
+            if isinstance(type_, MemRefType):
+                values[position] = MemRef.allocate(arguments[position].shape, arguments[position].dtype)
+                self.store(values[position], arguments[position])
+        self.memref_arguments = [value for value in values if isinstance(value, MemRef)]
+        try:
+            with np.errstate(all="ignore"):
+                results = self.run(self.program.functions[entry], values)
+        except RecursionError:
+            raise LimitError(
+                "calls and regions nest more deeply than Python's recursion limit allows"
+            ) from None
+        return tuple(self._flatten(results))
+
+    def _flatten(self, results: Sequence[Value]) -> Iterator[Value]:
+        for result in results:
+            if isinstance(result, tuple):
+                yield from self._flatten(result)
+            elif result is not None:
+                yield self.load(result) if isinstance(result, MemRef) else result
+
+    def _run_block(self, body: Body, arguments: Sequence[Value]) -> Sequence[Value]:
+        frame, observer = self.frame, self.observer
+        frame.update(zip(body.inputs, arguments, strict=True))
+        results: Sequence[Value] = ()
+        for step in body.steps:
+            self.step = step
+            try:
+                operands = [frame[operand] for operand in step.operands]
+                if isinstance(step.action, Primitive):
+                    result = self.apply(step.action, *operands)
+                    results = result if isinstance(result, tuple) else (result,)
+                else:
+                    results = step.action(self, *operands)
+            except MemoryError as error:
+                raise locate(LimitError(f"out of memory ({error})"), step.op) from None
+            except (NanpassError, *MALFORMED) as error:
+                raise locate(error, step.op) from (
+                    error.__cause__ if isinstance(error, NanpassError) else error
+                )
+            frame.update(zip(step.results, results))
+            if observer is not None and step.results:
+                observer(step.op, results)
+            for value in step.frees:
+                frame.pop(value, None)
+        return results if body.outputs is None else [frame[output] for output in body.outputs]
+
+
+class _BareFrame(dict[int, Value]):
+    def __init__(self, outer: dict[int, Value]) -> None:
+        self.outer = outer
+
+    def __missing__(self, key: int) -> Value:
+        return peek(self.outer[key])

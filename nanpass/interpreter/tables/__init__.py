@@ -1,0 +1,32 @@
+"""One thin table a dialect: each module here has `ROWS`, from op name to `Row`."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
+
+from nanpass.interpreter.primitives import Role
+from nanpass.interpreter.rows import Row
+
+# Rows that users register.
+REGISTERED: dict[str, Row] = {}
+
+
+@cache
+def dialects() -> tuple[str, ...]:
+    return tuple(module.name for module in iter_modules(__path__) if not module.name.startswith("_"))
+
+
+@cache
+def rows_of(dialect: str) -> Mapping[str, Row]:
+    return import_module(f"{__name__}.{dialect}").ROWS if dialect in dialects() else {}
+
+
+def find_row(name: str) -> Row | None:
+    return REGISTERED.get(name) or rows_of(name.partition(".")[0]).get(name)
+
+
+def role_of(name: str) -> Role | None:
+    """None for an op that nanpass does not know, which may then do anything."""
+    row = find_row(name)
+    return None if row is None else row.role

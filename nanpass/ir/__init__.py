@@ -1,0 +1,1 @@
+"""Reads and builds xDSL IR by op name, whether or not xDSL knows the op."""

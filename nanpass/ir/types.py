@@ -1,0 +1,74 @@
+"""MLIR types as NumPy dtypes and shapes."""
+
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute
+
+from nanpass.errors import UnsupportedError
+from nanpass.scalars.elements import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED, DType, mlir_name
+
+_CONTAINERS = (
+    builtin.TensorType,
+    builtin.VectorType,
+    builtin.MemRefType,
+    builtin.UnrankedTensorType,
+    builtin.UnrankedMemRefType,
+)
+
+
+def element_type(type_: Attribute) -> Attribute:
+    """A scalar type is its own element type."""
+    return type_.element_type if isinstance(type_, _CONTAINERS) else type_
+
+
+def optional_dtype(type_: Attribute) -> DType | None:
+    """How the type's elements are held: `i1` as bool, `index` as int64, a signless integer as signed."""
+    element = element_type(type_)
+    if isinstance(element, builtin.IntegerType):
+        if element.width.data == 1:
+            return BOOL
+        unsigned = element.signedness.data == builtin.Signedness.UNSIGNED
+        return (UNSIGNED if unsigned else SIGNED).get(element.width.data)
+    if isinstance(element, builtin.IndexType):
+        return SIGNED[64]
+    if isinstance(element, builtin.ComplexType):
+        return COMPLEX.get(f"complex<{element.element_type.name}>")
+    return FLOATS.get(element.name)
+
+
+def dtype_of(type_: Attribute) -> DType:
+    dtype = optional_dtype(type_)
+    if dtype is None:
+        raise UnsupportedError(f"the element type {element_type(type_)} is not supported")
+    return dtype
+
+
+def type_of(dtype: DType) -> Attribute:
+    """The element type that a dtype holds; a signed integer gives the signless type."""
+    name = mlir_name(dtype)
+    if name in COMPLEX:
+        return builtin.ComplexType(builtin.f32 if dtype.itemsize == 8 else builtin.f64)
+    if name in FLOATS:
+        float_type: Attribute = getattr(builtin, name)
+        return float_type
+    if name.startswith("ui"):
+        return builtin.IntegerType(int(name[2:]), builtin.Signedness.UNSIGNED)
+    return builtin.IntegerType(int(name[1:]))
+
+
+def shape_of(type_: Attribute) -> tuple[int, ...]:
+    """`()` for a scalar. A dynamic size is negative."""
+    if isinstance(type_, builtin.UnrankedTensorType | builtin.UnrankedMemRefType):
+        raise UnsupportedError(f"the unranked type {type_} is not supported here")
+    return tuple(type_.get_shape()) if isinstance(type_, builtin.ShapedType) else ()
+
+
+def with_element(type_: Attribute, element: Attribute) -> Attribute:
+    """The scalar, tensor or vector type of the same shape with another element type."""
+    match type_:
+        case builtin.TensorType():
+            return builtin.TensorType(element, type_.shape, type_.encoding)
+        case builtin.VectorType():
+            return builtin.VectorType(element, type_.shape, type_.scalable_dims)
+        case builtin.UnrankedTensorType():
+            return builtin.UnrankedTensorType(element)
+    return element

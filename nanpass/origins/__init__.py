@@ -1,0 +1,1 @@
+"""Follows each bad element from the op that made it to where it ends."""

@@ -1,0 +1,44 @@
+"""What a traced run found, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from xdsl.ir import Operation
+
+from nanpass.ir.locations import Place
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link:
+    """One step on the way from an origin to its end."""
+
+    event: str
+    op: str
+    value: str
+    message: str
+    locations: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One origin, at its worst severity. The fields that `Report.to_json` writes are public."""
+
+    severity: Severity
+    op: str
+    value: str
+    message: str
+    index: tuple[int, ...] = ()
+    locations: tuple[str, ...] = ()
+    chain: tuple[Link, ...] = ()
+    type: str = ""
+    shape: tuple[int, ...] = ()
+    count: int = 1
+    iterations: tuple[int, ...] = ()
+    backward: bool = False
+    hint: str | None = None
+
+    source_places: tuple[Place, ...] = field(default=(), repr=False)
+    file_place: Place | None = field(default=None, repr=False)
+    operation: Operation | None = field(default=None, repr=False, compare=False)

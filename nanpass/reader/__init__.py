@@ -1,0 +1,1 @@
+"""Turns text or bytecode into an xDSL module and back, without changing a bit."""

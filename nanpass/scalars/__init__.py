@@ -1,0 +1,1 @@
+"""Element types, typed scalars, conversions and the scan. NumPy only."""

@@ -1,0 +1,5 @@
+"""What nanpass adds to `xdsl-opt`."""
+
+from xdsl.universe import Universe
+
+UNIVERSE = Universe()

@@ -1,0 +1,31 @@
+"""What several test files need."""
+
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+MODELS = ROOT / "tests" / "data" / "models"
+FAULTS = ROOT / "tests" / "data" / "faults"
+
+
+def missing(what):
+    """Skips the test, or fails it in CI, where everything is installed."""
+    if os.environ.get("NANPASS_REQUIRE_TOOLS"):
+        pytest.fail(f"{what} is not installed")
+    pytest.skip(f"{what} is not installed", allow_module_level=True)
+
+
+def need_module(name):
+    if importlib.util.find_spec(name.partition(".")[0]) is None:
+        missing(name)
+    return importlib.import_module(name)
+
+
+def need_tool(name):
+    """The path of an LLVM or MLIR 22 program."""
+    path = shutil.which(f"{name}-22") or shutil.which(name, path="/usr/lib/llvm-22/bin") or shutil.which(name)
+    return path or missing(name)
