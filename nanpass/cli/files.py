@@ -1,0 +1,102 @@
+"""Output files that appear whole or not at all."""
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from nanpass.errors import InputError
+
+_SPOOL_BYTES = 64 << 20
+
+
+@contextmanager
+def whole_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A seekable stream whose bytes reach `path` only if the block ends well. `-` is standard output.
+
+    A file is replaced in one step, behind any symlink, and keeps its permissions. A path that cannot be
+    written is refused on entry, so enter before long work.
+    """
+    name = os.fspath(path)
+    try:
+        with _replacing(name) if _is_replaceable(name) else _spooling(name) as stream:
+            yield stream
+    except OSError as error:
+        if isinstance(error, BrokenPipeError) or not _is_about_writing(error, name):
+            raise
+        where = "standard output" if name == "-" else name
+        raise InputError(f"cannot write {where}: {error.strerror}") from None
+
+
+def is_standard_output(name: str) -> bool:
+    try:
+        return name == "-" or os.path.samestat(os.stat(name), os.fstat(1))
+    except OSError:
+        return False
+
+
+def _is_about_writing(error: OSError, name: str) -> bool:
+    """The caller's block may fail on some other file."""
+    return error.filename == name or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _is_replaceable(name: str) -> bool:
+    """Pipes, devices and open descriptors can only be written to."""
+    if is_standard_output(name) or name.startswith(("/dev/fd/", "/proc/")) or name == "/dev/stderr":
+        return False
+    if not name or name.endswith(os.sep) or os.path.isdir(name):
+        raise OSError(errno.EISDIR, "it names no file", name)
+    try:
+        return stat.S_ISREG(os.stat(name).st_mode)
+    except FileNotFoundError:
+        return True
+
+
+@contextmanager
+def _replacing(name: str) -> Iterator[IO[bytes]]:
+    target = os.path.realpath(name)
+    scratch = os.path.join(os.path.dirname(target), f".nanpass-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(scratch, "xb") as stream:
+            if os.path.exists(target):
+                _inherit(target, scratch)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(scratch, target)
+    except OSError as error:
+        if error.filename in (scratch, target):
+            error.filename = name
+        raise
+    finally:
+        with suppress(OSError):
+            os.unlink(scratch)
+
+
+def _inherit(target: str, scratch: str) -> None:
+    if not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES), target)
+    old = os.stat(target)
+    with suppress(OSError, AttributeError):  # only root may give a file away, and not on Windows
+        os.chown(scratch, old.st_uid, old.st_gid)
+    os.chmod(scratch, stat.S_IMODE(old.st_mode))
+
+
+@contextmanager
+def _spooling(name: str) -> Iterator[IO[bytes]]:
+    from shutil import copyfileobj
+    from tempfile import SpooledTemporaryFile
+
+    with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        yield spool
+        spool.seek(0)
+        if is_standard_output(name):
+            sys.stdout.flush()
+            copyfileobj(spool, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+        else:
+            with open(name, "ab") as destination:
+                copyfileobj(spool, destination)
