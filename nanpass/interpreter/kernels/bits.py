@@ -1,0 +1,90 @@
+"""Integers as bits: widths, signed and unsigned readings, logic, shifts and counts."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from nanpass.interpreter.primitives import Role
+from nanpass.interpreter.rows import Row, elementwise
+from nanpass.scalars.elements import BOOL, Array, DType, is_float, is_integer
+
+
+@cache
+def bit_width(dtype: DType) -> int:
+    if dtype == BOOL:
+        return 1
+    if is_integer(dtype):
+        return int(ml_dtypes.iinfo(dtype).bits)
+    return int(ml_dtypes.finfo(dtype).bits) if is_float(dtype) else 8 * dtype.itemsize
+
+
+def as_unsigned(array: Array) -> Array:
+    """The bits of bools, integers or floats, zero-extended to one of NumPy's own unsigned types."""
+    bits, width = array.view(f"u{array.itemsize}"), bit_width(array.dtype)
+    return bits if width >= 8 else np.asarray(bits & ((1 << width) - 1))
+
+
+def as_signed(array: Array) -> Array:
+    """The bits, sign-extended to one of NumPy's own signed types. True is -1."""
+    bits, spare = array.view(f"i{array.itemsize}"), 8 - bit_width(array.dtype)
+    return bits if spare <= 0 else np.asarray((bits << spare) >> spare)
+
+
+def from_bits(integers: Any, dtype: DType) -> Array:
+    """The elements of `dtype` that have the integers' low bits. For an integer type, this wraps."""
+    bits, width = np.asarray(integers).astype(f"u{dtype.itemsize}", copy=False), bit_width(dtype)
+    return (bits if width >= 8 else np.asarray(bits & ((1 << width) - 1))).view(dtype)
+
+
+def native(array: Array) -> Array:
+    """Sub-byte integers, on which NumPy has few operations, as int8; any other array as it is."""
+    return array.astype(np.int8) if array.dtype.kind == "V" and is_integer(array.dtype) else array
+
+
+def on_native(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: function(*map(native, operands))
+
+
+def on_bits(function: Callable[..., Any], *, signed: bool) -> Callable[..., Array]:
+    """`function` of integers that are read as signed or as unsigned, whatever their type says. It wraps."""
+    read = as_signed if signed else as_unsigned
+    return lambda *operands: from_bits(function(*map(read, operands)), operands[0].dtype)
+
+
+def _shift(function: np.ufunc, *, signed: bool) -> Row:
+    """An amount that is negative, or not below the width, shifts every bit out."""
+
+    def kernel(value: Array, amount: Array) -> Array:
+        bits = as_signed(value) if signed else as_unsigned(value)
+        distance = np.minimum(as_unsigned(amount), bit_width(value.dtype)).astype(bits.dtype)
+        return from_bits(function(bits, distance), value.dtype)
+
+    return elementwise(Role.ARITHMETIC, kernel)
+
+
+def _leading_zeros(array: Array) -> Array:
+    bits, width = as_unsigned(array), bit_width(array.dtype)
+    for doubling in range((width - 1).bit_length()):
+        bits = bits | (bits >> (1 << doubling))
+    return from_bits(width - np.bitwise_count(bits), array.dtype)
+
+
+def _trailing_zeros(array: Array) -> Array:
+    bits = as_unsigned(array)
+    below_lowest_one = ~bits & np.subtract(bits, 1)
+    return from_bits(np.minimum(np.bitwise_count(below_lowest_one), bit_width(array.dtype)), array.dtype)
+
+
+AND = elementwise(Role.LOGIC, on_native(np.bitwise_and))
+OR = elementwise(Role.LOGIC, on_native(np.bitwise_or))
+XOR = elementwise(Role.ARITHMETIC, on_native(np.bitwise_xor))
+NOT = elementwise(Role.ARITHMETIC, on_native(np.invert))
+SHIFT_LEFT = _shift(np.left_shift, signed=False)
+SHIFT_RIGHT_LOGICAL = _shift(np.right_shift, signed=False)
+SHIFT_RIGHT_ARITHMETIC = _shift(np.right_shift, signed=True)
+POPULATION_COUNT = elementwise(Role.ARITHMETIC, on_bits(np.bitwise_count, signed=False))
+COUNT_LEADING_ZEROS = elementwise(Role.ARITHMETIC, _leading_zeros)
+COUNT_TRAILING_ZEROS = elementwise(Role.ARITHMETIC, _trailing_zeros)
