@@ -18,7 +18,7 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A seekable stream whose bytes reach `path` only if the block ends well. `-` is standard output.
 
     A file is replaced in one step, behind any symlink, and keeps its permissions. A path that cannot be
-    written is refused on entry, so enter before long work.
+    written is refused on entry, so enter before long work. Close the stream to write nothing after all.
     """
     name = os.fspath(path)
     try:
@@ -64,6 +64,8 @@ def _replacing(name: str) -> Iterator[IO[bytes]]:
             if os.path.exists(target):
                 _inherit(target, scratch)
             yield stream
+            if stream.closed:
+                return
             stream.flush()
             os.fsync(stream.fileno())
         os.replace(scratch, target)
@@ -92,6 +94,8 @@ def _spooling(name: str) -> Iterator[IO[bytes]]:
 
     with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         yield spool
+        if spool.closed:
+            return
         spool.seek(0)
         if is_standard_output(name):
             sys.stdout.flush()

@@ -1,22 +1,110 @@
 """Chooses the function to run and fits the arrays to its arguments."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import TupleType
+from xdsl.ir import Attribute, Operation
 
 from nanpass.errors import InputError
-from nanpass.interpreter.program import is_defined_function
+from nanpass.interpreter.fitting import Misfit, fit_element_type, reads_integers_as_signed
+from nanpass.interpreter.parameters import Parameters, is_token
+from nanpass.interpreter.program import is_defined_function, signature
+from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import decoded
+from nanpass.ir.ops import children, op_name
 from nanpass.scalars.elements import Array
+from nanpass.spelling import did_you_mean
+
+_MOST_LISTED = 12
+
+# The names of the modules around a function, then its own. An unnamed module goes by its number.
+Path = tuple[str, ...]
 
 
 def find_entry(module: Operation, name: str | None = None) -> Operation:
-    for op in module.walk():
-        if is_defined_function(op) and decoded(op, "sym_name") == (name or "main"):
-            return op
-    raise InputError(f"no function is called {name or 'main'}")
+    """The function `name` or `module::name`; with no name, `main` or else the only public function."""
+    functions = dict(_functions(module))
+    if not functions:
+        raise InputError("the file defines no function to run")
+    wanted = "main" if name is None else name.removeprefix("@").replace("::@", "::")
+    found = [op for op, path in functions.items() if f"::{'::'.join(path)}".endswith(f"::{wanted}")]
+    public = [op for op in functions if decoded(op, "sym_visibility", "public") == "public"]
+    if found:
+        outermost = min(len(functions[op]) for op in found)
+        found = [op for op in found if len(functions[op]) == outermost]
+        problem = f"{len(found)} functions are called {wanted}"
+    elif name is None:
+        found, problem = public or list(functions), "no function is called main"
+    else:
+        hint = did_you_mean(wanted, (path[-1] for path in functions.values()))
+        choices = _listed(public or list(functions), functions)
+        raise InputError(f"no function is called {wanted}{hint or '.'} The file has {choices}")
+    if len(found) > 1:
+        raise InputError(f"{problem}; choose one with --entry: {_listed(found, functions)}")
+    return found[0]
 
 
-def fit_arguments(entry: Operation, arrays: Sequence[object]) -> list[Array]:
-    return [np.asarray(array) for array in arrays]
+def _functions(module: Operation) -> Iterator[tuple[Operation, Path]]:
+    pending: list[tuple[Operation, Path]] = [(module, ())]
+    for scope, path in pending:
+        modules = 0
+        for op in children(scope):
+            if is_defined_function(op):
+                yield op, (*path, decoded(op, "sym_name"))
+            elif op_name(op) == "builtin.module":
+                modules += 1
+                pending.append((op, (*path, decoded(op, "sym_name", str(modules)))))
+
+
+def _listed(ops: Sequence[Operation], functions: dict[Operation, Path]) -> str:
+    paths = [functions[op] for op in ops]
+    is_unique = len({path[-1] for path in paths}) == len(paths)
+    names = [path[-1] if is_unique else "::".join(path) for path in paths]
+    rest = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + rest
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=5)  # the caller of `nanpass.run`
+
+
+def fit_arrays(
+    entry: Operation, arrays: Sequence[object], notify: Callable[[str], None] = _warn
+) -> list[Array]:
+    """One row-major array of the right type for each parameter. `notify` is told of each conversion."""
+    parameters = Parameters(entry)
+    parameters.check_count(len(arrays))
+    fitted = []
+    for parameter, given in zip(parameters.all, arrays):
+        try:
+            array = np.asarray(given)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise parameters.refusal(f"{parameter}: the input is no array ({error})") from None
+        parameters.check_shape(parameter, array.shape)
+        try:
+            array, notice = fit_element_type(
+                array,
+                parameter.dtype,
+                is_literal=type(given) in (bool, int, float, complex, list, tuple),
+                is_signless=lambda: not reads_integers_as_signed(entry),
+            )
+        except Misfit as misfit:
+            raise parameters.refusal(f"{parameter} takes {parameter.type}, but {misfit}") from None
+        if notice is not None:
+            notify(f"{parameter}: {notice}")
+        fitted.append(np.asarray(array, order="C"))  # a sum's rounding depends on the layout
+    return fitted
+
+
+def fit_arguments(entry: Operation, arrays: Sequence[object]) -> list[Value]:
+    """The entry's arguments. A token takes no array, and a tuple takes one for each of its parts."""
+    remaining = iter(fit_arrays(entry, arrays))
+
+    def value(type_: Attribute) -> Value:
+        if isinstance(type_, TupleType):
+            return tuple(map(value, type_.types))
+        return None if is_token(type_) else next(remaining)
+
+    return [value(type_) for type_ in signature(entry).inputs]

@@ -4,12 +4,12 @@ import os
 import re
 from typing import TextIO
 
-# C0 and C1 controls but tab and newline; line separators; bidi marks, overrides and isolates; lone surrogates.
+# C0 and C1 controls but tab and newline; line separators; bidirectional controls; lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    r"""The text with each character that could steer a terminal spelled out, as `\x1b`. Tabs and newlines stay."""
+    r"""Spells out each character that could steer a terminal, as `\x1b`. Tabs and newlines stay."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 

@@ -1,0 +1,68 @@
+"""A line on a terminal that says what a long run is doing."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
+
+from nanpass.report.terminal import is_terminal, one_line
+
+if TYPE_CHECKING:
+    from xdsl.ir import Operation
+
+QUIET_SECONDS = 1.0
+_REDRAW_SECONDS = 0.2
+_ERASE_LINE = "\r\x1b[K"
+
+
+class Progress:
+    """Also an `Observer`. A thread draws, so the clock moves during one long op and an op costs one count."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+        self.is_shown = is_terminal(stream)
+        self.start = time.monotonic()
+        self.count = 0
+        self.op: Operation | None = None
+
+    def __call__(self, op: "Operation", _results: object) -> None:
+        self.count += 1
+        self.op = op
+
+    @contextmanager
+    def stage(self, activity: str) -> Iterator[None]:
+        """The line is erased when the block ends. Print nothing inside it."""
+        if not self.is_shown:
+            yield
+            return
+        done = threading.Event()
+        drawer = threading.Thread(target=self._draw_until, args=(done, activity), daemon=True)
+        drawer.start()
+        try:
+            yield
+        finally:
+            done.set()
+            drawer.join()
+
+    def _draw_until(self, done: threading.Event, activity: str) -> None:
+        has_drawn = False
+        with suppress(OSError):
+            while not done.wait(_REDRAW_SECONDS):
+                if time.monotonic() - self.start >= QUIET_SECONDS:
+                    width = os.get_terminal_size(self.stream.fileno()).columns or 80
+                    print(
+                        _ERASE_LINE + self._line(activity)[: width - 1], end="", file=self.stream, flush=True
+                    )
+                    has_drawn = True
+            if has_drawn:
+                print(_ERASE_LINE, end="", file=self.stream, flush=True)
+
+    def _line(self, activity: str) -> str:
+        line = f"[{time.monotonic() - self.start:.0f} s] {activity}"
+        if self.op is not None:
+            from nanpass.ir.locations import describe
+
+            line += f": {self.count:,} ops, {describe(self.op)}"
+        return one_line(line)

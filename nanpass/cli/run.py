@@ -1,0 +1,139 @@
+"""The `nanpass-run` command: its flags. Nothing slow is imported until they are known to be right."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from nanpass.cli.common import Parser, add_limit_flags, run_command
+from nanpass.cli.files import is_standard_output
+from nanpass.errors import InputError
+
+COMMAND = "nanpass-run"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def body() -> int:
+        options = _parse(argv)
+        from nanpass.cli.running import execute
+
+        return execute(COMMAND, options)
+
+    return run_command(COMMAND, body)
+
+
+def parser() -> Parser:
+    parser = Parser(
+        COMMAND,
+        "Runs an MLIR program and says where a NaN or an inf came from.",
+        usage="%(prog)s MODEL [--inputs FILE ... | --random-inputs SEED] [option ...]",
+        epilog="Exit status: 0 fine; 1 a finding at or above --fail-on, or a failed check or assertion; "
+        "2 could not do the job.",
+    )
+    parser.add_argument(
+        "model", nargs="?", metavar="MODEL", help="MLIR text or bytecode; - is standard input"
+    )
+
+    flag = parser.add_argument_group("what to run").add_argument
+    flag(
+        "--inputs",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="one .npz (keys arg0, arg1, ... or the arguments' names), or one .npy an argument",
+    )
+    flag("--random-inputs", type=_seed, metavar="SEED", help="make up the inputs instead")
+    flag("--entry", metavar="NAME", help="the function to run (default: main, or the only public one)")
+
+    flag = parser.add_argument_group("how to run it").add_argument
+    flag("--first", action="store_true", help="stop at the first op that makes a NaN or an inf; do not trace")
+    flag(
+        "--backend",
+        choices=("numpy", "xla", "iree"),
+        default="numpy",
+        help="interpret with NumPy (default), or compile and run",
+    )
+    flag("--flush-subnormals", action="store_true", help="treat subnormals as zero, as XLA's CPU does")
+
+    flag = parser.add_argument_group("what to report").add_argument
+    flag(
+        "--fail-on",
+        choices=("error", "warning", "never"),
+        default="error",
+        help="the least severe finding that gives exit status 1 (default: error)",
+    )
+    flag(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="WHAT",
+        help="accept the findings at an op (math.exp) or a location (net.py:6); may be repeated",
+    )
+    flag("-v", "--verbose", action="store_true", help="list the notes too")
+    flag("--ranges", action="store_true", help="print each op's range and the headroom left in its type")
+    flag(
+        "--source-root",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="another folder in which to look for source lines; may be repeated",
+    )
+
+    flag = parser.add_argument_group("what to write").add_argument
+    flag("--outputs", metavar="FILE", help="the results, as a .npz with the keys out0, out1, ...")
+    flag("--json", metavar="FILE", help="the report as JSON; - is standard output")
+    flag("--reproducer", metavar="DIR", help="the first finding's op alone, with the operands that it saw")
+
+    add_limit_flags(parser)
+    return parser
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    flags = parser()
+    options = flags.parse(argv)
+    if (
+        options.model is None
+        and len(options.inputs) > 1
+        and options.inputs[-1].endswith((".mlir", "bc", "-"))
+    ):
+        options.model = options.inputs.pop()  # --inputs took it along
+    if options.model is None:
+        if sys.stdin is None or sys.stdin.isatty():
+            flags.error("no model is given")
+        options.model = "-"
+    _refuse_conflicts(options)
+    for folder in options.source_root:
+        if not os.path.isdir(folder):
+            raise InputError(f"--source-root: {folder} is not a folder")
+    return options
+
+
+def _refuse_conflicts(options: argparse.Namespace) -> None:
+    is_compiled = options.backend != "numpy"
+    if options.inputs and options.random_inputs is not None:
+        raise InputError("give --inputs or --random-inputs, not both")
+    if options.first and (options.allow or options.reproducer is not None):
+        raise InputError("--allow and --reproducer act on findings, and --first traces none")
+    if is_compiled and options.ranges:
+        raise InputError("--ranges needs --backend numpy: compiled code keeps no values between ops")
+    if is_compiled and options.flush_subnormals and options.backend != "xla":
+        raise InputError(f"--flush-subnormals does not apply to --backend {options.backend}")
+    if options.outputs is not None and options.json is not None:
+        files = (options.outputs, options.json)
+        if all(map(is_standard_output, files)) or _is_one_file(*files):
+            raise InputError("--outputs and --json name the same file")
+
+
+def _is_one_file(first: str, second: str) -> bool:
+    return os.path.realpath(first) == os.path.realpath(second) != os.devnull
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"the seed is a whole number from 0 up, not {text!r}")
+    return int(text)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

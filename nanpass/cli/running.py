@@ -1,0 +1,130 @@
+"""What `nanpass-run` does with its flags."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from nanpass import api
+from nanpass.cli.arrays import write_arrays
+from nanpass.cli.common import FINE, FOUND, limits_from, tell
+from nanpass.cli.files import is_standard_output, whole_file
+from nanpass.cli.inputs import read_inputs
+from nanpass.cli.progress import Progress
+from nanpass.errors import InputError, ProgramError, UnsupportedError
+from nanpass.interpreter.entry import find_entry
+from nanpass.interpreter.machine import Observer
+from nanpass.interpreter.values import Value
+from nanpass.limits import Limits
+from nanpass.reader import load
+from nanpass.report.ranges import Ranges
+from nanpass.report.report import Report
+from nanpass.report.terminal import wants_colour
+from nanpass.scalars.elements import Array
+
+
+def execute(command: str, options: argparse.Namespace) -> int:
+    note, limits, progress = partial(tell, command, "note"), limits_from(options), Progress(sys.stderr)
+    ranges = Ranges() if options.ranges else None
+    if options.reproducer is not None and os.path.isfile(options.reproducer):
+        raise InputError(f"--reproducer: {options.reproducer} is not a folder")
+
+    # The files land together once all is done, and before the report meets a pipe that may be closed.
+    with ExitStack() as files:
+        json_file, outputs_file = (
+            None if path is None else files.enter_context(whole_file(path))
+            for path in (options.json, options.outputs)
+        )
+        with progress.stage(f"reading {options.model}"):
+            module = load(options.model, limits=limits)
+        arrays = _inputs(find_entry(module, options.entry), options, limits, note)
+        with progress.stage("running" if options.backend == "numpy" else f"running on {options.backend}"):
+            observer = _all_of(
+                [o for o in (ranges, progress if progress.is_shown else None) if o is not None]
+            )
+            report = _run(module, arrays, options, limits, observer)
+
+        if json_file is not None:
+            json_file.write(report.to_json().encode() + b"\n")
+        if outputs_file is not None and report.outputs is not None:
+            write_arrays(outputs_file, "out", report.outputs)
+        elif outputs_file is not None:
+            outputs_file.close()
+            note(f"the run stopped early, so {options.outputs} is not written")
+        if options.reproducer is not None:
+            _write_reproducer(report, options.reproducer, files, note)
+
+    is_taken = any(path is not None and is_standard_output(path) for path in (options.json, options.outputs))
+    stream = sys.stderr if is_taken else sys.stdout
+    if ranges is not None:
+        print(ranges.render({finding.operation for finding in report.findings}), end="\n\n", file=stream)
+    print(report.render(colour=wants_colour(stream), verbose=options.verbose), file=stream)
+    return FOUND if report.failure is not None or report.fails(options.fail_on) else FINE
+
+
+def _inputs(
+    entry: Operation, options: argparse.Namespace, limits: Limits, note: Callable[[str], None]
+) -> list[Array]:
+    if options.random_inputs is None:
+        return read_inputs(options.inputs, entry, limits, note)
+    from nanpass.cli.random_inputs import random_inputs
+
+    return random_inputs(entry, options.random_inputs, limits)
+
+
+def _all_of(observers: Sequence[Observer]) -> Observer | None:
+    def observe(op: Operation, results: Sequence[Value]) -> None:
+        for observer in observers:
+            observer(op, results)
+
+    return observe if observers else None
+
+
+def _run(
+    module: ModuleOp,
+    arrays: list[Array],
+    options: argparse.Namespace,
+    limits: Limits,
+    observer: Observer | None,
+) -> Report:
+    if options.first:
+        from nanpass.transforms.insert_checks import InsertChecksPass
+
+        InsertChecksPass().apply(Context(), module)
+    reporting = {"allow": options.allow, "source_roots": options.source_root}
+    if options.backend != "numpy":
+        from nanpass.backends import explain_compiled
+
+        return explain_compiled(
+            module, arrays, backend=options.backend, entry=options.entry, limits=limits, **reporting
+        )
+    running = {"entry": options.entry, "flush_subnormals": options.flush_subnormals, "limits": limits}
+    if not options.first:
+        return api.explain(module, *arrays, observer=observer, **running, **reporting)
+    try:
+        return Report((), api.run(module, *arrays, observer=observer, **running), None)
+    except ProgramError as failure:
+        return Report((), None, failure)
+
+
+def _write_reproducer(report: Report, folder: str, files: ExitStack, note: Callable[[str], None]) -> None:
+    from nanpass.report.reproducer import reproducer
+
+    if not report.findings:
+        note("there is no finding, so no reproducer is written")
+        return
+    try:
+        contents = reproducer(report.findings[0])
+    except UnsupportedError as error:  # the report is still worth having
+        note(f"no reproducer is written: {error}")
+        return
+    os.makedirs(folder, exist_ok=True)
+    for name, data in contents.items():
+        files.enter_context(whole_file(os.path.join(folder, name))).write(data)
+    note(f"the reproducer is in {folder}: {', '.join(contents)}")
