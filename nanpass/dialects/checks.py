@@ -5,6 +5,8 @@ They declare no memory effects, which to xDSL and MLIR means any effect: no opti
 
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import cache
+from itertools import groupby
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import StringAttr, UnitAttr
@@ -27,6 +29,10 @@ from nanpass.ir.types import element_type
 # The bits of the mask that `nanpass.held` gives.
 HELD_NAN, HELD_INF = 1, 2
 
+# In `mlir-opt --irdl-file`, a variadic operand has one type. So the IRDL text declares this many groups of
+# reads, and each check says in `operandSegmentSizes` how its reads fall into runs of one type.
+READ_GROUPS = 8
+
 
 class Site(StrEnum):
     """Where `nanpass-insert-checks` put a check."""
@@ -46,7 +52,7 @@ def holds_floats(type_: Attribute) -> bool:
 
 @irdl_op_definition
 class HeldOp(IRDLOperation):
-    """Records what a memref holds before an op overwrites it, for the `reads` of that op's check.
+    """Records what a value holds, such as a memref that an op will overwrite, for the `reads` of a check.
 
     Bit 0 of the result is set if an element is NaN, and bit 1 if one is inf.
 
@@ -109,6 +115,10 @@ class CheckOp(IRDLOperation):
         # IRDL's own constructor takes several times as long, and a pass builds one check for each op.
         Operation.__init__(self, operands=(value, *reads), attributes=attributes)
 
+    def __post_init__(self) -> None:
+        types = [read.type for read in self.operands][1:]
+        self.attributes["operandSegmentSizes"] = _segments(tuple(len(list(run)) for _, run in groupby(types)))
+
     @property
     def finds_nan(self) -> bool:
         return "inf_only" not in self.attributes
@@ -148,7 +158,9 @@ class CheckOp(IRDLOperation):
             printer.print_string(" : ")
             printer.print_list([read.type for read in reads], printer.print_attribute)
             printer.print_string(")")
-        printer.print_op_attributes(self.attributes, reserved_attr_names=("label", *_KINDS))
+        printer.print_op_attributes(
+            self.attributes, reserved_attr_names=("label", "operandSegmentSizes", *_KINDS)
+        )
         printer.print_string(" : ")
         printer.print_attribute(value.type)
 
@@ -174,6 +186,12 @@ class CheckOp(IRDLOperation):
 
 
 _KINDS = ("nan_only", "inf_only")
+
+
+@cache
+def _segments(runs: tuple[int, ...]) -> Attribute:
+    first = (*runs, *[0] * READ_GROUPS)[: READ_GROUPS - 1]
+    return builtin.DenseArrayBase.from_list(builtin.i32, (1, *first, sum(runs) - sum(first)))
 
 
 def _parse_label(parser: Parser) -> str:
