@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nanpass.errors import ProgramError
-from nanpass.interpreter.kernels.bits import bit_width, native, on_native
+from nanpass.interpreter.kernels.bits import as_signed, bit_width, native, on_native
 from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Row, elementwise
 from nanpass.scalars.elements import Array
@@ -31,8 +31,8 @@ def refuse_undefined_division(lhs: Array, rhs: Array, *, may_overflow: bool) -> 
         raise ProgramError("integer division by zero")
     if may_overflow:
         least = -(1 << (bit_width(lhs.dtype) - 1))
-        minus_one = native(rhs) == -1
-        if minus_one.any() and (minus_one & (native(lhs) == least)).any():
+        minus_one = as_signed(rhs) == -1
+        if minus_one.any() and (minus_one & (as_signed(lhs) == least)).any():
             raise ProgramError(f"the integer division {least} / -1 overflows")
 
 
@@ -48,11 +48,20 @@ def _remainder(lhs: Array, rhs: Array) -> Any:
 
 def power(base: Array, exponent: Array) -> Any:
     """For integers, a negative exponent gives the truncated reciprocal."""
+    # Squares and cubes are in every norm and GELU, and `np.power` is slow, above all on a negative base.
+    if base.dtype.kind == "f" and exponent.size == 1 and exponent.item() in (2, 3):
+        return base * base if exponent.item() == 2 else base * base * base
     if base.dtype.kind != "i":
         return np.power(base, exponent)
     negative = exponent < 0
     result = np.power(base, np.where(negative, exponent & 1, exponent))
     return np.where(negative & (np.abs(base) != 1), 0, result)
+
+
+def whole_power(base: Array, exponent: Array) -> Any:
+    """A float to an integer power. As a float, a large odd exponent would be even."""
+    result = power(base, exponent.astype(base.dtype))
+    return np.where(exponent & 1, np.copysign(result, base), result) if np.any(exponent & 1) else result
 
 
 def _sign(array: Array) -> Any:

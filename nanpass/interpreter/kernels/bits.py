@@ -54,6 +54,24 @@ def on_bits(function: Callable[..., Any], *, signed: bool) -> Callable[..., Arra
     return lambda *operands: from_bits(function(*map(read, operands)), operands[0].dtype)
 
 
+def signless(role: Role, function: Callable[..., Any], *, signed: bool = False) -> Row:
+    """An op on integers whose name, and not their type, says how they are read."""
+    return elementwise(role, on_bits(function, signed=signed))
+
+
+def high_product(lhs: Array, rhs: Array, dtype: DType) -> Array:
+    """The upper half of the product at twice the width of `dtype`. The operands' own type gives the sign."""
+    width, wide = bit_width(dtype), f"{lhs.dtype.kind}8"
+    a, b = lhs.astype(wide), rhs.astype(wide)
+    if width < 64:
+        return from_bits(a * b >> width, dtype)
+    # Long multiplication with digits of 32 bits, of which only the upper ones have a sign.
+    a_high, a_low, b_high, b_low = a >> 32, a & 0xFFFFFFFF, b >> 32, b & 0xFFFFFFFF
+    middle = a_high * b_low + (a_low * b_low >> 32 & 0xFFFFFFFF)
+    carry = a_low * b_high + (middle & 0xFFFFFFFF)
+    return from_bits(a_high * b_high + (middle >> 32) + (carry >> 32), dtype)
+
+
 def _shift(function: np.ufunc, *, signed: bool) -> Row:
     """An amount that is negative, or not below the width, shifts every bit out."""
 
@@ -85,6 +103,6 @@ NOT = elementwise(Role.ARITHMETIC, on_native(np.invert))
 SHIFT_LEFT = _shift(np.left_shift, signed=False)
 SHIFT_RIGHT_LOGICAL = _shift(np.right_shift, signed=False)
 SHIFT_RIGHT_ARITHMETIC = _shift(np.right_shift, signed=True)
-POPULATION_COUNT = elementwise(Role.ARITHMETIC, on_bits(np.bitwise_count, signed=False))
+POPULATION_COUNT = signless(Role.ARITHMETIC, np.bitwise_count)
 COUNT_LEADING_ZEROS = elementwise(Role.ARITHMETIC, _leading_zeros)
 COUNT_TRAILING_ZEROS = elementwise(Role.ARITHMETIC, _trailing_zeros)

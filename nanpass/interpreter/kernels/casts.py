@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
@@ -59,6 +60,22 @@ def _holds(target: DType) -> Callable[[Array], Array] | None:
 
 def cast_types(op: Operation) -> tuple[DType, DType]:
     return dtype_of(op.operands[0].type), dtype_of(op.results[0].type)
+
+
+def round_directed(array: Array, dtype: DType, mode: str) -> Array:
+    """Rounds floats to a narrower type: "downward", "upward", "toward_zero" or "to_nearest_away"."""
+    info = ml_dtypes.finfo(dtype)
+    exact, largest = array.astype(np.float64), float(info.max)
+    size, negative = np.minimum(np.abs(exact), 2 * largest), np.signbit(exact)
+    # The spacing of the type's values around each element is a power of two, so all of this is exact.
+    spacing = np.ldexp(1.0, np.maximum(np.frexp(size)[1] - 1, info.minexp) - info.nmant)
+    below = np.floor(size / spacing) * spacing
+    if mode == "to_nearest_away":
+        size = np.where(size - below >= spacing / 2, below + spacing, below)
+    else:
+        away = {"downward": negative, "upward": ~negative, "toward_zero": False}[mode]
+        size = np.where(away, np.ceil(size / spacing) * spacing, np.minimum(below, largest))
+    return round_to(np.where(np.isfinite(exact), np.copysign(size, exact), exact), dtype)
 
 
 def reinterpret(array: Array, dtype: DType) -> Array:

@@ -4,19 +4,36 @@ from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
+from nanpass.interpreter.kernels.control import runs_on_lanes
 from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import YIELD, Routine, Row
 from nanpass.ir.attributes import attribute
 
 
+def _function(op: Operation, name: str) -> SymbolRefAttr:
+    function = attribute(op, name)
+    if not isinstance(function, SymbolRefAttr):
+        raise UnsupportedError("the op names no function")
+    return function
+
+
 def _call(op: Operation) -> Routine:
-    callee = attribute(op, "callee")
-    if not isinstance(callee, SymbolRefAttr):
-        raise UnsupportedError("the call names no function")
+    callee = _function(op, "callee")
+    if "nanpass_runtime" in op.attributes:
+        from nanpass.interpreter.tables._runtime import runtime_call
+
+        return runtime_call(op, callee)
     return lambda machine, *arguments: machine.call(callee, arguments)
 
 
+def _constant(op: Operation) -> Routine:
+    function = _function(op, "value")
+    return lambda machine: [function]
+
+
 ROWS = {
-    "func.call": Row(Role.CONTROL, _call),
+    "func.call": Row(Role.CONTROL, _call, lanewise=runs_on_lanes),
+    "func.constant": Row(Role.CONTROL, _constant),
+    "func.call_indirect": Row(Role.CONTROL, lambda op: lambda machine, f, *values: machine.call(f, values)),
     "func.return": YIELD,
 }

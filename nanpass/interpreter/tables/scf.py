@@ -1,0 +1,135 @@
+"""The `scf` dialect. Parallel loops run one step after another."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.ir import BlockArgument, Operation
+
+from nanpass.interpreter.body import prepare_region, prepare_step
+from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, from_bits
+from nanpass.interpreter.kernels.control import branch_on_lanes, counted_loop, iteration_space, runs_on_lanes
+from nanpass.interpreter.kernels.positions import integers, merged
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.rows import YIELD, Routine, Row
+from nanpass.interpreter.values import Value
+from nanpass.ir.attributes import decoded
+from nanpass.ir.ops import children
+from nanpass.ir.types import dtype_of
+
+
+def _for(op: Operation) -> Routine:
+    body, dtype = prepare_region(op.regions[0]), dtype_of(op.operands[0].type)
+    read = as_unsigned if decoded(op, "unsignedCmp", False) else as_signed
+
+    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+        points = iteration_space(machine, *([int(read(machine.use(bound)))] for bound in operands[:3]))
+        if dtype != np.int64 or read is as_unsigned:
+            points = ([from_bits(index, dtype)] for (index,) in points)
+        return counted_loop(machine, body, points, operands[3:])
+
+    return routine
+
+
+def _while(op: Operation) -> Routine:
+    before, after = map(prepare_region, op.regions)
+
+    def routine(machine: Machine, *initial: Value) -> Sequence[Value]:
+        carried: Sequence[Value] = initial
+        with machine.loop() as next_iteration:
+            while True:
+                next_iteration()
+                condition, *carried = machine.run(before, carried)
+                if not machine.use(condition):
+                    return carried
+                carried = machine.run(after, carried)
+
+    return routine
+
+
+def _if(op: Operation) -> Routine:
+    bodies = [prepare_region(region) for region in op.regions]
+
+    def routine(machine: Machine, condition: Value) -> Sequence[Value]:
+        taken = machine.use(condition)
+        if taken.ndim and taken.any() and not taken.all():
+            return branch_on_lanes(machine, op, bodies, taken)
+        return machine.run(bodies[0 if taken.flat[0] else 1], ())
+
+    return routine
+
+
+def _index_switch(op: Operation) -> Routine:
+    default, *bodies = map(prepare_region, op.regions)
+    cases = dict(zip(decoded(op, "cases"), bodies, strict=True))
+    return lambda machine, flag: machine.run(cases.get(int(machine.use(flag)), default), ())
+
+
+def run_once(op: Operation) -> Routine:
+    body = prepare_region(op.regions[0])
+    return lambda machine: machine.run(body, ())
+
+
+def _parallel(op: Operation) -> Routine:
+    block = op.regions[0].block
+    assert block.last_op is not None
+    body, rank = prepare_region(op.regions[0]), len(block.args)
+    reducers = [prepare_region(region) for region in block.last_op.regions]
+
+    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+        bounds = (list(integers(machine, operands[n * rank : (n + 1) * rank])) for n in range(3))
+        totals = list(operands[3 * rank :])
+        with machine.loop() as next_iteration:
+            for point in iteration_space(machine, *bounds):
+                next_iteration()
+                terms = machine.run(body, point)
+                totals = [machine.run(reducer, pair)[0] for reducer, *pair in zip(reducers, totals, terms)]
+        return totals
+
+    return routine
+
+
+def _forall(op: Operation) -> Routine:
+    body = prepare_region(op.regions[0])
+    static = [decoded(op, name) for name in ("staticLowerBound", "staticUpperBound", "staticStep")]
+    first_output = len(op.operands) - len(op.results)
+
+    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+        dynamic, outputs = integers(machine, operands[:first_output]), operands[first_output:]
+        results = list(outputs)
+        with machine.loop() as next_iteration:
+            for point in iteration_space(machine, *(merged(bounds, dynamic) for bounds in static)):
+                next_iteration()
+                for position, insert, source, *slicing in machine.run(body, [*point, *outputs]):
+                    position -= len(point)
+                    (results[position],) = insert(machine, source, results[position], *slicing)
+        return results
+
+    return routine
+
+
+def _in_parallel(op: Operation) -> Routine:
+    """Hands each insertion to the `forall`: which block argument it updates, its routine, its operands."""
+    insertions = []
+    for inner in children(op):
+        source, dest, *slicing = inner.operands
+        insert = prepare_step(inner).action
+        assert isinstance(dest, BlockArgument) and not isinstance(insert, Primitive)
+        insertions.append((dest.index, insert, [source, *slicing]))
+    return lambda machine: [(at, insert, *map(machine.value_of, reads)) for at, insert, reads in insertions]
+
+
+ROWS = {
+    "scf.for": Row(Role.CONTROL, _for, lanewise=runs_on_lanes),
+    "scf.while": Row(Role.CONTROL, _while),
+    "scf.if": Row(Role.CONTROL, _if, lanewise=runs_on_lanes),
+    "scf.index_switch": Row(Role.CONTROL, _index_switch),
+    "scf.execute_region": Row(Role.CONTROL, run_once),
+    "scf.parallel": Row(Role.CONTROL, _parallel),
+    "scf.forall": Row(Role.CONTROL, _forall),
+    "scf.forall.in_parallel": Row(Role.CONTROL, _in_parallel),
+    "scf.yield": YIELD,
+    "scf.condition": YIELD,
+    "scf.reduce": YIELD,
+    "scf.reduce.return": YIELD,
+}
