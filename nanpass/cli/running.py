@@ -97,18 +97,19 @@ def _run(
         from nanpass.transforms.insert_checks import InsertChecksPass
 
         InsertChecksPass().apply(Context(), module)
+    running = {"entry": options.entry, "limits": limits}
     reporting = {"allow": options.allow, "source_roots": options.source_root}
     if options.backend != "numpy":
-        from nanpass.backends import explain_compiled
+        from nanpass.backends import explain_compiled, run_first
 
-        return explain_compiled(
-            module, arrays, backend=options.backend, entry=options.entry, limits=limits, **reporting
-        )
-    running = {"entry": options.entry, "flush_subnormals": options.flush_subnormals, "limits": limits}
+        if options.first:
+            return Report((), *run_first(module, arrays, backend=options.backend, **running))
+        return explain_compiled(module, arrays, backend=options.backend, **running, **reporting)
+    running |= {"flush_subnormals": options.flush_subnormals, "observer": observer}
     if not options.first:
-        return api.explain(module, *arrays, observer=observer, **running, **reporting)
+        return api.explain(module, *arrays, **running, **reporting)
     try:
-        return Report((), api.run(module, *arrays, observer=observer, **running), None)
+        return Report((), api.run(module, *arrays, **running), None)
     except ProgramError as failure:
         return Report((), None, failure)
 

@@ -1,0 +1,38 @@
+# Each target makes .venv and installs what it needs. `make test EXTRAS=mlir` leaves out JAX and
+# PyTorch, and skips the tests that need them.
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= mlir,jax,torch
+PYTEST_FLAGS ?= -n auto --maxprocesses 4
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+DEVELOP := $(VENV)/.installed-dev,$(EXTRAS)
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: demo develop test lint bench
+
+# Status 1 means a finding, which is what the demo is there to show.
+demo: $(VENV)/.installed-mlir
+	$(BIN)/nanpass-run examples/attention/model.mlir --inputs examples/attention/inputs.npz; test $$? -eq 1
+
+develop: $(DEVELOP)
+
+test: $(DEVELOP)
+	$(BIN)/python -m pytest -q $(PYTEST_FLAGS)
+	$(BIN)/lit -sv filecheck
+
+lint: $(DEVELOP)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks
+
+$(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --quiet --editable '.[$*]'
+	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
