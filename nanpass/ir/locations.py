@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, BlockArgument, Operation
 
+from nanpass.ir.exact import FileRangeLoc
 from nanpass.ir.ops import op_name
+
+_Location = TypeVar("_Location", bound=Attribute)
+_MOST_FRAMES = 10_000  # aliases let a short file name exponentially many
 
 
 @dataclass(frozen=True)
@@ -23,17 +28,23 @@ class Place:
 
 def source_places(location: Attribute) -> Iterator[Place]:
     """The places that a location names, innermost first."""
-    match location:
-        case builtin.FileLineColLoc():
-            yield Place(location.filename.data, location.line.data, location.column.data)
-        case builtin.NameLoc():
-            yield from source_places(location.location)
-        case builtin.CallSiteLoc():
-            yield from source_places(location.callee)
-            yield from source_places(location.caller)
-        case builtin.FusedLoc() if isinstance(location.locations, builtin.ArrayAttr):
-            for part in location.locations:
-                yield from source_places(part)
+    pending = [location]
+    for _ in range(_MOST_FRAMES):
+        if not pending:
+            return
+        match part := pending.pop():
+            case FileRangeLoc():
+                yield Place(
+                    part.filename.data, part.line.data, part.column.data, part.end_line, part.end_column
+                )
+            case builtin.FileLineColLoc():
+                yield Place(part.filename.data, part.line.data, part.column.data)
+            case builtin.NameLoc():
+                pending.append(part.location)
+            case builtin.CallSiteLoc():
+                pending += part.caller, part.callee
+            case builtin.FusedLoc() if isinstance(part.locations, builtin.ArrayAttr):
+                pending += reversed(part.locations.data)
 
 
 def location_name(location: Attribute) -> str | None:
@@ -41,9 +52,43 @@ def location_name(location: Attribute) -> str | None:
     return location.desc.data if isinstance(location, builtin.NameLoc) else None
 
 
+def noted(location: _Location, **notes: object) -> _Location:
+    """An equal location that carries the reader's notes. They are never printed, and a clone keeps them."""
+    copy = object.__new__(type(location))
+    copy.__dict__.update(location.__dict__, **notes)
+    return copy
+
+
 def file_place(op: Operation) -> Place | None:
-    """Where the op stands in the .mlir file that it was read from."""
+    """Where the op, or else the nearest op around it, stands in the .mlir file that it was read from.
+
+    An op made with another's location has that op's place. Bytecode has no places.
+    """
+    holder: Operation | None = op
+    while holder is not None:
+        if (place := getattr(holder.location, "file_place", None)) is not None:
+            return Place(*place)
+        holder = holder.parent_op()
     return None
+
+
+def argument_place(argument: BlockArgument) -> Place | None:
+    """Where the function or other op that declares the argument stands in the .mlir file."""
+    op = argument.block.parent_op()
+    return None if op is None else file_place(op)
+
+
+def loaded_by_nanpass(op: Operation) -> bool:
+    """Whether nanpass's reader made the module around `op`, so that its constants can be trusted."""
+    return module_note(op, "generic_form") is not None
+
+
+def module_note(op: Operation, name: str) -> object:
+    """What the reader noted on the module around `op`, or None."""
+    holder: Operation | None = op
+    while holder is not None and not hasattr(holder.location, name):
+        holder = holder.parent_op()
+    return None if holder is None else getattr(holder.location, name)
 
 
 def describe(op: Operation) -> str:

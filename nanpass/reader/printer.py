@@ -1,0 +1,227 @@
+"""Prints a module so that nanpass and real MLIR both read back the same ops, locations and bits."""
+
+import io
+from typing import IO, Any
+
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.printer import Printer
+
+from nanpass.ir.constants import from_array, to_array
+from nanpass.ir.exact import Blob, FileRangeLoc, Resource
+from nanpass.ir.locations import module_note
+from nanpass.ir.types import optional_dtype
+from nanpass.reader.source import name_or_quote, quote
+
+_HEX_STEP = 1 << 20
+_LONGEST_KEPT = 4096
+
+
+def to_text(module: Operation, *, generic: bool = False, locations: bool | None = None) -> str:
+    """The module as MLIR text, weights included. By default it has locations if any op has one."""
+    stream = io.StringIO()
+    write_text(module, stream, generic=generic, locations=locations)
+    return stream.getvalue()
+
+
+def write_text(
+    module: Operation, stream: IO[str], *, generic: bool = False, locations: bool | None = None
+) -> None:
+    if locations is None:
+        locations = any(map(_has_location, module.walk()))
+    printer = _ModulePrinter(stream, generic or bool(module_note(module, "generic_form")), locations)
+    printer.print_op(module)
+    stream.write("\n")
+    stream.writelines(f"{alias} = loc({text})\n" for text, alias in printer.aliases.items())
+    others: Any = module_note(module, "other_resources") or {}
+    _write_resources(stream, printer.blobs, others)
+
+
+def _has_location(op: Operation) -> bool:
+    arguments = (argument for region in op.regions for block in region.blocks for argument in block.args)
+    return any(not isinstance(item.location, builtin.UnknownLoc) for item in (op, *arguments))  # type: ignore[attr-defined]
+
+
+class _ModulePrinter(Printer):
+    def __init__(self, stream: IO[str], generic: bool, locations: bool) -> None:
+        super().__init__(stream, print_generic_format=generic, print_debuginfo=locations)
+        self.aliases: dict[str, str] = {}
+        self.blobs: dict[str, Blob] = {}
+        self._spelled: dict[int, tuple[Attribute, str]] = {}
+        """By identity, since hashing an attribute walks all of it. Holding the attribute keeps its id unique."""
+        self._alias_of: dict[int, tuple[Attribute, str]] = {}
+
+    def print_string(self, text: str, *, indent: int | None = None) -> None:
+        self.stream.write(text)
+
+    def print_bytes_literal(self, bytestring: bytes) -> None:
+        self.stream.write(quote(bytestring))
+
+    def print_string_literal(self, string: str) -> None:
+        self.stream.write(quote(string))
+
+    def _name(self, value: SSAValue) -> str:
+        name = self._ssa_values.get(value)
+        if name is None:
+            if hint := value.name_hint:
+                name, taken = hint, self.ssa_names
+                while name in taken:
+                    taken[hint] += 1
+                    name = f"{hint}_{taken[hint]}"
+                taken[name] = 0
+            else:
+                name = self._get_new_valid_name_id()
+            self._ssa_values[value] = name
+        return name
+
+    def print_ssa_value(self, value: SSAValue) -> str:
+        name = self._name(value)
+        self.stream.write("%" + name)
+        return name
+
+    def print_attribute(self, attribute: Attribute) -> None:
+        self.stream.write(self._spell(attribute))
+
+    def _spell(self, attr: Attribute) -> str:
+        known = self._spelled.get(id(attr))
+        if known is not None:
+            return known[1]
+        stream, self.stream = self.stream, (buffer := io.StringIO())
+        if isinstance(attr, Resource):
+            buffer.write(f"dense_resource<{name_or_quote(self._blob_name(attr))}> : {self._spell(attr.type)}")
+        else:
+            super().print_attribute(_exact(attr))
+        self.stream, text = stream, buffer.getvalue()
+        if len(text) <= _LONGEST_KEPT and not isinstance(attr, builtin.LocationAttr) and "loc(" not in text:
+            if not self.printing_location:
+                self._spelled[id(attr)] = attr, text
+        return text
+
+    def _blob_name(self, attr: Resource) -> str:
+        """Ops from two files may name different weights alike."""
+        name = attr.resource_handle.data
+        while self.blobs.setdefault(name, attr.blob).data != attr.blob.data:
+            name += "_"
+        return name
+
+    def print_op(self, op: Operation) -> None:
+        """As xDSL's, but faster in generic form, and with each location as an alias."""
+        write = self.stream.write
+        if op.results:
+            write(", ".join(["%" + self._name(result) for result in op.results]) + " = ")
+        is_generic = isinstance(op, builtin.UnregisteredOp)
+        name = op.op_name.data if isinstance(op, builtin.UnregisteredOp) else op.name
+        isolated = name in ("func.func", "builtin.module")
+        if isolated:
+            self.enter_scope()
+        if is_generic or self.print_generic_format or type(op).print is Operation.print:
+            self._print_generic(op, name)
+        else:
+            write(name)
+            op.print(self)
+        if isolated:
+            self.exit_scope()
+        if self.print_debuginfo:
+            write(f" loc({self._alias(op.location)})")
+
+    def _print_generic(self, op: Operation, name: str) -> None:
+        write, spell = self.stream.write, self._spell
+        write(f"{quote(name)}({', '.join(['%' + self._name(operand) for operand in op.operands])})")
+        if op.successors:
+            self.print_successors(op.successors)
+        if op.properties:
+            write(f" <{self._dictionary(op.properties)}>")
+        self.print_regions(op.regions)
+        if op.attributes.keys() - {"op_name__"}:
+            write(" " + self._dictionary(op.attributes))
+        results = ", ".join([spell(result.type) for result in op.results])
+        if len(op.results) != 1 or results.startswith("("):
+            results = f"({results})"
+        write(f" : ({', '.join([spell(operand.type) for operand in op.operands])}) -> {results}")
+
+    def _dictionary(self, entries: dict[str, Attribute]) -> str:
+        items = [
+            name_or_quote(key) + ("" if isinstance(attr, builtin.UnitAttr) else f" = {self._spell(attr)}")
+            for key, attr in entries.items()
+            if key != "op_name__"
+        ]
+        return "{" + ", ".join(items) + "}"
+
+    def _alias(self, location: Attribute) -> str:
+        """Names the parts first, with no recursion: a call stack can be deep."""
+        pending = [location]
+        while pending:
+            parts = _parts(pending[-1])
+            if unnamed := [part for part in parts if id(part) not in self._alias_of]:
+                pending += unnamed
+            else:
+                current = pending.pop()
+                text = self._spell_location(current, [self._alias_of[id(part)][1] for part in parts])
+                alias = self.aliases.setdefault(text, f"#loc{len(self.aliases) or ''}")
+                self._alias_of[id(current)] = current, alias
+        return self._alias_of[id(location)][1]
+
+    def _spell_location(self, location: Attribute, parts: list[str]) -> str:
+        match location:
+            case builtin.FileLineColLoc():
+                text = f"{self._spell(location.filename)}:{location.line.data}:{location.column.data}"
+                if isinstance(location, FileRangeLoc):
+                    end_line = "" if location.end_line == location.line.data else location.end_line
+                    text += f" to {end_line}:{location.end_column}"
+                return text
+            case builtin.NameLoc():
+                return self._spell(location.desc) + "".join(f"({part})" for part in parts)
+            case builtin.CallSiteLoc():
+                return f"callsite({parts[0]} at {parts[1]})"
+            case builtin.FusedLoc():
+                bare = isinstance(location.metadata, builtin.NoneAttr)
+                return f"fused{'' if bare else f'<{self._spell(location.metadata)}>'}[{', '.join(parts)}]"
+        return "unknown"
+
+
+def _parts(location: Attribute) -> tuple[Attribute, ...]:
+    match location:
+        case builtin.NameLoc() if not isinstance(location.location, builtin.NoneAttr):
+            return (location.location,)
+        case builtin.CallSiteLoc():
+            return location.callee, location.caller
+        case builtin.FusedLoc() if isinstance(location.locations, builtin.ArrayAttr):
+            return location.locations.data
+    return ()
+
+
+def _exact(attr: Attribute) -> Attribute:
+    """A constant that was built with xDSL's own classes, in a form that prints right."""
+    stock = type(attr) in (builtin.DenseIntOrFPElementsAttr, builtin.DenseResourceAttr)
+    if stock and isinstance(attr, builtin.TypedAttribute) and optional_dtype(attr.get_type()) is not None:
+        return from_array(to_array(attr), attr.get_type())
+    return attr
+
+
+def _write_resources(stream: IO[str], blobs: dict[str, Blob], others: dict[tuple[str, ...], str]) -> None:
+    tree: dict[str, Any] = {}
+    weights = {
+        ("dialect_resources", "builtin", name): blob for name, blob in blobs.items() if blob.data is not None
+    }
+    for (section, group, name), value in {**weights, **others}.items():
+        tree.setdefault(section, {}).setdefault(group, {})[name] = value
+    if tree:
+        stream.write("\n{-#")
+        _write_entries(stream, tree, "\n  ")
+        stream.write("\n#-}\n")
+
+
+def _write_entries(stream: IO[str], entries: dict[str, Any], indent: str) -> None:
+    for index, (key, value) in enumerate(entries.items()):
+        stream.write(f"{',' if index else ''}{indent}{name_or_quote(key)}: ")
+        if isinstance(value, dict):
+            stream.write("{")
+            _write_entries(stream, value, indent + "  ")
+            stream.write(indent + "}")
+        elif isinstance(value, Blob) and value.data is not None:
+            stream.write('"0x' + value.alignment.to_bytes(4, "little").hex().upper())
+            for start in range(0, len(value.data), _HEX_STEP):
+                stream.write(value.data[start : start + _HEX_STEP].hex().upper())
+            stream.write('"')
+        else:
+            stream.write(value)

@@ -1,0 +1,99 @@
+"""Takes the weights out of a file before any parser sees it, and decodes each blob once."""
+
+import binascii
+import re
+from dataclasses import dataclass, field
+
+from nanpass.ir.exact import Blob
+from nanpass.reader.source import STRING, STRING_OR_COMMENT, Source, unquote
+
+_START = re.compile((STRING_OR_COMMENT + r"|(\{-#)").encode())
+_SKIP = rb"(?:[\s,]++|//[^\n]*+)*+"
+_ENTRY = re.compile(_SKIP + rb'(?:(#-\})|(\})|([\w$.-]++|%s)\s*+:\s*+(\{|"|true|false))' % STRING.encode())
+_STRING = re.compile(STRING.encode())
+_WEIGHTS = ("dialect_resources", "builtin")
+
+
+@dataclass
+class Resources:
+    blobs: dict[str, Blob] = field(default_factory=dict)
+    others: dict[tuple[str, ...], str] = field(default_factory=dict)
+    """Entries that are not weights, such as a reproducer's pipeline: their text, by path."""
+
+
+def decode_text(data: bytes | memoryview) -> str:
+    return str(data, "utf-8-sig", "surrogateescape")
+
+
+def split_resources(data: bytes, name: str) -> tuple[str, Resources]:
+    """The text with each `{-# ... #-}` section blank, and what those held."""
+    resources, parts, offset = Resources(), [], 0
+    view = memoryview(data)
+    while (start := _find_section(data, offset)) is not None:
+        parts.append(decode_text(view[offset:start]))
+        try:
+            offset, lines = _read_section(data, start, resources)
+        except _Malformed as error:
+            at, reason = error.args
+            line = data.rfind(b"\n", 0, at) + 1
+            excerpt = Source(name, "\n" * data.count(b"\n", 0, line) + decode_text(view[line : at + 100]))
+            raise excerpt.error(data.count(b"\n", 0, line) + 1, at - line + 1, reason) from None
+        parts.append("\n" * lines)
+    return "".join([*parts, decode_text(view[offset:])]), resources
+
+
+class _Malformed(Exception):
+    """The offset and the reason."""
+
+
+def _find_section(data: bytes, offset: int) -> int | None:
+    while (found := data.find(b"{-#", offset)) >= 0:
+        line = max(offset, data.rfind(b"\n", 0, found) + 1)
+        for match in _START.finditer(data, line):
+            if match[1]:
+                return match.start()
+            if match.end() > found:  # it was in this string or comment
+                offset = match.end()
+                break
+    return None
+
+
+def _read_section(data: bytes, start: int, resources: Resources) -> tuple[int, int]:
+    """The section's end, and its number of line breaks."""
+    path: list[str] = []
+    offset, lines = start + 3, 0
+    while entry := _ENTRY.match(data, offset):
+        offset, lines = entry.end(), lines + entry[0].count(b"\n")
+        if entry[1] and not path:
+            return offset, lines
+        if entry[1] or (entry[2] and not path):
+            break
+        if entry[2]:
+            path.pop()
+            continue
+        key = decode_text(entry[3])
+        key = decode_text(unquote(key)) if key.startswith('"') else key
+        if entry[4] == b"{":
+            path.append(key)
+        elif len(path) != 2:
+            break
+        elif tuple(path) == _WEIGHTS:
+            resources.blobs[key], offset = _read_blob(data, entry.start(4), key)
+        else:
+            if string := _STRING.match(data, entry.start(4)):
+                offset = string.end()
+            resources.others[(*path, key)] = decode_text(data[entry.start(4) : offset])
+    raise _Malformed(offset, "the resource section is cut short or malformed")
+
+
+def _read_blob(data: bytes, start: int, key: str) -> tuple[Blob, int]:
+    end = data.find(b'"', start + 1)
+    if end < 0:
+        raise _Malformed(start, f"the file ends inside the weights `{key}`")
+    try:
+        if not data.startswith(b'"0x', start) or end < start + 11:
+            raise ValueError
+        alignment = int.from_bytes(binascii.a2b_hex(data[start + 3 : start + 11]), "little")
+        return Blob(binascii.a2b_hex(memoryview(data)[start + 11 : end]), alignment), end + 1
+    except ValueError:
+        raise _Malformed(start, f"the weights `{key}` are not a hex string") from None
