@@ -1,1 +1,13 @@
 """The `nanpass` dialect."""
+
+from xdsl.ir import Dialect
+
+from nanpass.dialects import casts, constants, elementwise, tensors
+from nanpass.dialects.checks import CheckOp, HeldOp
+from nanpass.dialects.expectations import ExpectCloseOp
+
+NANPASS = Dialect(
+    "nanpass",
+    [*constants.OPS, *elementwise.OPS, *tensors.OPS, *casts.OPS, ExpectCloseOp, CheckOp, HeldOp],
+    [constants.ScalarAttr],
+)

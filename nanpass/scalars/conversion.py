@@ -32,3 +32,9 @@ def saturate_to_integer(array: Array, dtype: DType) -> Array:
     result[~fits & (wide > 0)] = bounds.max
     result[~fits & (wide < 0)] = bounds.min
     return result
+
+
+def saturate_to_float(array: Array, dtype: DType) -> Array:
+    """As `round_to`, but what lies past the type's ±maximum, inf included, gives that maximum."""
+    largest = float(ml_dtypes.finfo(dtype).max)
+    return round_to(np.asarray(np.clip(array.astype(np.float64), -largest, largest)), dtype)

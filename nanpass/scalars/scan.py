@@ -25,3 +25,7 @@ def first_bad(array: Array, *, nan: bool = True, inf: bool = True) -> tuple[str,
 def scan(label: str, array: Array) -> None:
     if hit := first_bad(array):
         raise NanCheckError(*hit, label)
+
+
+def scan_enabled() -> bool:
+    return True
