@@ -1,0 +1,124 @@
+"""Factoring and solving batches of matrices, on SciPy's LAPACK. A bad element stays within its own matrix."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import is_, methodcaller
+from typing import Any
+
+import numpy as np
+
+from nanpass.interpreter.kernels.scipy_modules import scipy_module
+from nanpass.interpreter.lanes import move
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.values import Value
+from nanpass.scalars.conversion import round_to, widen
+from nanpass.scalars.elements import Array, DType, is_float
+
+# The shape, without the batch axes, and the dtype of a result.
+Layout = tuple[Sequence[int], DType]
+
+
+def lapack(name: str, matrix: Array) -> Any:
+    """The LAPACK routine for the matrix's type: `potrf` gives `spotrf` for f32."""
+    return scipy_module("linalg").get_lapack_funcs(name, (matrix,))
+
+
+def for_each_matrix(
+    machine: Machine,
+    function: Callable[..., Sequence[Any]],
+    operands: Sequence[Value],
+    batch_shape: Sequence[int],
+    layouts: Sequence[Layout],
+) -> list[Value]:
+    """The results of `function` on each batch element. One that is None, or of empty operands, is zero."""
+    batch_shape, rank = tuple(batch_shape), len(batch_shape)
+    latest: list[Sequence[Array]] = []
+
+    def compute(arrays: Sequence[Array]) -> Sequence[Array]:
+        results = [np.zeros((*batch_shape, *shape), dtype) for shape, dtype in layouts]
+        for index in np.ndindex(batch_shape) if arrays[0].size else ():
+            parts = function(*(widen(array[index]) for array in arrays))
+            for result, part in zip(results, parts, strict=True):
+                if part is not None and result.size:
+                    result[index] = (
+                        round_to(np.asarray(part), result.dtype) if is_float(result.dtype) else part
+                    )
+        return results
+
+    # The results differ in rank, so each is a primitive with its own reach; they share one computation.
+    def kernel(which: int, *arrays: Array) -> Array:
+        if not latest or not all(map(is_, arrays, latest[0])):
+            latest[:] = arrays, compute(arrays)
+        return latest[1][which]
+
+    def reach(which: int, position: int, mask: Array, arrays: Sequence[Array]) -> Array:
+        hit = np.asarray(mask.any(tuple(range(rank, mask.ndim))))
+        return hit.reshape(batch_shape + (1,) * len(layouts[which][0]))
+
+    return [
+        machine.apply(Primitive(Role.OPAQUE, partial(kernel, which), reach=partial(reach, which)), *operands)
+        for which in range(len(layouts))
+    ]
+
+
+def triangle(
+    machine: Machine, matrices: Value, lower: bool, *, diagonal: bool = True, rest: Value = None
+) -> Value:
+    """One triangle of each matrix, and elsewhere `rest`, or zero."""
+    inside = np.tri(matrices.shape[-1], k=0 if diagonal else -1, dtype=bool)
+    rest = np.zeros((), matrices.dtype) if rest is None else rest
+    return move(machine, partial(np.where, inside if lower else inside.T), matrices, rest)
+
+
+def cholesky(machine: Machine, matrices: Value, lower: bool) -> Value:
+    """As in XLA, a matrix that is not positive definite gives NaN throughout."""
+
+    def factor(matrix: Array) -> Sequence[Array]:
+        result, info = lapack("potrf", matrix)(matrix, lower=lower)
+        return [np.full_like(result, np.nan) if info else result]
+
+    layout = (matrices.shape[-2:], matrices.dtype)
+    return for_each_matrix(
+        machine, factor, [triangle(machine, matrices, lower)], matrices.shape[:-2], [layout]
+    )[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TriangularSolve:
+    """Solves `op(a) @ x = b`, or `x @ op(a) = b`. Only one triangle of `a` is read."""
+
+    left_side: bool
+    lower: bool
+    unit_diagonal: bool
+    transpose: bool
+    conjugate: bool
+
+    def __call__(self, machine: Machine, a: Value, b: Value) -> Value:
+        a = triangle(machine, a, self.lower, diagonal=not self.unit_diagonal)
+        return machine.apply(Primitive(Role.OPAQUE, self._solve, reach=self._reach), a, b)
+
+    def _solve(self, a: Array, b: Array) -> Array:
+        wide_a, wide_b = widen(a), widen(b)
+        trsm = scipy_module("linalg").get_blas_funcs("trsm", (wide_a, wide_b))
+        options = {
+            "side": not self.left_side,
+            "lower": self.lower,
+            "trans_a": self.transpose + self.conjugate,
+            "diag": self.unit_diagonal,
+        }
+        result = np.empty(b.shape, wide_b.dtype)
+        for index in np.ndindex(b.shape[:-2]) if b.size else ():
+            result[index] = trsm(1, wide_a[index], wide_b[index], **options)
+        return round_to(result, b.dtype)
+
+    def _reach(self, position: int, mask: Array, operands: Sequence[Array]) -> Array:
+        """Substitution carries an element on to the unknowns that are solved after its own equation."""
+        swap = methodcaller("swapaxes", -1, -2)
+        equations = -2 if self.left_side else -1
+        if position == 0:
+            mask = np.asarray((swap(mask) if self.transpose else mask).any(-3 - equations, keepdims=True))
+        if (self.lower != self.transpose) == self.left_side:
+            return np.logical_or.accumulate(mask, equations)
+        return np.flip(np.logical_or.accumulate(np.flip(mask, equations), equations), equations)

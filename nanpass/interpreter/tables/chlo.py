@@ -1,0 +1,113 @@
+"""The `chlo` dialect: the ops that a compiler expands into StableHLO."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from xdsl.ir import Operation
+
+from nanpass.interpreter.kernels import arithmetic, comparison, special, transcendental
+from nanpass.interpreter.kernels.bits import high_product, native
+from nanpass.interpreter.kernels.top_k import top_k
+from nanpass.interpreter.lanes import move
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.rows import Routine, Row, elementwise, primitive
+from nanpass.interpreter.tables import rows_of
+from nanpass.interpreter.tables.stablehlo.decoding import integers
+from nanpass.interpreter.tables.stablehlo.shapes import broadcaster
+from nanpass.interpreter.values import Value
+from nanpass.ir.attributes import attribute, decoded
+from nanpass.ir.constants import to_array
+from nanpass.scalars.elements import Array
+
+
+def _next_after(start: Array, toward: Array) -> Array:
+    """In the operands' own type, so they are not widened."""
+    return np.asarray(np.nextafter(start, toward))
+
+
+def _multiply_high(lhs: Array, rhs: Array) -> Array:
+    return high_product(native(lhs), native(rhs), lhs.dtype)
+
+
+def _top_k(op: Operation) -> Routine:
+    k = decoded(op, "k")
+    return lambda machine, operand: top_k(machine, operand, k)
+
+
+def _constant_like(op: Operation) -> Routine:
+    value = to_array(attribute(op, "value") or decoded(op, "value"))
+    return lambda machine, like: [
+        machine.apply(Primitive(Role.CONSTANT, partial(np.broadcast_to, value, like.shape)))
+    ]
+
+
+def _broadcasting(row: Row) -> Row:
+    """The op on operands that broadcast as in NumPy, or by `broadcast_dimensions`."""
+
+    def prepare(op: Operation) -> Primitive | Routine:
+        action, dimensions = row.prepare(op), integers(op, "broadcast_dimensions", ())
+        if not dimensions or not isinstance(action, Primitive):
+            return action
+
+        def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+            rank = max(operand.ndim for operand in operands)
+            return [machine.apply(action, *(_raised(machine, value, dimensions, rank) for value in operands))]
+
+        return routine
+
+    return Row(row.role, prepare, lanewise=lambda op: not integers(op, "broadcast_dimensions", ()))
+
+
+def _raised(machine: Machine, value: Value, dimensions: Sequence[int], rank: int) -> Value:
+    if value.ndim == rank:
+        return value
+    sizes = dict(zip(dimensions, value.shape, strict=True))
+    return move(machine, broadcaster(dimensions, [sizes.get(axis, 1) for axis in range(rank)]), value)
+
+
+def _special(function: Callable[..., Array]) -> Row:
+    return elementwise(Role.ARITHMETIC, function)
+
+
+_STABLEHLO = rows_of("stablehlo")
+_OWN = {
+    "acos": transcendental.ACOS,
+    "acosh": transcendental.ACOSH,
+    "asin": transcendental.ASIN,
+    "asinh": transcendental.ASINH,
+    "atan": transcendental.ATAN,
+    "atanh": transcendental.ATANH,
+    "bessel_i1e": _special(special.bessel_i1e),
+    "conj": arithmetic.CONJUGATE,
+    "constant": _STABLEHLO["stablehlo.constant"],
+    "constant_like": Row(Role.CONSTANT, _constant_like, lanewise=True),
+    "cosh": transcendental.COSH,
+    "digamma": _special(special.digamma),
+    "erf": transcendental.ERF,
+    "erf_inv": _special(special.erf_inv),
+    "erfc": transcendental.ERFC,
+    "is_inf": comparison.IS_INF,
+    "is_neg_inf": comparison.IS_NEGATIVE_INF,
+    "is_pos_inf": comparison.IS_POSITIVE_INF,
+    "lgamma": _special(special.lgamma),
+    "mulhi": primitive(Role.ARITHMETIC, lambda op: _multiply_high, lanewise=True),
+    "next_after": primitive(Role.ARITHMETIC, lambda op: _next_after, lanewise=True),
+    "polygamma": _special(special.polygamma),
+    "sinh": transcendental.SINH,
+    "square": arithmetic.SQUARE,
+    "tan": transcendental.TAN,
+    "top_k": Row(Role.SORT, _top_k),
+    "zeta": _special(special.zeta),
+}
+_BROADCASTING = (
+    *("add", "subtract", "multiply", "divide", "remainder", "power", "atan2", "maximum", "minimum"),
+    *("and", "or", "xor", "shift_left", "shift_right_arithmetic", "shift_right_logical"),
+    *("compare", "select", "complex", "next_after", "polygamma", "zeta"),
+)
+
+ROWS = {f"chlo.{name}": row for name, row in _OWN.items()} | {
+    f"chlo.broadcast_{name}": _broadcasting(_OWN.get(name) or _STABLEHLO[f"stablehlo.{name}"])
+    for name in _BROADCASTING
+}

@@ -1,0 +1,16 @@
+"""The `stablehlo` dialect, as it runs on one device."""
+
+from nanpass.interpreter.tables.stablehlo import (
+    control,
+    custom_calls,
+    elementwise,
+    indexing,
+    products,
+    random,
+    reductions,
+    shapes,
+)
+
+_PARTS = (control, custom_calls, elementwise, indexing, products, random, reductions, shapes)
+
+ROWS = {f"stablehlo.{name}": row for part in _PARTS for name, row in part.ROWS.items()}

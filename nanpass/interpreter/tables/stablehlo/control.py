@@ -1,0 +1,104 @@
+"""StableHLO's control flow, tuples and tokens, and its collectives when there is one device."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from xdsl.ir import Operation
+
+from nanpass.errors import UnsupportedError
+from nanpass.interpreter.body import prepare_region
+from nanpass.interpreter.lanes import broadcast
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Role
+from nanpass.interpreter.rows import YIELD, Routine, Row, primitive
+from nanpass.interpreter.tables.stablehlo.decoding import integers, promoter
+from nanpass.interpreter.values import Value
+from nanpass.ir.attributes import decoded
+from nanpass.ir.types import dtype_of
+
+
+def _while(op: Operation) -> Routine:
+    condition, body = map(prepare_region, op.regions)
+
+    def routine(machine: Machine, *initial: Value) -> Sequence[Value]:
+        values: Sequence[Value] = initial
+        with machine.loop() as next_iteration:
+            while machine.use(machine.run(condition, values)[0]):
+                next_iteration()
+                values = machine.run(body, values)
+        return values
+
+    return routine
+
+
+def _if(op: Operation) -> Routine:
+    if_true, if_false = map(prepare_region, op.regions)
+    return lambda machine, predicate: machine.run(if_true if machine.use(predicate) else if_false, ())
+
+
+def _case(op: Operation) -> Routine:
+    branches = dict(enumerate(map(prepare_region, op.regions)))
+    default = branches[len(branches) - 1]
+    return lambda machine, index: machine.run(branches.get(int(machine.use(index)), default), ())
+
+
+def _composite(op: Operation) -> Routine:
+    decomposition = decoded(op, "decomposition")
+    return lambda machine, *inputs: machine.call(decomposition, inputs)
+
+
+def _get_tuple_element(op: Operation) -> Routine:
+    index = decoded(op, "index")
+    return lambda machine, elements: [elements[index]]
+
+
+def refuse_other_devices(op: Operation) -> None:
+    raise UnsupportedError("this op exchanges data between devices, and the interpreter runs on one")
+
+
+def _collective(op: Operation) -> Routine:
+    """In a group of one, each gives back its operands."""
+    if any(len(group) > 1 for group in integers(op, "replica_groups")):
+        refuse_other_devices(op)
+    promote = promoter(op)
+    return lambda machine, *operands: promote(machine, operands)
+
+
+def _collective_permute(op: Operation) -> Routine:
+    pairs = integers(op, "source_target_pairs")
+    if pairs not in ([], [[0, 0]]):
+        refuse_other_devices(op)
+    if pairs:
+        return lambda machine, operand: [operand]
+    return lambda machine, operand: [broadcast(machine, np.zeros((), operand.dtype), operand.shape)]
+
+
+def _device_id(op: Operation) -> Callable[[], np.ndarray]:
+    zero = np.zeros((), dtype_of(op.results[0].type))
+    return lambda: zero
+
+
+_TOKEN = Row(Role.CONTROL, lambda op: lambda machine, *tokens: [None])
+_COLLECTIVE = Row(Role.OPAQUE, _collective)
+
+ROWS = {
+    "after_all": _TOKEN,
+    "all_gather": _COLLECTIVE,
+    "all_reduce": Row(Role.REDUCE, _collective),
+    "all_to_all": _COLLECTIVE,
+    "case": Row(Role.CONTROL, _case),
+    "collective_broadcast": _COLLECTIVE,
+    "collective_permute": Row(Role.OPAQUE, _collective_permute),
+    "composite": Row(Role.CONTROL, _composite),
+    "create_token": _TOKEN,
+    "cross-replica-sum": _COLLECTIVE,
+    "get_tuple_element": Row(Role.CONTROL, _get_tuple_element),
+    "if": Row(Role.CONTROL, _if),
+    "optimization_barrier": Row(Role.MOVE, YIELD.prepare, lanewise=True),
+    "partition_id": primitive(Role.SHAPE, _device_id),
+    "reduce_scatter": Row(Role.REDUCE, _collective),
+    "replica_id": primitive(Role.SHAPE, _device_id),
+    "return": YIELD,
+    "tuple": Row(Role.CONTROL, lambda op: lambda machine, *elements: [elements]),
+    "while": Row(Role.CONTROL, _while),
+}

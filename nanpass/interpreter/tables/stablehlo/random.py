@@ -1,0 +1,71 @@
+"""StableHLO's random numbers."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from xdsl.ir import Operation
+
+from nanpass.interpreter.kernels.bits import bit_width, from_bits
+from nanpass.interpreter.kernels.random_bits import philox, three_fry
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.rows import Routine, Row, rounded
+from nanpass.interpreter.tables.stablehlo.decoding import case, static_shape, used_shape
+from nanpass.interpreter.values import Value
+from nanpass.ir.types import dtype_of
+from nanpass.scalars.conversion import round_to
+from nanpass.scalars.elements import Array, DType, is_float
+
+# The default is that of XLA on a CPU.
+_GENERATORS = {"DEFAULT": philox, "PHILOX": philox, "THREE_FRY": three_fry}
+
+
+def _random_bits(algorithm: str, dtype: DType, shape: Sequence[int], state: Array) -> tuple[Array, Array]:
+    words = np.ascontiguousarray(state).view(np.uint64)
+    next_state, bits = _GENERATORS[algorithm](words, shape, bit_width(dtype) == 64)
+    return next_state.view(state.dtype), from_bits(bits, dtype)
+
+
+def _rng_bit_generator(op: Operation) -> Primitive:
+    arguments = case(op, "rng_algorithm"), dtype_of(op.results[1].type), static_shape(op, 1)
+    return Primitive(Role.OPAQUE, partial(_random_bits, *arguments))
+
+
+def dynamic_rng_bit_generator(op: Operation) -> Routine:
+    algorithm, dtype = case(op, "rng_algorithm"), dtype_of(op.results[1].type)
+
+    def routine(machine: Machine, state: Value, shape: Value) -> Sequence[Value]:
+        kernel = partial(_random_bits, algorithm, dtype, used_shape(machine, shape, dtype.itemsize))
+        results: Sequence[Value] = machine.apply(Primitive(Role.OPAQUE, kernel), state)
+        return results
+
+    return routine
+
+
+def _rng(op: Operation) -> Routine:
+    """The specification leaves the numbers open. They are the same in every run."""
+    dtype, normal = dtype_of(op.results[0].type), case(op, "rng_distribution") == "NORMAL"
+
+    def uniform(low: Array, high: Array, noise: Array) -> Array:
+        start = low.astype(np.float64)
+        drawn = start + (high.astype(np.float64) - start) * noise
+        drawn = round_to(drawn, dtype) if is_float(dtype) else np.floor(drawn)
+        return np.where(drawn == high, low, drawn.astype(low.dtype))  # rounding can reach the open end
+
+    draw = rounded((lambda mean, deviation, noise: mean + deviation * noise) if normal else uniform, dtype)
+
+    def routine(machine: Machine, a: Value, b: Value, shape_value: Value) -> Sequence[Value]:
+        if _rng not in machine.state:
+            machine.state[_rng] = np.random.default_rng(0)
+        generator, shape = machine.state[_rng], used_shape(machine, shape_value, 8)
+        noise = generator.standard_normal(shape) if normal else generator.random(shape)
+        return [machine.apply(Primitive(Role.ARITHMETIC, draw), a, b, np.asarray(noise))]
+
+    return routine
+
+
+ROWS = {
+    "rng": Row(Role.OPAQUE, _rng),
+    "rng_bit_generator": Row(Role.OPAQUE, _rng_bit_generator),
+}

@@ -1,0 +1,172 @@
+"""StableHLO's ops that make a tensor or change its shape, static and dynamic. Most give views."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter, methodcaller
+
+import numpy as np
+from xdsl.ir import Operation
+
+from nanpass.errors import UnsupportedError
+from nanpass.interpreter.kernels.casts import convert
+from nanpass.interpreter.kernels.contraction import align
+from nanpass.interpreter.kernels.windows import pad
+from nanpass.interpreter.lanes import move
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Role
+from nanpass.interpreter.rows import Routine, Row, primitive
+from nanpass.interpreter.tables.stablehlo.decoding import integers, static_shape, used_integers, used_shape
+from nanpass.interpreter.values import Value
+from nanpass.ir.attributes import attribute, decoded
+from nanpass.ir.constants import to_array
+from nanpass.ir.types import dtype_of, shape_of
+from nanpass.scalars.elements import Array, DType
+
+Kernel = Callable[..., Array]
+
+
+def _on_scalars(op: Operation) -> bool:
+    return not any(shape_of(value.type) for value in (*op.operands, *op.results))
+
+
+def _unless_on_scalars(make_kernel: Callable[[Operation], Kernel]) -> Row:
+    """From a scalar to a scalar the op does nothing, so a body that holds it still runs on whole arrays."""
+    return primitive(
+        Role.MOVE, lambda op: np.asarray if _on_scalars(op) else make_kernel(op), lanewise=_on_scalars
+    )
+
+
+def _constant(op: Operation) -> Kernel:
+    value = attribute(op, "value")
+    if value is None:
+        raise UnsupportedError("the attribute `value` is missing")
+    array = to_array(value)
+    return lambda: array
+
+
+def _count_along(dimension: int, dtype: DType, shape: Sequence[int]) -> Array:
+    counts = convert(np.arange(shape[dimension]), dtype)
+    return np.broadcast_to(align(counts, [dimension], range(len(shape))), shape)
+
+
+def _iota(op: Operation) -> Kernel:
+    return partial(
+        _count_along, decoded(op, "iota_dimension"), dtype_of(op.results[0].type), static_shape(op)
+    )
+
+
+def _dynamic_iota(op: Operation) -> Routine:
+    dimension, dtype = decoded(op, "iota_dimension"), dtype_of(op.results[0].type)
+    return lambda machine, shape: [_count_along(dimension, dtype, used_shape(machine, shape, dtype.itemsize))]
+
+
+def broadcaster(dimensions: Sequence[int], shape: Sequence[int]) -> Kernel:
+    """The kernel of `broadcast_in_dim`."""
+    order = sorted(range(len(dimensions)), key=dimensions.__getitem__)
+    index = (*(slice(None) if axis in dimensions else None for axis in range(len(shape))), ...)
+    shape = tuple(shape)
+
+    def kernel(array: Array) -> Array:
+        aligned = array.transpose(order)[index]
+        return aligned if aligned.shape == shape else np.broadcast_to(aligned, shape)
+
+    return kernel
+
+
+def _dynamic_broadcast_in_dim(op: Operation) -> Routine:
+    dimensions = integers(op, "broadcast_dimensions")
+    return lambda machine, operand, shape: [
+        move(machine, broadcaster(dimensions, used_shape(machine, shape, operand.dtype.itemsize)), operand)
+    ]
+
+
+def _broadcast(op: Operation) -> Kernel:
+    sizes = integers(op, "broadcast_sizes")
+    return lambda array: np.broadcast_to(array, (*sizes, *array.shape))
+
+
+def _dynamic_reshape(machine: Machine, operand: Value, shape: Value) -> Sequence[Value]:
+    return [
+        move(machine, methodcaller("reshape", used_shape(machine, shape, operand.dtype.itemsize)), operand)
+    ]
+
+
+def _slicer(starts: Sequence[int], limits: Sequence[int], strides: Sequence[int]) -> Kernel:
+    index = (*(slice(*bounds) for bounds in zip(starts, limits, strides, strict=True)), ...)
+
+    def kernel(array: Array) -> Array:
+        for start, limit, stride, size in zip(starts, limits, strides, array.shape, strict=True):
+            if not 0 <= start <= limit <= size or stride < 1:
+                raise ValueError(f"the slice {start}:{limit}:{stride} does not fit in {size} elements")
+        return array[index]
+
+    return kernel
+
+
+def _slice(op: Operation) -> Kernel:
+    return _slicer(*(integers(op, name) for name in ("start_indices", "limit_indices", "strides")))
+
+
+def _real_dynamic_slice(machine: Machine, operand: Value, *bounds: Value) -> Sequence[Value]:
+    starts, limits, strides = (used_integers(machine, bound) for bound in bounds)
+    # JAX writes `dynamic_slice` with symbolic sizes as this op, and XLA then clamps the start.
+    shifts = [
+        min(max(start, 0), max(size - (limit - start), 0)) - start if stride == 1 else 0
+        for start, limit, stride, size in zip(starts, limits, strides, operand.shape, strict=True)
+    ]
+    starts, limits = ([bound + shift for bound, shift in zip(side, shifts)] for side in (starts, limits))
+    return [move(machine, _slicer(starts, limits, strides), operand)]
+
+
+def _concatenate(op: Operation) -> Kernel:
+    dimension = decoded(op, "dimension")
+    return lambda *arrays: np.concatenate(arrays, dimension)
+
+
+def _pad(op: Operation) -> Routine:
+    amounts = [integers(op, name) for name in ("edge_padding_low", "edge_padding_high", "interior_padding")]
+    return lambda machine, operand, value: [pad(machine, operand, value, *amounts)]
+
+
+def _dynamic_pad(machine: Machine, operand: Value, value: Value, *amounts: Value) -> Sequence[Value]:
+    return [pad(machine, operand, value, *(used_integers(machine, amount) for amount in amounts))]
+
+
+def _get_dimension_size(op: Operation) -> Kernel:
+    dimension, dtype = decoded(op, "dimension"), dtype_of(op.results[0].type)
+    return lambda array: np.array(array.shape[dimension], dtype)
+
+
+def _set_dimension_size(op: Operation) -> Routine:
+    dimension = decoded(op, "dimension")
+
+    def routine(machine: Machine, operand: Value, size_value: Value) -> Sequence[Value]:
+        size = used_integers(machine, size_value)
+        if not 0 <= size <= operand.shape[dimension]:
+            raise UnsupportedError(f"cannot set a dimension of {operand.shape[dimension]} elements to {size}")
+        return [move(machine, itemgetter((slice(None),) * dimension + (slice(size),)), operand)]
+
+    return routine
+
+
+ROWS = {
+    "broadcast": _unless_on_scalars(_broadcast),
+    "broadcast_in_dim": _unless_on_scalars(
+        lambda op: broadcaster(integers(op, "broadcast_dimensions"), static_shape(op))
+    ),
+    "concatenate": primitive(Role.MOVE, _concatenate),
+    "constant": primitive(Role.CONSTANT, _constant, lanewise=_on_scalars),
+    "dynamic_broadcast_in_dim": Row(Role.MOVE, _dynamic_broadcast_in_dim),
+    "dynamic_iota": Row(Role.SHAPE, _dynamic_iota),
+    "dynamic_pad": Row(Role.MOVE, lambda op: _dynamic_pad),
+    "dynamic_reshape": Row(Role.MOVE, lambda op: _dynamic_reshape),
+    "get_dimension_size": primitive(Role.SHAPE, _get_dimension_size),
+    "iota": primitive(Role.SHAPE, _iota),
+    "pad": Row(Role.MOVE, _pad),
+    "real_dynamic_slice": Row(Role.MOVE, lambda op: _real_dynamic_slice),
+    "reshape": _unless_on_scalars(lambda op: methodcaller("reshape", static_shape(op))),
+    "reverse": _unless_on_scalars(lambda op: partial(np.flip, axis=integers(op, "dimensions"))),
+    "set_dimension_size": Row(Role.MOVE, _set_dimension_size),
+    "slice": _unless_on_scalars(_slice),
+    "transpose": _unless_on_scalars(lambda op: methodcaller("transpose", integers(op, "permutation"))),
+}
