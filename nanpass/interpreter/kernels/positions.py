@@ -58,6 +58,10 @@ def check_same_size(shape: Sequence[int], new_shape: Sequence[int]) -> None:
         raise ProgramError(f"the shape {list(shape)} cannot be reshaped to {list(new_shape)}")
 
 
+def collapsed(shape: Sequence[int], groups: Sequence[Sequence[int]]) -> list[int]:
+    return [math.prod(shape[axis] for axis in group) for group in groups]
+
+
 def check_indices(indices: Sequence[Any], shape: Sequence[int]) -> None:
     """Each index is an integer or an array of them."""
     for axis, (index, size) in enumerate(zip(indices, shape, strict=True)):

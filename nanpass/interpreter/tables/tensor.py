@@ -1,12 +1,11 @@
 """The `tensor` dialect."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from operator import itemgetter
 
 import numpy as np
-from xdsl.dialects.builtin import UnrankedTensorType
+from xdsl.dialects.builtin import UnrankedMemRefType, UnrankedTensorType
 from xdsl.ir import Operation
 
 from nanpass.errors import ProgramError
@@ -39,7 +38,7 @@ def cast(op: Operation) -> Routine:
     type_ = op.results[0].type
 
     def routine(machine: Machine, source: Value) -> Sequence[Value]:
-        if not isinstance(type_, UnrankedTensorType):
+        if not isinstance(type_, UnrankedTensorType | UnrankedMemRefType):
             check_fits(source.shape, shape_of(type_))
         return [source]
 
@@ -133,12 +132,7 @@ def _pad(op: Operation) -> Routine:
 
 def _collapse_shape(op: Operation) -> Routine:
     groups = decoded(op, "reassociation")
-
-    def routine(machine: Machine, source: Value) -> Sequence[Value]:
-        shape = [math.prod(source.shape[axis] for axis in group) for group in groups]
-        return [reshaped(machine, source, shape)]
-
-    return routine
+    return lambda machine, source: [reshaped(machine, source, positions.collapsed(source.shape, groups))]
 
 
 def _expand_shape(op: Operation) -> Routine:

@@ -1,0 +1,95 @@
+"""Making memrefs, and reading and writing chosen elements of a memref or a tensor."""
+
+from collections.abc import Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import SymbolRefAttr, UnitAttr
+
+from nanpass.errors import UnsupportedError
+from nanpass.interpreter.kernels.comparison import select
+from nanpass.interpreter.kernels.positions import check_indices, sized, storage_positions, updated
+from nanpass.interpreter.lanes import broadcast, move
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.values import MemRef, Value
+from nanpass.ir.attributes import attribute, decoded
+from nanpass.ir.constants import to_array
+from nanpass.ir.types import dtype_of
+from nanpass.scalars.elements import Array
+
+
+def contents(machine: Machine, source: Value) -> Value:
+    return machine.load(source) if isinstance(source, MemRef) else source
+
+
+def new_buffer(machine: Machine, value: Value) -> MemRef:
+    buffer = MemRef.allocate(value.shape, value.dtype)
+    machine.store(buffer, value)
+    return buffer
+
+
+def delivered(machine: Machine, outputs: Sequence[Value], results: Sequence[Value]) -> list[Value]:
+    """The results of an op with destinations: a memref is written, and a tensor is given back."""
+    for output, result in zip(outputs, results, strict=True):
+        if isinstance(output, MemRef):
+            machine.store(output, result)
+    return [result for output, result in zip(outputs, results) if not isinstance(output, MemRef)]
+
+
+def global_buffer(machine: Machine, name: SymbolRefAttr, value_name: str) -> MemRef:
+    """A global, which starts each run from its attribute `value_name`, or undefined if that is a unit."""
+    definition = machine.program.symbols.lookup(machine.step.op, name)
+    if definition is None or (initial := attribute(definition, value_name)) is None:
+        raise UnsupportedError(f"the global {name} has no value in this module")
+    if definition not in machine.state:
+        type_ = decoded(definition, "type")
+        buffer = machine.state[definition] = MemRef.allocate(sized(machine, type_, ()), dtype_of(type_))
+        if not isinstance(initial, UnitAttr):
+            machine.store(buffer, machine.apply(Primitive(Role.CONSTANT, partial(to_array, initial))))
+    found: MemRef = machine.state[definition]
+    return found
+
+
+def window(start: Sequence[int], shape: Sequence[int]) -> list[Any]:
+    """The indices of the block of `shape` that begins at `start` and spans the last axes."""
+    leading = len(start) - len(shape)
+    offsets = [0] * leading + list(np.indices(shape, sparse=True))
+    return [first + offset for first, offset in zip(start, offsets, strict=True)]
+
+
+def read_lanes(
+    machine: Machine, source: Value, indices: Sequence[Any], active: Array, otherwise: Value = None
+) -> Value:
+    """The elements at `indices`, which broadcast to `active`. A lane that is not active is not read."""
+    if not active.any():
+        return broadcast(machine, otherwise, active.shape)
+    if not active.all():
+        first = np.argmax(active)
+        indices = [
+            np.where(active, index, np.broadcast_to(index, active.shape).flat[first]) for index in indices
+        ]
+    if isinstance(source, MemRef):
+        lanes = machine.read(source.storage, storage_positions(source, indices))
+    else:
+        check_indices(indices, source.shape)
+        lanes = move(machine, itemgetter(tuple(indices)), source)
+    lanes = broadcast(machine, lanes, active.shape)
+    return lanes if active.all() else machine.apply(Primitive(Role.SELECT, select), active, lanes, otherwise)
+
+
+def write_lanes(
+    machine: Machine, dest: Value, indices: Sequence[Any], active: Array, lanes: Value
+) -> Sequence[Value]:
+    """Writes the active lanes to a memref, or gives the updated tensor."""
+    if not active.any():
+        return () if isinstance(dest, MemRef) else [dest]
+    where = tuple(np.broadcast_to(index, active.shape)[active] for index in indices)
+    written = move(machine, lambda array: array[active] if where else array.reshape(()), lanes)
+    if isinstance(dest, MemRef):
+        machine.write(dest.storage, storage_positions(dest, where), written)
+        return ()
+    check_indices(where, dest.shape)
+    return [move(machine, partial(updated, where), dest, written)]

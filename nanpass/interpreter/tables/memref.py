@@ -1,0 +1,229 @@
+"""The `memref` dialect."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from xdsl.dialects import builtin
+from xdsl.ir import Operation
+
+from nanpass.errors import ProgramError, UnsupportedError
+from nanpass.interpreter.body import prepare_region
+from nanpass.interpreter.kernels import buffers, positions
+from nanpass.interpreter.kernels.combining import ATOMIC_KINDS, combine
+from nanpass.interpreter.kernels.positions import Slicing, integers, merged, sized, storage_positions
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Role
+from nanpass.interpreter.rows import YIELD, Routine, Row
+from nanpass.interpreter.tables import scf, tensor
+from nanpass.interpreter.values import MemRef, Value
+from nanpass.ir.attributes import decoded
+from nanpass.ir.types import dtype_of
+
+
+def _alloc(op: Operation) -> Routine:
+    type_, dtype = op.results[0].type, dtype_of(op.results[0].type)
+    return lambda machine, *sizes: [MemRef.allocate(sized(machine, type_, sizes), dtype)]
+
+
+def _realloc(op: Operation) -> Routine:
+    allocate = _alloc(op)
+
+    def routine(machine: Machine, source: MemRef, *size: Value) -> Sequence[Value]:
+        (result,) = allocate(machine, *size)
+        common = min(source.shape, result.shape)
+        machine.store(replace(result, shape=common), machine.load(replace(source, shape=common)))
+        return [result]
+
+    return routine
+
+
+def _position(machine: Machine, memref: MemRef, indices: Sequence[Value]) -> Value:
+    # Python's integers are several times faster than 0-d arrays.
+    return storage_positions(memref, [i if i.ndim else i.item() for i in map(machine.use, indices)])
+
+
+def _load(machine: Machine, memref: MemRef, *indices: Value) -> Sequence[Value]:
+    return [machine.read(memref.storage, _position(machine, memref, indices))]
+
+
+def _store(machine: Machine, value: Value, memref: MemRef, *indices: Value) -> Sequence[Value]:
+    machine.write(memref.storage, _position(machine, memref, indices), value)
+    return ()
+
+
+def _copy(machine: Machine, source: MemRef, target: MemRef) -> Sequence[Value]:
+    positions.check_fits(source.shape, target.shape)
+    machine.store(target, machine.load(source))
+    return ()
+
+
+def _generic_atomic_rmw(op: Operation) -> Routine:
+    body = prepare_region(op.regions[0])
+
+    def routine(machine: Machine, memref: MemRef, *indices: Value) -> Sequence[Value]:
+        old = _load(machine, memref, *indices)
+        _store(machine, machine.run(body, old)[0], memref, *indices)
+        return old
+
+    return routine
+
+
+def _atomic_rmw(op: Operation) -> Routine:
+    kind = ATOMIC_KINDS[decoded(op, "kind")]
+
+    def routine(machine: Machine, value: Value, memref: MemRef, *indices: Value) -> Sequence[Value]:
+        old = _load(machine, memref, *indices)
+        _store(
+            machine, value if kind == "assign" else combine(machine, kind, old[0], value), memref, *indices
+        )
+        return old
+
+    return routine
+
+
+def _get_global(op: Operation) -> Routine:
+    name = decoded(op, "name")
+    return lambda machine: [buffers.global_buffer(machine, name, "initial_value")]
+
+
+def _subview(op: Operation) -> Routine:
+    slicing = Slicing(op, op.results[0].type)
+
+    def routine(machine: Machine, source: MemRef, *operands: Value) -> Sequence[Value]:
+        ranges = slicing.ranges(machine, operands, source.shape)
+        offset = source.offset + sum(r.start * stride for r, stride in zip(ranges, source.strides))
+        shape = tuple(len(ranges[axis]) for axis in slicing.kept)
+        strides = tuple(ranges[axis].step * source.strides[axis] for axis in slicing.kept)
+        return [MemRef(source.storage, offset, shape, strides)]
+
+    return routine
+
+
+def _reinterpret_cast(op: Operation) -> Routine:
+    slicing = Slicing(op, op.results[0].type)
+
+    def routine(machine: Machine, source: MemRef, *operands: Value) -> Sequence[Value]:
+        _check_layout(op, source)
+        (offset,), shape, strides = slicing.resolve(machine, operands)
+        machine.limits.check_size(shape, source.dtype.itemsize)
+        reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        least, most = (offset + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+        count = source.storage.data.size
+        if min(shape, default=0) < 0 or 0 not in shape and (least < 0 or most >= count):
+            raise ProgramError(
+                f"the view, from element {least} to {most}, is out of bounds for {count} elements"
+            )
+        return [MemRef(source.storage, offset, tuple(shape), tuple(strides))]
+
+    return routine
+
+
+def _extract_strided_metadata(op: Operation) -> Routine:
+    def routine(machine: Machine, source: MemRef) -> Sequence[Value]:
+        _check_layout(op, source)
+        numbers = (source.offset, *source.shape, *source.strides)
+        return [MemRef(source.storage, 0, (), ()), *(np.asarray(number, np.int64) for number in numbers)]
+
+    return routine
+
+
+def _check_layout(op: Operation, source: MemRef) -> None:
+    """Arguments and allocations are held row-major, which only an op that sees the storage can tell."""
+    type_ = op.operands[0].type
+    if not isinstance(type_, builtin.MemRefType) or isinstance(type_.layout, builtin.NoneAttr):
+        return
+    strides = type_.layout.get_strides()
+    if strides is not None and isinstance(type_.layout, builtin.StridedLayoutAttr):
+        pairs = [
+            (fixed, held) for fixed, held, size in zip(strides, source.strides, source.shape) if size > 1
+        ]
+        pairs.append((type_.layout.get_offset(), source.offset))
+        if 0 in source.shape or all(fixed in (None, held) for fixed, held in pairs):
+            return
+    raise UnsupportedError(
+        f"the storage of an argument or allocation of type {type_} cannot be read directly"
+    )
+
+
+def _reshaped(source: MemRef, shape: Sequence[int]) -> MemRef:
+    """A view, which needs the axes that it joins to be contiguous."""
+    positions.check_same_size(source.shape, shape)
+    if 0 in shape:
+        return MemRef.allocate(tuple(shape), source.dtype)
+    runs: list[tuple[int, int]] = []  # sizes and strides of contiguous axes, joined
+    for size, stride in zip(source.shape, source.strides):
+        if runs and runs[-1][1] == size * stride:
+            runs[-1] = (runs[-1][0] * size, stride)
+        elif size > 1:
+            runs.append((size, stride))
+    strides, (left, stride) = [], (1, 1)
+    for size in reversed(shape):
+        if left == 1 and runs:
+            left, stride = runs.pop()
+        if left % size:
+            raise ProgramError("the dimensions that are joined are not contiguous")
+        strides.append(stride)
+        left, stride = left // size, stride * size
+    return MemRef(source.storage, source.offset, tuple(shape), tuple(reversed(strides)))
+
+
+def _collapse_shape(op: Operation) -> Routine:
+    groups = decoded(op, "reassociation")
+    return lambda machine, source: [_reshaped(source, positions.collapsed(source.shape, groups))]
+
+
+def _expand_shape(op: Operation) -> Routine:
+    static = decoded(op, "static_output_shape")
+    return lambda machine, source, *sizes: [_reshaped(source, merged(static, integers(machine, sizes)))]
+
+
+def _reshape(machine: Machine, source: MemRef, shape: MemRef) -> Sequence[Value]:
+    return [_reshaped(source, machine.use(machine.load(shape)).tolist())]
+
+
+def _transpose(op: Operation) -> Routine:
+    order = [expr.position for expr in decoded(op, "permutation").results]
+
+    def routine(machine: Machine, source: MemRef) -> Sequence[Value]:
+        shape, strides = (tuple(values[axis] for axis in order) for values in (source.shape, source.strides))
+        return [replace(source, shape=shape, strides=strides)]
+
+    return routine
+
+
+NO_EFFECT = Row(Role.MEMORY, lambda op: lambda machine, *operands: ())
+_SAME = Row(Role.MEMORY, lambda op: lambda machine, *memrefs: memrefs)
+
+ROWS = {
+    "memref.alloc": Row(Role.EMPTY, _alloc),
+    "memref.alloca": Row(Role.EMPTY, _alloc),
+    "memref.realloc": Row(Role.MEMORY, _realloc),
+    "memref.dealloc": NO_EFFECT,
+    "memref.alloca_scope": Row(Role.CONTROL, scf.run_once),
+    "memref.alloca_scope.return": YIELD,
+    "memref.get_global": Row(Role.MEMORY, _get_global),
+    "memref.load": Row(Role.MEMORY, lambda op: _load, lanewise=True),
+    "memref.store": Row(Role.MEMORY, lambda op: _store),
+    "memref.copy": Row(Role.MEMORY, lambda op: _copy),
+    "memref.atomic_rmw": Row(Role.ARITHMETIC, _atomic_rmw),
+    "memref.generic_atomic_rmw": Row(Role.STRUCTURED, _generic_atomic_rmw),
+    "memref.atomic_yield": YIELD,
+    "memref.prefetch": NO_EFFECT,
+    "memref.dim": Row(Role.SHAPE, positions.dimension, lanewise=True),
+    "memref.rank": Row(Role.SHAPE, positions.rank, lanewise=True),
+    "memref.cast": Row(Role.MEMORY, tensor.cast),
+    "memref.memory_space_cast": _SAME,
+    "memref.assume_alignment": _SAME,
+    "memref.distinct_objects": _SAME,
+    "memref.subview": Row(Role.MEMORY, _subview),
+    "memref.reinterpret_cast": Row(Role.MEMORY, _reinterpret_cast),
+    "memref.extract_strided_metadata": Row(Role.MEMORY, _extract_strided_metadata),
+    "memref.extract_aligned_pointer_as_index": Row(
+        Role.SHAPE, lambda op: lambda machine, source: [np.asarray(id(source.storage), np.int64)]
+    ),
+    "memref.collapse_shape": Row(Role.MEMORY, _collapse_shape),
+    "memref.expand_shape": Row(Role.MEMORY, _expand_shape),
+    "memref.reshape": Row(Role.MEMORY, lambda op: _reshape),
+    "memref.transpose": Row(Role.MEMORY, _transpose),
+}
