@@ -1,0 +1,64 @@
+"""Reads and drops fast-math flags, and the function attributes that say the same to LLVM."""
+
+from xdsl.dialects import builtin
+from xdsl.dialects.utils.fast_math import FastMathAttrBase
+from xdsl.ir import Attribute, Operation
+
+from nanpass.ir.attributes import decode, fastmath_flags
+from nanpass.ir.exact import Verbatim
+
+FINITE_MATH = frozenset({"nnan", "ninf"})
+
+# In the order in which MLIR prints them.
+_FLAGS = ("reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn")
+_FLAG_ATTRIBUTES = ("fastmath", "fastmathFlags")
+# Each may also stand in `passthrough`, with hyphens, or on a `func.func` behind `llvm.`.
+_FUNCTION_ATTRIBUTES = {"no_nans_fp_math": "nnan", "no_infs_fp_math": "ninf", "unsafe_fp_math": "reassoc"}
+
+
+def flags_of(op: Operation) -> frozenset[str]:
+    flags = fastmath_flags(op)
+    if op.regions:
+        for key, attr in (*op.properties.items(), *op.attributes.items()):
+            settings = decode(attr) if _is_passthrough(key, attr) else [(key, attr)]
+            flags |= {flag for setting in settings if (flag := _flag_set_by(setting))}
+    return flags
+
+
+def drop_flags(op: Operation, unwanted: frozenset[str]) -> None:
+    kept = [flag for flag in _FLAGS if flag in fastmath_flags(op) - unwanted]
+    for table in (op.properties, op.attributes):
+        for key, attr in list(table.items()):
+            if key in _FLAG_ATTRIBUTES:
+                table[key] = _with_flags(attr, kept)
+            elif _is_passthrough(key, attr):
+                assert isinstance(attr, builtin.ArrayAttr)
+                table[key] = builtin.ArrayAttr(
+                    entry for entry in attr.data if _flag_set_by(decode(entry)) not in unwanted
+                )
+            elif _flag_set_by((key, attr)) in unwanted:
+                del table[key]
+
+
+def _is_passthrough(key: str, attr: Attribute) -> bool:
+    return key.removeprefix("llvm.") == "passthrough" and isinstance(attr, builtin.ArrayAttr)
+
+
+def _flag_set_by(setting: object) -> str | None:
+    """The flag that a function's (key, value) pair turns on."""
+    match setting:
+        case (str(key), value) if flag := _FUNCTION_ATTRIBUTES.get(
+            key.removeprefix("llvm.").replace("-", "_")
+        ):
+            return (
+                flag if (decode(value) if isinstance(value, Attribute) else value) in (True, "true") else None
+            )
+    return None
+
+
+def _with_flags(attr: Attribute, flags: list[str]) -> Attribute:
+    if isinstance(attr, FastMathAttrBase):
+        return type(attr)([flag for flag in attr.data if flag in flags])
+    assert isinstance(attr, builtin.UnregisteredAttr)
+    name = attr.attr_name.data
+    return Verbatim.of(name, f"#{name}<{','.join(flags) or 'none'}>")

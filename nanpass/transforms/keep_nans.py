@@ -1,0 +1,99 @@
+"""`nanpass-keep-nans`."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, OpResult
+from xdsl.passes import ModulePass
+
+from nanpass.ir.locations import describe
+from nanpass.transforms.analysis.accumulations import accumulations
+from nanpass.transforms.analysis.conditions import is_select
+from nanpass.transforms.analysis.dataflow import Dataflow, Node
+from nanpass.transforms.analysis.nan_tests import nan_tests
+from nanpass.transforms.analysis.structure import enclosing, is_function, walk
+from nanpass.transforms.fastmath import FINITE_MATH, drop_flags, flags_of
+from nanpass.transforms.misread import refuse_misread_constants
+from nanpass.transforms.warn import warn
+
+__all__ = ["KeepNansPass", "keep_nans", "nan_tests"]
+
+
+@dataclass(frozen=True)
+class KeepNansPass(ModulePass):
+    """Drops `nnan` and `ninf` where they would let a compiler delete a NaN test."""
+
+    name = "nanpass-keep-nans"
+
+    strict: bool = False
+    """Also drop `reassoc` outside reductions."""
+    warn_only: bool = False
+    """Change nothing, and name each test that is at risk."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        refuse_misread_constants(op)
+        if not self.warn_only:
+            keep_nans(op, nan_tests(op), strict=self.strict)
+            return
+        risks = _Risks(op, nan_tests(op), self.strict)
+        for test, culprit in risks.nearest_culprits():
+            flags = " and ".join(f"`{flag}`" for flag in sorted(risks.flags[culprit]))
+            source = "it" if culprit is test else describe(culprit)
+            warn(self.name, f"a compiler may delete the test {describe(test)}, since {source} has {flags}")
+
+
+def keep_nans(module: Operation, tests: Iterable[Operation], *, strict: bool = False) -> None:
+    """Drops the flags from the tests, from all that feeds them, and from the functions that hold either."""
+    for op, flags in _Risks(module, tests, strict).flags.items():
+        drop_flags(op, flags)
+
+
+class _Risks:
+    """The flags that put some test at risk."""
+
+    def __init__(self, module: Operation, tests: Iterable[Operation], strict: bool) -> None:
+        unwanted = FINITE_MATH | {"reassoc"} if strict else FINITE_MATH
+        flagged = {op: flags for op in walk(module) if (flags := flags_of(op) & unwanted)}
+        self.tests = list(tests) if flagged else []
+        self.graph: Mapping[Node, Sequence[Node]] = Dataflow(module).slice(self.tests) if self.tests else {}
+        for op in accumulations(self.graph) & flagged.keys() if strict else ():
+            flagged[op] -= {"reassoc"}
+
+        self.flags: dict[Operation, frozenset[str]] = {}
+        self.culprits: dict[Node, Operation] = {}
+        tested = set(self.tests)
+        for node in self.graph:
+            for op in _ops_at(node, is_test=node in tested):
+                if flagged.get(op):
+                    self.flags[op] = flagged[op]
+                    self.culprits.setdefault(node, op)
+
+    def nearest_culprits(self) -> Iterator[tuple[Operation, Operation]]:
+        fed: dict[Node, list[Node]] = defaultdict(list)
+        for node, feeders in self.graph.items():
+            for feeder in feeders:
+                fed[feeder].append(node)
+        nearest, pending = dict(self.culprits), deque(self.culprits)
+        while pending:
+            feeder = pending.popleft()
+            for node in fed[feeder]:
+                if node not in nearest:
+                    nearest[node] = nearest[feeder]
+                    pending.append(node)
+        return ((test, nearest[test]) for test in self.tests if test in nearest)
+
+
+def _ops_at(node: Node, is_test: bool) -> Iterator[Operation]:
+    """The ops whose flags bear on a node of the slice."""
+    op = node.op if isinstance(node, OpResult) else node
+    if not isinstance(op, Operation):
+        return
+    yield op
+    if (function := enclosing(op, is_function)) is not None:
+        yield function
+    if is_test:
+        # With `nnan`, a select between the tested value and its replacement may be folded too.
+        yield from (use.operation for result in op.results for use in result.uses if is_select(use.operation))
