@@ -4,9 +4,11 @@ import argparse
 import io
 import os
 import re
+import signal
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from typing import Any, NoReturn
 
@@ -34,8 +36,9 @@ def run_command(command: str, body: Callable[[], int]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            status = body()
-        except SystemExit as stop:  # argparse, after --help or --version
+            with _exiting_on_termination():
+                status = body()
+        except SystemExit as stop:  # after --help, --version or SIGTERM
             status = stop.code if isinstance(stop.code, int) else FAILED if stop.code else FINE
         sys.stdout.flush()
         return status
@@ -50,6 +53,19 @@ def run_command(command: str, body: Callable[[], int]) -> int:
         return FOUND if isinstance(error, ProgramError) else FAILED
     finally:
         _drop_unwritable_output()
+
+
+@contextmanager
+def _exiting_on_termination() -> Iterator[None]:
+    """Makes SIGTERM unwind, so that no scratch file or child process is left behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def tell(command: str, level: str, message: str) -> None:
