@@ -1,36 +1,92 @@
 """`nanpass-opt`: reads IR, runs passes on it and prints it."""
 
-import io
+import argparse
+import codecs
 from collections.abc import Sequence
+from typing import IO, TYPE_CHECKING, cast
 
 from nanpass.cli.common import FINE, Parser, add_limit_flags, limits_from, run_command
 from nanpass.cli.files import whole_file
+from nanpass.errors import ReadError, UnsupportedError
+from nanpass.report.terminal import printable
+from nanpass.transforms import PASSES
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+    from xdsl.passes import ModulePass
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command("nanpass-opt", lambda: _main(argv))
+    return run_command("nanpass-opt", lambda: _main(_parser().parse(argv)))
 
 
-def _main(argv: Sequence[str] | None) -> int:
-    from xdsl.passes import PassPipeline
-    from xdsl.transforms import get_all_passes
-
-    from nanpass import reader
-    from nanpass.reader.custom_forms import new_context
-    from nanpass.transforms import PASSES
-
-    parser = Parser("nanpass-opt", "Rewrites MLIR.")
-    parser.add_argument("input", nargs="?", default="-")
-    parser.add_argument("-p", "--passes", default="")
-    parser.add_argument("-o", "--output-file", default="-")
-    parser.add_argument("--print-op-generic", action="store_true")
+def _parser() -> Parser:
+    parser = Parser(
+        "nanpass-opt",
+        "Reads MLIR, runs passes on it and prints it. With no -p it changes nothing.",
+        epilog=f"passes: {', '.join(PASSES)}, and xDSL's own, such as dce and cse",
+    )
+    add = parser.add_argument
+    add("input", nargs="?", default="-", help="MLIR text or bytecode (default: standard input)")
+    add(
+        "-p", "--passes", action="append", default=[], help="such as 'nanpass-guard-casts{mode=saturate},dce'"
+    )
+    add(
+        "-o", "--output-file", default="-", metavar="FILE", help="may be the input (default: standard output)"
+    )
+    add("--split-input-file", action="store_true", help="treat each chunk between `// -----` lines as a file")
+    add("--print-op-generic", action="store_true", help="print every op in generic form")
+    add(
+        "--print-debuginfo",
+        action=argparse.BooleanOptionalAction,
+        help="print locations (default: if the input has any)",
+    )
+    add("--verify-diagnostics", action="store_true", help="print a verifier's or a pass's refusal, and go on")
+    add("--parsing-diagnostics", action="store_true", help="print a syntax error, and go on")
+    add("--allow-unregistered-dialect", action="store_true", help="accepted, as by xdsl-opt; always on")
     add_limit_flags(parser, ["max_region_depth"])
-    arguments = parser.parse(argv)
-    pipeline = PassPipeline.parse_spec(get_all_passes() | PASSES, arguments.passes)
-    module = reader.load(arguments.input, limits=limits_from(arguments))
-    pipeline.apply(new_context(), module)
-    with whole_file(arguments.output_file) as stream:
-        text = io.TextIOWrapper(stream, "utf-8")
-        reader.write_text(module, text, generic=arguments.print_op_generic)
-        text.detach()
+    return parser
+
+
+def _main(arguments: argparse.Namespace) -> int:
+    from nanpass.cli.pipeline import build_passes
+    from nanpass.reader import loading, write_text
+    from nanpass.reader.source import VerifyError
+
+    passes = [item for pipeline in arguments.passes for item in build_passes(pipeline)]
+    limits = limits_from(arguments)
+    with whole_file(arguments.output_file) as binary:
+        output = cast(IO[str], codecs.getwriter("utf-8")(binary, "surrogateescape"))
+        data, name = loading.read_file(arguments.input)
+        for index, chunk in enumerate(loading.split_chunks(data) if arguments.split_input_file else [data]):
+            output.write("// -----\n" if index else "")
+            try:
+                module = loading.parse(chunk, name, limits=limits)
+                _apply(passes, module)
+            except (ReadError, UnsupportedError) as error:
+                is_syntax = isinstance(error, ReadError) and not isinstance(error, VerifyError)
+                if not (arguments.parsing_diagnostics if is_syntax else arguments.verify_diagnostics):
+                    raise
+                output.write(printable(str(error)) + "\n")
+            else:
+                write_text(
+                    module, output, generic=arguments.print_op_generic, locations=arguments.print_debuginfo
+                )
     return FINE
+
+
+def _apply(passes: "list[ModulePass]", module: "ModuleOp") -> None:
+    from xdsl.utils.exceptions import DiagnosticException
+
+    from nanpass.ir.locations import describe
+    from nanpass.reader.custom_forms import new_context
+    from nanpass.reader.verifier import first_fault
+
+    context = new_context()
+    for item in passes:
+        try:
+            item.apply(context, module)
+        except DiagnosticException as error:
+            raise UnsupportedError(f"{item.name} failed: {error}") from None
+    if passes and (fault := first_fault(module)):
+        raise UnsupportedError(f"the passes left {describe(fault[0])} invalid: {fault[1]}")

@@ -91,6 +91,8 @@ class Blob:
 
     data: bytes | None = None
     alignment: int = 1
+    inline: bool = False
+    """Whether the file had it in place, as a long `dense<"0x...">`."""
 
 
 class Resource(_StandIn, builtin.DenseResourceAttr):

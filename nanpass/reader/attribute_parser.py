@@ -60,6 +60,13 @@ class AttributeParser(Parser):
     def parse_optional_type(self) -> TypeAttribute | None:
         return self._once(_SIMPLE_TYPE, super().parse_optional_type)
 
+    def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
+        start = self.pos
+        type_ = super()._parse_optional_integer_or_float_type()
+        if isinstance(type_, builtin.IntegerType) and type_.width.data >= 1 << 24:
+            self.raise_error("an integer type has at most 16777215 bits", start)
+        return type_
+
     def parse_optional_attribute(self) -> Attribute | None:
         return self._once(_SIMPLE_ATTRIBUTE, self._parse_optional_attribute)
 
@@ -141,7 +148,7 @@ class AttributeParser(Parser):
         body = match[1] if match else self.text[start:end]
         return Dense.of(type_, self._checked(start, literals.dense_bytes, body, shape_of(type_), dtype))
 
-    def _parse_builtin_dense_resource_attr(self) -> builtin.DenseResourceAttr:
+    def _parse_builtin_dense_resource_attr(self) -> Any:
         start = self.pos
         with self.in_angle_brackets():
             name = self.expect(self.parse_optional_identifier_or_str_literal, "expected a resource name")
@@ -149,6 +156,11 @@ class AttributeParser(Parser):
         if not isinstance(type_, builtin.ShapedType):
             self.raise_error("a dense resource needs a shaped type", start)
         blob = self.blobs.setdefault(name, Blob())
+        if blob.inline and blob.data is not None:
+            if (dtype := optional_dtype(type_)) is None:
+                return Verbatim.of("builtin.dense", f'dense<"0x{blob.data.hex().upper()}"> : {type_}')
+            count = math.prod(shape_of(type_))
+            return Dense.of(type_, self._checked(start, literals.raw_bytes, blob.data, count, dtype))
         if blob.data is not None and (dtype := optional_dtype(type_)) is not None:
             size = math.prod(shape_of(type_)) * dtype.itemsize
             if len(blob.data) != size:

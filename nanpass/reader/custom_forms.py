@@ -1,6 +1,5 @@
 """Which custom syntax xDSL reads as MLIR does. The rest is left to real MLIR, or refused."""
 
-from collections.abc import Sequence
 from importlib import import_module
 
 from xdsl.context import Context
@@ -10,10 +9,9 @@ from xdsl.ir import Dialect, Operation
 from nanpass.ir.types import element_type
 from nanpass.spelling import did_you_mean
 
-PLAIN_DIALECTS = frozenset({"builtin", "func", "arith", "math", "scf", "cf", "tensor", "nanpass"})
-"""A file with no others does not wait for real MLIR to start, unless it turns out to need it."""
 ATTRIBUTE_DIALECTS = ("arith", "linalg", "vector")
-_DIALECTS = PLAIN_DIALECTS | {"linalg", "memref", "affine", "vector", "complex", "bufferization"}
+_DIALECTS = {"builtin", "func", "arith", "math", "scf", "cf", "tensor", "nanpass"}
+_DIALECTS |= {"linalg", "memref", "affine", "vector", "complex", "bufferization"}
 _LINALG_OPS = frozenset(
     f"linalg.{name}" for name in ("generic", "yield", "index", "fill", "matmul", "add", "sub", "mul")
 )
@@ -35,7 +33,7 @@ def new_context() -> Context:
     return context
 
 
-def op_class(context: Context, name: str, dialect_stack: Sequence[str]) -> type[Operation] | None:
+def op_class(context: Context, name: str) -> type[Operation] | None:
     candidates = [name] if "." in name else [f"builtin.{name}", f"func.{name}"]
     for full_name in candidates:
         dialect = full_name.partition(".")[0]
@@ -55,7 +53,7 @@ def misreading(op: Operation, text: str, start: int, end: int) -> str | None:
     """Why xDSL's reading of the custom form in `text[start:end]` cannot be trusted."""
     if op.name in _LINALG_OPS and op.name not in ("linalg.generic", "linalg.yield", "linalg.index"):
         if len({element_type(type_) for type_ in op.operand_types}) > 1:
-            return f"`{op.name}` on mixed types is unknown here"
+            return f"`{op.name}` on mixed types"
         if text.find("indexing_maps", start, end) >= 0:
-            return f"`{op.name}` with `indexing_maps` is unknown here"
+            return f"`{op.name}` with `indexing_maps`"
     return None

@@ -11,14 +11,14 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
-from nanpass.errors import NanpassError
+from nanpass.errors import LimitError, NanpassError
 from nanpass.ir.exact import Blob
 from nanpass.ir.locations import noted
 from nanpass.ir.ops import generic_class
 from nanpass.limits import Limits
 from nanpass.reader import custom_forms
 from nanpass.reader.location_parser import LocationParser
-from nanpass.reader.source import Source, SourceError
+from nanpass.reader.source import Source, UnknownSyntax
 
 _NAME = r"%[\w$.-]++"
 _ONE_LINE = re.compile(
@@ -27,10 +27,6 @@ _ONE_LINE = re.compile(
 )
 _TRAILING_ALIAS = re.compile(r"(#\w++)\)")
 _LOCATION_NEXT = re.compile(r"\s*+(?:loc\b|//)")
-
-
-class UnknownSyntax(SourceError):
-    """An op is in a custom form that only real MLIR reads."""
 
 
 class _Form(NamedTuple):
@@ -89,9 +85,7 @@ class ModuleParser(LocationParser):
         if self._current_token.kind is not MLIRTokenKind.L_BRACE:
             return None
         if self._depth > self.limits.max_region_depth:  # the module's own region is free
-            line, column = self.source.position(self.pos)
-            where = f"{self.source.name}:{line}:{column}"
-            raise self.limits.exceeded("max_region_depth", f"{where}: regions nest too deeply")
+            raise too_deep(self.source, self.pos, self.limits)
         outer_names = len(self.ssa_values)
         self._depth += 1
         region = super().parse_optional_region(arguments)
@@ -106,11 +100,11 @@ class ModuleParser(LocationParser):
             if not name:
                 self.raise_error("an op needs a name", start)
             return generic_class(name)
-        op_class = custom_forms.op_class(self.ctx, name, self._parser_state.dialect_stack)
+        op_class = custom_forms.op_class(self.ctx, name)
         if op_class is None:
             if name.startswith("nanpass."):
                 self.raise_error(custom_forms.unknown_nanpass_op(self.ctx, name), start)
-            raise self.source.error(*self.source.position(start), f"`{name}` is unknown here", UnknownSyntax)
+            raise self.source.error(*self.source.position(start), f"`{name}`", UnknownSyntax)
         if self.text[start] != '"':
             self.saw_custom_syntax = True
             for dialect in custom_forms.ATTRIBUTE_DIALECTS:
@@ -190,6 +184,11 @@ class ModuleParser(LocationParser):
             if not result[1].isdigit():
                 op.results[0].name_hint = result[1:]
         return op
+
+
+def too_deep(source: Source, offset: int, limits: Limits) -> LimitError:
+    line, column = source.position(offset)
+    return limits.exceeded("max_region_depth", f"{source.name}:{line}:{column}: regions nest too deeply")
 
 
 def _split_location(rest: str) -> tuple[str, str | None]:

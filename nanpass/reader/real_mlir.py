@@ -6,19 +6,29 @@ from collections.abc import Iterator
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 
-from nanpass.errors import ReadError
 from nanpass.ir.exact import Blob
-from nanpass.ir.locations import noted
+from nanpass.ir.locations import file_place, noted
+from nanpass.ir.ops import children, op_name
 from nanpass.limits import Limits
 from nanpass.reader.custom_forms import new_context
-from nanpass.reader.parser import ModuleParser
+from nanpass.reader.parser import ModuleParser, too_deep
 from nanpass.reader.resources import decode_text
-from nanpass.reader.source import STRING_OR_COMMENT, Source, SourceError, VerifyError, closing
+from nanpass.reader.source import (
+    STRING,
+    STRING_OR_COMMENT,
+    UnknownSyntax,
+    Source,
+    SourceError,
+    VerifyError,
+    closing,
+)
 from nanpass.reader.tools import Refusal, Tool
 
 _LOCATION = re.compile(STRING_OR_COMMENT + r"|(?<=[^\s=\[,<(])(\s*+)(?<![\w$.#%@!^])(loc\s*\()(#\w++\))?")
 _OWN_NAMES = ("-", "<stdin>")
 _OUTLINE_END = re.compile(rb' loc\("(?:-|<stdin>)":([0-9]+):([0-9]+)\)$')
+_HEADER = re.compile(rf"func\.func\s+(?:\w+\s+)?@(?:{STRING}|[\w$.-]+)\s*\(")
+_ARGUMENT = re.compile(STRING_OR_COMMENT + r"|%([\w$.-]+)")
 _DIAGNOSTIC = re.compile(r'(?:"-"|<stdin>):([0-9]+):([0-9]+)\)?: (?:error: )?(.*)')
 
 
@@ -27,13 +37,14 @@ class GenericParser(ModuleParser):
 
     def __init__(
         self,
-        printed: Source,
+        printed: str,
+        name: str,
         blobs: dict[str, Blob],
         limits: Limits,
         places: Iterator[tuple[int, int] | None] | None = None,
     ) -> None:
-        super().__init__(new_context(), printed, blobs, limits)
-        self._places = places
+        super().__init__(new_context(), Source(f"{name} (in generic form)", printed), blobs, limits)
+        self._name, self._places = name, places
 
     def placed(self, location: LocationAttr, offset: int) -> LocationAttr:
         place = next(self._places, None) if self._places else None
@@ -42,19 +53,52 @@ class GenericParser(ModuleParser):
         if type(location) is builtin.FileLineColLoc and location.filename.data in _OWN_NAMES:
             if (location.line.data, location.column.data) == place:  # the file gave it no location
                 location = builtin.UNKNOWN_LOC
-        return noted(location, file_place=(self.source.name, *place))
+        return noted(location, file_place=(self._name, *place))
 
 
 def read_text(tool: Tool, source: Source, blobs: dict[str, Blob], limits: Limits) -> ModuleOp:
     """MLIR gives an op its place only if it has no location, so the file is also read without those."""
-    bare = _without_locations(source.text)
+    outline = verify(tool, source, limits)
     try:
-        outline = tool.to_generic(_encoded(bare), outline=True)
         printed = tool.to_generic(_encoded(source.text))
     except Refusal as refusal:
         raise _located(refusal, tool, source) from None
-    generic = Source(source.name, decode_text(printed))
-    return GenericParser(generic, blobs, limits, _places(outline)).read()
+    module = GenericParser(decode_text(printed), source.name, blobs, limits, _places(outline)).read()
+    _name_arguments(module, source)
+    return module
+
+
+def verify(tool: Tool, source: Source, limits: Limits) -> bytes:
+    """The outline of a valid file. Without locations, an error names a line of this file."""
+    try:
+        return tool.to_generic(_encoded(_without_locations(source.text)), outline=True)
+    except Refusal as refusal:
+        if not str(refusal):
+            _refuse_deep_regions(source, limits)
+        raise _located(refusal, tool, source) from None
+
+
+def _refuse_deep_regions(source: Source, limits: Limits) -> None:
+    """The usual reason for a crash: MLIR's parser recurses."""
+    depth = 0
+    for match in re.finditer(STRING_OR_COMMENT + "|[{}]", source.text):
+        depth += (match[0] == "{") - (match[0] == "}")
+        if depth > limits.max_region_depth + 1:
+            raise too_deep(source, match.start(), limits)
+
+
+def _name_arguments(module: ModuleOp, source: Source) -> None:
+    """MLIR forgets the names of values, but inputs may be keyed by those of a function's arguments."""
+    for op in children(module):
+        place = file_place(op) if op_name(op) == "func.func" and op.regions else None
+        header = place and _HEADER.match(source.text, source.offset(place.line, place.column))
+        if header and (block := op.regions[0].first_block):
+            text = source.text[header.end() : closing(source.text, header.end() - 1)]
+            names = [name for name in _ARGUMENT.findall(text) if name]
+            for argument, name in zip(block.args, names if len(names) == len(block.args) else ()):
+                argument.name_hint = name if argument.is_valid_name(name) else None
+        elif isinstance(op, ModuleOp):
+            _name_arguments(op, source)
 
 
 def _encoded(text: str) -> bytes:
@@ -79,10 +123,21 @@ def _places(outline: bytes) -> Iterator[tuple[int, int] | None]:
             yield (int(match[1]), int(match[2])) if match and match[1] != b"0" else None
 
 
-def _located(refusal: Refusal, tool: Tool, source: Source) -> ReadError:
+def _located(refusal: Refusal, tool: Tool, source: Source) -> SourceError:
     match = _DIAGNOSTIC.search(str(refusal))
-    if match is None:
-        reason = str(refusal).strip().partition("\n")[0] or f"{tool.name} crashed while reading this file"
-        return SourceError(f"{source.name}: {reason}", reason=reason)
-    kind = VerifyError if re.match(r"'[\w.]+' op ", match[3]) else SourceError
-    return source.error(int(match[1]), int(match[2]), match[3], kind)
+    if match is None or match[1] == "0":
+        return SourceError(f"{source.name}: {summary(refusal, tool)}")
+    kind = SourceError
+    if re.match(r"Dialect `\w+' not found", match[3]):
+        kind = UnknownSyntax
+    elif re.match(r"'[\w.]+' op ", match[3]):
+        kind = VerifyError
+    return source.error(int(match[1]), int(match[2]), match[3].strip(), kind)
+
+
+def summary(refusal: Refusal, tool: Tool) -> str:
+    """The first line of a tool's complaint, without a position that means nothing to the user."""
+    first = str(refusal).strip().partition("\n")[0]
+    return (
+        re.sub(r"^(?:loc\(.*?\)|\S+:[0-9]+): (?:error: )?", "", first) or f"{tool.name} crashed on this file"
+    )

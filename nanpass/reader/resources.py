@@ -2,6 +2,8 @@
 
 import binascii
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from nanpass.ir.exact import Blob
@@ -11,6 +13,11 @@ _START = re.compile((STRING_OR_COMMENT + r"|(\{-#)").encode())
 _SKIP = rb"(?:[\s,]++|//[^\n]*+)*+"
 _ENTRY = re.compile(_SKIP + rb'(?:(#-\})|(\})|([\w$.-]++|%s)\s*+:\s*+(\{|"|true|false))' % STRING.encode())
 _STRING = re.compile(STRING.encode())
+_INLINE = b'dense<"0x'
+_LONG = 1 << 14
+_CONSTANT = re.compile(
+    rb'\s*%[\w$.-]+ = "?(?:stablehlo\.constant|arith\.constant|tosa\.const)(?: |"\(\) <\{values? = )'
+)
 _WEIGHTS = ("dialect_resources", "builtin")
 
 
@@ -30,7 +37,7 @@ def split_resources(data: bytes, name: str) -> tuple[str, Resources]:
     resources, parts, offset = Resources(), [], 0
     view = memoryview(data)
     while (start := _find_section(data, offset)) is not None:
-        parts.append(decode_text(view[offset:start]))
+        parts += _without_long_constants(data, offset, start, resources)
         try:
             offset, lines = _read_section(data, start, resources)
         except _Malformed as error:
@@ -39,7 +46,23 @@ def split_resources(data: bytes, name: str) -> tuple[str, Resources]:
             excerpt = Source(name, "\n" * data.count(b"\n", 0, line) + decode_text(view[line : at + 100]))
             raise excerpt.error(data.count(b"\n", 0, line) + 1, at - line + 1, reason) from None
         parts.append("\n" * lines)
-    return "".join([*parts, decode_text(view[offset:])]), resources
+    return "".join([*parts, *_without_long_constants(data, offset, len(data), resources)]), resources
+
+
+def _without_long_constants(data: bytes, start: int, end: int, resources: Resources) -> Iterator[str]:
+    """JAX writes weights in place. Each becomes a resource for now, and the parser puts it back."""
+    view, offset = memoryview(data), start
+    while (found := data.find(_INLINE, offset, end)) >= 0:
+        digits = found + len(_INLINE)
+        offset = max(data.find(b'"', digits, end), digits)
+        if offset - digits < _LONG or not _CONSTANT.fullmatch(data, data.rfind(b"\n", 0, found) + 1, found):
+            continue
+        name = f"nanpass.inline.{len(resources.blobs)}"
+        with suppress(ValueError):  # the parser says what is wrong
+            resources.blobs[name] = Blob(binascii.a2b_hex(view[digits:offset]), inline=True)
+            yield from (decode_text(view[start:found]), f"dense_resource<{name}")
+            start = offset + 1
+    yield decode_text(view[start:end])
 
 
 class _Malformed(Exception):

@@ -21,6 +21,10 @@ class SourceError(ReadError):
         self.position, self.reason = position, reason
 
 
+class UnknownSyntax(SourceError):
+    """The reader does not know an op's custom form. The file may well be right."""
+
+
 class VerifyError(SourceError):
     """The syntax is right, but an op breaks its own rules."""
 
@@ -39,14 +43,16 @@ class Source:
         line = bisect_right(self._line_starts, offset)
         return line, offset - self._line_starts[line - 1] + 1
 
+    def offset(self, line: int, column: int) -> int:
+        return self._line_starts[min(max(line, 1), len(self._line_starts)) - 1] + max(column, 1) - 1
+
     def error_at(self, offset: int, reason: str) -> SourceError:
         return self.error(*self.position(min(offset, len(self.text.rstrip()))), reason)
 
     def error(
         self, line: int, column: int, reason: str, kind: type[SourceError] = SourceError
     ) -> SourceError:
-        start = self._line_starts[min(max(line, 1), len(self._line_starts)) - 1]
-        caret = start + max(column, 1) - 1
+        start, caret = self.offset(line, 1), self.offset(line, column)
         before = self.text[max(start, caret - _CONTEXT) : caret]
         if caret - _CONTEXT > start:
             before = "..." + before

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,10 @@ class Tool(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def lacks(self) -> frozenset[str]:
+        """The dialects of exported files that it does not know."""
+
     def to_generic(self, data: bytes, *, outline: bool = False) -> bytes:
         """Generic form with locations. An outline has each location in place, and no large constant."""
 
@@ -34,12 +38,16 @@ class Program:
     """An `mlir-opt`."""
 
     name: str
+    lacks: frozenset[str] = STABLEHLO_DIALECTS | {"torch"}
 
     def to_generic(self, data: bytes, *, outline: bool = False) -> bytes:
         flags = ["--allow-unregistered-dialect", "--mlir-print-op-generic", "--mlir-print-debuginfo"]
         if outline:
             flags += ["--mlir-print-local-scope", "--mlir-elide-elementsattrs-if-larger=0"]
-        done = subprocess.run([self.name, *flags], input=data, capture_output=True)
+        try:
+            done = subprocess.run([self.name, *flags], input=data, capture_output=True)
+        except OSError as error:
+            raise Refusal(f"cannot run {self.name}: {error.strerror}") from None
         if done.returncode != 0:
             raise Refusal(done.stderr.decode(errors="replace") if done.returncode == 1 else "")
         return done.stdout
@@ -48,8 +56,8 @@ class Program:
 class Bindings:
     """A package's Python bindings, in a process that starts on first use and serves every later file."""
 
-    def __init__(self, name: str, package: str) -> None:
-        self.name, self.package = name, package
+    def __init__(self, name: str, package: str, lacks: Collection[str]) -> None:
+        self.name, self.package, self.lacks = name, package, frozenset(lacks)
         self._forget()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget)
@@ -106,18 +114,28 @@ class Bindings:
                 process.kill()
 
 
-JAXLIB = Bindings("jaxlib", "jaxlib.mlir")
-TORCH_MLIR = Bindings("torch-mlir", "torch_mlir")
-IREE = Bindings("IREE", "iree.compiler")
+JAXLIB = Bindings("jaxlib", "jaxlib.mlir", {"linalg", "affine", "complex", "bufferization", "tosa", "torch"})
+TORCH_MLIR = Bindings("torch-mlir", "torch_mlir", STABLEHLO_DIALECTS)
+IREE = Bindings("IREE", "iree.compiler", {"sdy", "mhlo", "tosa"})  # it has only a part of TOSA
 
 
-def installed_tools(dialects: Collection[str]) -> Iterator[Tool]:
-    """Those that may know the dialects, the likely exporter's own first."""
+def installed_tools(dialects: Collection[str], *, from_torch: bool = False) -> list[Tool]:
+    """The one most likely to know the file comes first: its exporter's own, or else the quickest to start."""
+    order: list[Bindings | str] = ["mlir-opt-22", TORCH_MLIR, IREE, "mlir-opt", JAXLIB]
     if STABLEHLO_DIALECTS.intersection(dialects):
-        yield from (tool for tool in (JAXLIB, IREE, TORCH_MLIR) if tool.is_installed())
-        return
-    if TORCH_MLIR.is_installed():
-        yield TORCH_MLIR
-    if path := shutil.which("mlir-opt-22") or shutil.which("mlir-opt"):
-        yield Program(path)
-    yield from (tool for tool in (IREE, JAXLIB) if tool.is_installed())
+        order = [JAXLIB, IREE]
+    elif from_torch:
+        order[:2] = TORCH_MLIR, "mlir-opt-22"
+    tools: list[Tool] = []
+    for candidate in order:
+        if isinstance(candidate, str):
+            tools += [Program(candidate)] if shutil.which(candidate) else []
+        elif candidate.is_installed():
+            tools.append(candidate)
+    return sorted(tools, key=lambda tool: bool(tool.lacks.intersection(dialects)))
+
+
+def advice(dialects: Collection[str]) -> str:
+    """What to install to read these dialects."""
+    extra = "jax" if {"sdy", "mhlo"} & {*dialects} else "torch" if {"tosa", "torch"} & {*dialects} else "mlir"
+    return f"pip install 'nanpass[{extra}]'"

@@ -7,6 +7,7 @@ import os
 import pickle
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -37,25 +38,44 @@ def _parse(package: str, ir: Any, data: bytes) -> Any:
     if package == "jaxlib.mlir":
         stablehlo = import_module("jaxlib.mlir._mlir_libs._stablehlo")
         return stablehlo.deserialize_portable_artifact(context, data)
-    module = ir.Module.parse(data, context)
-    manager = import_module(f"{package}.passmanager").PassManager
-    manager.parse("builtin.module(stablehlo-deserialize)", context).run(module.operation)
-    return module
+    return ir.Module.parse(_deserialise_with_iree(ir.Module.parse(data, context)), _context(package, ir))
 
 
-def _answer(package: str, ir: Any, data: bytes, elide: bool) -> tuple[bool, bytes | str]:
+def _deserialise_with_iree(module: Any) -> bytes:
+    """IREE offers VHLO's conversion only as an early step of a longer pipeline, so this takes that step's dump."""
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    pipeline = "builtin.module(iree-stablehlo-input-transformation-pipeline)"
+    manager = import_module("iree.compiler.passmanager").PassManager.parse(pipeline, module.context)
+    with TemporaryDirectory() as folder:
+        manager.enable_ir_printing(
+            print_after_change=True,
+            enable_debug_info=True,
+            print_generic_op_form=True,
+            tree_printing_dir_path=folder,
+        )
+        with suppress(Exception):  # the later steps need not succeed
+            manager.run(module.operation)
+        for dump in Path(folder).glob("*/*vhlo-legalize-to-stablehlo.mlir"):
+            if b'"vhlo.' not in (text := dump.read_bytes()):
+                return text
+    raise ValueError("IREE cannot convert this portable artifact to StableHLO")
+
+
+def _answer(package: str, ir: Any, data: bytes, outline: bool) -> tuple[bool, bytes | str]:
     try:
         module = _parse(package, ir, data)
+        return True, module.operation.get_asm(
+            binary=True,
+            print_generic_op_form=True,
+            enable_debug_info=True,
+            use_local_scope=outline,
+            large_elements_limit=0 if outline else None,
+        )
     except Exception as error:
         found = getattr(error, "error_diagnostics", None)
         return False, f"{found[0].location}: {found[0].message}" if found else str(error)
-    return True, module.operation.get_asm(
-        binary=True,
-        print_generic_op_form=True,
-        enable_debug_info=True,
-        use_local_scope=elide,
-        large_elements_limit=0 if elide else None,
-    )
 
 
 def main() -> None:
