@@ -51,7 +51,7 @@ def execute(command: str, options: argparse.Namespace) -> int:
             report = _run(module, arrays, options, limits, observer)
 
         if json_file is not None:
-            json_file.write(report.to_json().encode() + b"\n")
+            json_file.write(report.to_json().encode())
         if outputs_file is not None and report.outputs is not None:
             write_arrays(outputs_file, "out", report.outputs)
         elif outputs_file is not None:
@@ -63,9 +63,9 @@ def execute(command: str, options: argparse.Namespace) -> int:
     is_taken = any(path is not None and is_standard_output(path) for path in (options.json, options.outputs))
     stream = sys.stderr if is_taken else sys.stdout
     if ranges is not None:
-        print(ranges.render({finding.operation for finding in report.findings}), end="\n\n", file=stream)
+        print(ranges.render(report.findings), end="\n\n", file=stream)
     print(report.render(colour=wants_colour(stream), verbose=options.verbose), file=stream)
-    return FOUND if report.failure is not None or report.fails(options.fail_on) else FINE
+    return FOUND if report.fails(options.fail_on) else FINE
 
 
 def _inputs(

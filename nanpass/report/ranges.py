@@ -1,7 +1,7 @@
 """Each op's range of values, and the headroom that is left in its type."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -13,6 +13,7 @@ from nanpass.interpreter.tables import role_of
 from nanpass.interpreter.values import Annotated, Value, compact, peek
 from nanpass.ir.locations import describe, file_place
 from nanpass.ir.ops import op_name
+from nanpass.origins.findings import Finding
 from nanpass.report.terminal import one_line
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, DType, is_float, mlir_name
@@ -72,8 +73,9 @@ class Ranges:
                 self.ranges[op, position] = Range(op, position, result.dtype)
             self.ranges[op, position].add(peek(result))
 
-    def render(self, origins: Collection[Operation | None] = ()) -> str:
-        """A table, tightest first. An op among `origins` made an inf or a NaN, so it has no headroom."""
+    def render(self, findings: Sequence[Finding]) -> str:
+        """A table, tightest first. An origin has no headroom; an op that only passes a mask on has some."""
+        origins = {finding.evidence[0].site.op for finding in findings}
 
         def headroom(range_: Range) -> float:
             return 0 if range_.op in origins and range_.nans + range_.infs else range_.headroom
