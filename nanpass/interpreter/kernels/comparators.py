@@ -10,7 +10,7 @@ from nanpass.interpreter.body import Body, prepare_fragment, prepare_region, val
 from nanpass.interpreter.kernels.comparison import total_order_key
 from nanpass.interpreter.lanes import run_lanes
 from nanpass.interpreter.machine import Machine
-from nanpass.ir.attributes import attribute, enum_case
+from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.conversion import widen
@@ -131,11 +131,11 @@ def _signature(op: Operation) -> tuple[object, ...]:
 
 
 def _direction(compare: Operation) -> str:
-    return enum_case(attribute(compare, "comparison_direction") or "none")
+    return enum_case(decoded(compare, "comparison_direction"))
 
 
 def _is_total(compare: Operation) -> bool:
-    return enum_case(attribute(compare, "compare_type") or "none") == "TOTALORDER"
+    return enum_case(decoded(compare, "compare_type", "NOTYPE")) == "TOTALORDER"
 
 
 def _producers(values: Sequence[SSAValue], ops: Sequence[Operation]) -> list[Operation]:

@@ -11,9 +11,11 @@ from nanpass.interpreter.kernels.scatter import scatter_rows
 from nanpass.interpreter.kernels.windows import Window
 from nanpass.interpreter.lanes import broadcast, move, run_lanes
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.values import Value
-from nanpass.scalars.elements import BOOL
+from nanpass.interpreter.values import Value, peek
+from nanpass.scalars.elements import BOOL, Array
 
+# Up to this length, a running sum is fastest as windows.
+_SHORT = 64
 _flatten = methodcaller("reshape", -1)
 
 
@@ -22,8 +24,49 @@ def reduce_window(
 ) -> Sequence[Value]:
     """Padding and the holes of a dilated base hold the start values."""
     rank = inputs[0].ndim
+    scanned = _scanned_axis(window, inputs[0].shape)
+    if scanned is not None and _changes_nothing_twice(fold.ufunc, peek(starts[0])):
+        return [_scan(machine, inputs[0], starts[0], *scanned, fold)]
     views = [window.slide(machine, value, start) for value, start in zip(inputs, starts, strict=True)]
     return fold(machine, views, starts, range(rank, 2 * rank))
+
+
+def _scanned_axis(window: Window, shape: Sequence[int]) -> tuple[int, bool] | None:
+    """The long axis of a window that JAX wrote for a `cumsum` or its like, and whether it runs backward."""
+    if all(size <= _SHORT for size in window.dimensions):
+        return None
+    axis = int(np.argmax(window.dimensions))
+    steps = {*window.strides, *window.base_dilations, *window.window_dilations}
+    others = [
+        (size, *pair) for at, (size, pair) in enumerate(zip(window.dimensions, window.padding)) if at != axis
+    ]
+    if steps != {1} or set(others) - {(1, 0, 0)} or window.dimensions[axis] != shape[axis]:
+        return None
+    before, after = window.padding[axis]
+    return (axis, before == 0) if sorted((before, after)) == [0, shape[axis] - 1] else None
+
+
+def _changes_nothing_twice(ufunc: np.ufunc | None, start: Array) -> bool:
+    if ufunc in (np.add, np.multiply, np.bitwise_xor):
+        return bool(start.item() == ufunc.identity)
+    return ufunc is not None
+
+
+def _scan(machine: Machine, operand: Value, start: Value, axis: int, backward: bool, fold: Fold) -> Value:
+    """Folds each prefix in log n passes, where folding each window by itself would take n."""
+    direction = -1 if backward else 1
+    rows = move(machine, lambda array: np.moveaxis(array, axis, 0)[::direction][None], operand)
+    [result] = fold(machine, [rows], [start], [0])
+    for doubling in range((result.shape[0] - 1).bit_length()):
+        distance = 1 << doubling
+        done, later, earlier = (
+            move(machine, itemgetter(index), result)
+            for index in (np.s_[:distance], np.s_[distance:], np.s_[None, :-distance])
+        )
+        result = move(
+            machine, lambda *parts: np.concatenate(parts), done, *fold(machine, [earlier], [later], [0])
+        )
+    return move(machine, lambda array: np.moveaxis(array[::direction], 0, axis), result)
 
 
 def select_and_scatter(

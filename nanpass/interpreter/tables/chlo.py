@@ -6,19 +6,23 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation
 
+from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels import arithmetic, comparison, special, transcendental
 from nanpass.interpreter.kernels.bits import high_product, native
+from nanpass.interpreter.kernels.contraction import contraction
+from nanpass.interpreter.kernels.ragged import ragged_dot
 from nanpass.interpreter.kernels.top_k import top_k
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Role
 from nanpass.interpreter.rows import Routine, Row, elementwise, primitive
 from nanpass.interpreter.tables import rows_of
-from nanpass.interpreter.tables.stablehlo.decoding import integers
+from nanpass.interpreter.tables.stablehlo.decoding import constant_value, integers, used_integers
+from nanpass.interpreter.tables.stablehlo.products import dot_labels
 from nanpass.interpreter.tables.stablehlo.shapes import broadcaster
 from nanpass.interpreter.values import Value
-from nanpass.ir.attributes import attribute, decoded
-from nanpass.ir.constants import to_array
+from nanpass.ir.attributes import decoded, fields
+from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array
 
 
@@ -36,8 +40,23 @@ def _top_k(op: Operation) -> Routine:
     return lambda machine, operand: top_k(machine, operand, k)
 
 
+def _ragged_dot(op: Operation) -> Routine:
+    numbers, dtype = fields(decoded(op, "ragged_dot_dimension_numbers")), dtype_of(op.results[0].type)
+    labels = dot_labels(op, numbers)
+    ragged = labels[0][numbers["lhs_ragged_dimensions"][0]]
+    group = next((labels[1][axis] for axis in numbers.get("rhs_group_dimensions", ())), None)
+    if ragged.startswith("batching"):
+        product = contraction(*labels, dtype)
+        return lambda machine, lhs, rhs, sizes: [machine.apply(product, lhs, rhs)]
+    if len(shape_of(op.operands[2].type)) != 1:
+        raise UnsupportedError("group sizes that differ across a batch are not supported")
+    return lambda machine, lhs, rhs, sizes: [
+        ragged_dot(machine, (lhs, rhs), labels, ragged, group, used_integers(machine, sizes), dtype)
+    ]
+
+
 def _constant_like(op: Operation) -> Routine:
-    value = to_array(attribute(op, "value") or decoded(op, "value"))
+    value = constant_value(op)
     return lambda machine, like: [
         machine.apply(Primitive(Role.CONSTANT, partial(np.broadcast_to, value, like.shape)))
     ]
@@ -95,6 +114,7 @@ _OWN = {
     "mulhi": primitive(Role.ARITHMETIC, lambda op: _multiply_high, lanewise=True),
     "next_after": primitive(Role.ARITHMETIC, lambda op: _next_after, lanewise=True),
     "polygamma": _special(special.polygamma),
+    "ragged_dot": Row(Role.CONTRACT, _ragged_dot),
     "sinh": transcendental.SINH,
     "square": arithmetic.SQUARE,
     "tan": transcendental.TAN,

@@ -1,6 +1,7 @@
 """The `stablehlo` dialect, as it runs on one device."""
 
 from nanpass.interpreter.tables.stablehlo import (
+    batch_norm,
     control,
     custom_calls,
     elementwise,
@@ -11,6 +12,6 @@ from nanpass.interpreter.tables.stablehlo import (
     shapes,
 )
 
-_PARTS = (control, custom_calls, elementwise, indexing, products, random, reductions, shapes)
+_PARTS = (batch_norm, control, custom_calls, elementwise, indexing, products, random, reductions, shapes)
 
 ROWS = {f"stablehlo.{name}": row for part in _PARTS for name, row in part.ROWS.items()}

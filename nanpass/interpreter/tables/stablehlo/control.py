@@ -1,6 +1,7 @@
 """StableHLO's control flow, tuples and tokens, and its collectives when there is one device."""
 
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 from xdsl.ir import Operation
@@ -15,6 +16,7 @@ from nanpass.interpreter.tables.stablehlo.decoding import integers, promoter
 from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of
+from nanpass.scalars.elements import Array
 
 
 def _while(op: Operation) -> Routine:
@@ -52,14 +54,14 @@ def _get_tuple_element(op: Operation) -> Routine:
     return lambda machine, elements: [elements[index]]
 
 
-def refuse_other_devices(op: Operation) -> None:
-    raise UnsupportedError("this op exchanges data between devices, and the interpreter runs on one")
+def refuse_other_devices() -> NoReturn:
+    raise UnsupportedError("this op needs several devices, and the interpreter runs on one")
 
 
 def _collective(op: Operation) -> Routine:
     """In a group of one, each gives back its operands."""
     if any(len(group) > 1 for group in integers(op, "replica_groups")):
-        refuse_other_devices(op)
+        refuse_other_devices()
     promote = promoter(op)
     return lambda machine, *operands: promote(machine, operands)
 
@@ -67,17 +69,18 @@ def _collective(op: Operation) -> Routine:
 def _collective_permute(op: Operation) -> Routine:
     pairs = integers(op, "source_target_pairs")
     if pairs not in ([], [[0, 0]]):
-        refuse_other_devices(op)
+        refuse_other_devices()
     if pairs:
         return lambda machine, operand: [operand]
     return lambda machine, operand: [broadcast(machine, np.zeros((), operand.dtype), operand.shape)]
 
 
-def _device_id(op: Operation) -> Callable[[], np.ndarray]:
+def _device_id(op: Operation) -> Callable[[], Array]:
     zero = np.zeros((), dtype_of(op.results[0].type))
     return lambda: zero
 
 
+IDENTITY = Row(Role.MOVE, YIELD.prepare, lanewise=True)
 _TOKEN = Row(Role.CONTROL, lambda op: lambda machine, *tokens: [None])
 _COLLECTIVE = Row(Role.OPAQUE, _collective)
 
@@ -94,7 +97,7 @@ ROWS = {
     "cross-replica-sum": _COLLECTIVE,
     "get_tuple_element": Row(Role.CONTROL, _get_tuple_element),
     "if": Row(Role.CONTROL, _if),
-    "optimization_barrier": Row(Role.MOVE, YIELD.prepare, lanewise=True),
+    "optimization_barrier": IDENTITY,
     "partition_id": primitive(Role.SHAPE, _device_id),
     "reduce_scatter": Row(Role.REDUCE, _collective),
     "replica_id": primitive(Role.SHAPE, _device_id),

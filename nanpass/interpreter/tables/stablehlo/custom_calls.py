@@ -32,7 +32,7 @@ Prepare = Callable[[Operation], Primitive | Routine]
 def _marker(op: Operation) -> Primitive | Routine:
     """Says where or how a value is kept, and leaves it as it is."""
     if op.results and tuple(op.result_types) != tuple(op.operand_types):
-        refuse_other_devices(op)
+        refuse_other_devices()
     return YIELD.prepare(op)
 
 

@@ -10,9 +10,10 @@ from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.casts import cast
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.values import Value
-from nanpass.ir.attributes import decoded, enum_case
+from nanpass.ir.attributes import attribute, decoded, enum_case
+from nanpass.ir.constants import to_array
 from nanpass.ir.types import dtype_of, shape_of
-from nanpass.scalars.elements import DType
+from nanpass.scalars.elements import Array, DType
 
 
 def integers(op: Operation, name: str, default: Sequence[Any] | None = None) -> list[Any]:
@@ -24,6 +25,13 @@ def integers(op: Operation, name: str, default: Sequence[Any] | None = None) -> 
 
 def case(op: Operation, name: str, default: str | None = None) -> str:
     return enum_case(decoded(op, name) if default is None else decoded(op, name, default))
+
+
+def constant_value(op: Operation) -> Array:
+    value = attribute(op, "value")
+    if value is None:
+        raise UnsupportedError("the attribute `value` is missing")
+    return to_array(value)
 
 
 def static_shape(op: Operation, result: int = 0) -> tuple[int, ...]:

@@ -15,10 +15,15 @@ from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Routine, Row, primitive
-from nanpass.interpreter.tables.stablehlo.decoding import integers, static_shape, used_integers, used_shape
+from nanpass.interpreter.tables.stablehlo.decoding import (
+    constant_value,
+    integers,
+    static_shape,
+    used_integers,
+    used_shape,
+)
 from nanpass.interpreter.values import Value
-from nanpass.ir.attributes import attribute, decoded
-from nanpass.ir.constants import to_array
+from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array, DType
 
@@ -37,10 +42,7 @@ def _unless_on_scalars(make_kernel: Callable[[Operation], Kernel]) -> Row:
 
 
 def _constant(op: Operation) -> Kernel:
-    value = attribute(op, "value")
-    if value is None:
-        raise UnsupportedError("the attribute `value` is missing")
-    array = to_array(value)
+    array = constant_value(op)
     return lambda: array
 
 
