@@ -17,40 +17,27 @@ from nanpass.interpreter.rows import Routine, Row, elementwise, rounded
 from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import attribute, decoded
 from nanpass.ir.constants import to_array
+from nanpass.ir.ops import op_name
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.conversion import fits_integer, saturate_to_integer
 from nanpass.scalars.elements import BOOL, FLOATS, SIGNED, UNSIGNED, Array, DType
 
 _E8M0 = FLOATS["f8E8M0FNU"]
 # In the order in which MLIR numbers them.
-_CMPI = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]
-_CMPF = [
-    "false",
-    "oeq",
-    "ogt",
-    "oge",
-    "olt",
-    "ole",
-    "one",
-    "ord",
-    "ueq",
-    "ugt",
-    "uge",
-    "ult",
-    "ule",
-    "une",
-    "uno",
-    "true",
-]
-_ROUNDING_MODES = ["to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away"]
+_PREDICATES = {
+    "arith.cmpi": "eq ne slt sle sgt sge ult ule ugt uge",
+    "arith.cmpf": "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true",
+}
+_ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
 _OPPOSITE = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt", "ne": "eq"}
 
 
-def constant(name: str) -> Row:
-    """An op that gives its attribute of this name."""
+def constant(*names: str) -> Row:
+    """An op that gives its attribute, which has one of these names."""
 
     def prepare(op: Operation) -> Primitive:
-        array = to_array(attribute(op, name) or decoded(op, name))
+        (value,) = (found for name in names if (found := attribute(op, name)) is not None)
+        array = to_array(value)
         return Primitive(Role.CONSTANT, lambda: array)
 
     return Row(Role.CONSTANT, prepare, lanewise=True)
@@ -79,12 +66,18 @@ def _add_with_carry(lhs: Array, rhs: Array) -> tuple[Array, Array]:
     return total, as_unsigned(total) < as_unsigned(lhs)
 
 
+def predicate_of(op: Operation) -> str:
+    """Empty for an op that is no `cmpi` or `cmpf`."""
+    names = _PREDICATES.get(op_name(op))
+    return "" if names is None else str(names.split()[decoded(op, "predicate")])
+
+
 def compare_integers(op: Operation, predicate: str) -> Primitive:
     return comparison(op, predicate[-2:], as_unsigned if predicate[0] == "u" else as_signed)
 
 
 def _cmpf(op: Operation) -> Primitive:
-    predicate = _CMPF[decoded(op, "predicate")]
+    predicate = predicate_of(op)
     match predicate:
         case "uno":
             return float_test(lambda a, b: np.isnan(a) | np.isnan(b))
@@ -220,7 +213,7 @@ ROWS = {
     "arith.shli": bits.SHIFT_LEFT,
     "arith.shrsi": bits.SHIFT_RIGHT_ARITHMETIC,
     "arith.shrui": bits.SHIFT_RIGHT_LOGICAL,
-    "arith.cmpi": Row(Role.COMPARE, lambda op: compare_integers(op, _CMPI[decoded(op, "predicate")]), True),
+    "arith.cmpi": Row(Role.COMPARE, lambda op: compare_integers(op, predicate_of(op)), True),
     "arith.extsi": _from_integer(as_signed),
     "arith.extui": _from_integer(as_unsigned),
     "arith.trunci": _from_integer(as_unsigned),

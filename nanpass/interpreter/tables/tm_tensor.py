@@ -1,0 +1,133 @@
+"""The `tm_tensor` dialect, which torch-mlir uses for what linalg cannot say."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+
+import numpy as np
+from xdsl.ir import Operation
+
+from nanpass.errors import UnsupportedError
+from nanpass.interpreter.body import prepare_region
+from nanpass.interpreter.kernels.bits import as_signed, as_unsigned
+from nanpass.interpreter.kernels.buffers import contents, delivered
+from nanpass.interpreter.kernels.comparison import total_order_key
+from nanpass.interpreter.kernels.positions import check_indices
+from nanpass.interpreter.kernels.reduction import Fold
+from nanpass.interpreter.kernels.scatter import scatter_rows
+from nanpass.interpreter.kernels.sorting import reorder
+from nanpass.interpreter.lanes import move, run_lanes
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Role
+from nanpass.interpreter.rows import YIELD, Routine, Row
+from nanpass.interpreter.tables import arith
+from nanpass.interpreter.tables.tensor import concatenated, reshaped
+from nanpass.interpreter.values import Value, peek
+from nanpass.ir.attributes import decoded
+from nanpass.ir.ops import operand_groups
+from nanpass.scalars.conversion import widen
+from nanpass.scalars.elements import Array, is_float
+
+
+def _on_tensors(role: Role, prepare: Callable[[Operation], Routine]) -> Row:
+    """Lets a routine that is written for tensors take memrefs too."""
+
+    def prepare_either(op: Operation) -> Routine:
+        compute, inputs = prepare(op), len(operand_groups(op)[0])
+        return lambda machine, *operands: delivered(
+            machine, operands[inputs:], compute(machine, *(contents(machine, x) for x in operands))
+        )
+
+    return Row(role, prepare_either)
+
+
+def _scan(op: Operation) -> Routine:
+    body, axis, inclusive = prepare_region(op.regions[0]), decoded(op, "dimension"), decoded(op, "inclusive")
+
+    def routine(machine: Machine, source: Value, output: Value, start: Value) -> Sequence[Value]:
+        if not source.size:
+            return output, start
+        front = move(machine, lambda array: np.moveaxis(array, axis, 0), source)
+        rows = [move(machine, itemgetter(step), front) for step in range(front.shape[0])]
+        first, *others = rows if inclusive else [start, *rows[:-1]]
+        totals = [first]
+        for row in others:
+            totals += run_lanes(machine, body, [totals[-1], row], row.shape, [row.dtype])
+        return move(machine, lambda *parts: np.stack(parts, axis), *totals), totals[-1]
+
+    return routine
+
+
+def _scatter(op: Operation) -> Routine:
+    block, axes = op.regions[0].block, decoded(op, "dimension_map")
+    (update, original), (*ops, terminator) = block.args, block.ops
+    overwrites = terminator.operands[0] is update
+    fold = None if overwrites else Fold([original], [update], ops, terminator.operands)
+
+    def routine(machine: Machine, updates: Value, indices: Value, dest: Value) -> Sequence[Value]:
+        if not updates.size:
+            return [dest]
+        number, *offsets = np.indices(updates.shape, sparse=True)
+        where, starts = [0] * (dest.ndim - len(offsets)) + offsets, machine.use(indices)
+        for column, axis in enumerate(axes):
+            where[axis] = where[axis] + starts[number, column]
+        check_indices(where, dest.shape)
+        targets = np.broadcast_to(np.ravel_multi_index(where, dest.shape), updates.shape).ravel()
+        flat_dest, flat_updates = (reshaped(machine, value, [value.size]) for value in (dest, updates))
+        (result,) = scatter_rows(machine, [flat_dest], targets, [flat_updates], fold)
+        return [reshaped(machine, result, dest.shape)]
+
+    return routine
+
+
+def _ranking(op: Operation, ascending: str, descending: str) -> Callable[[Array], Array]:
+    """Integers that rise in the order of the op's comparator. As in PyTorch, no value is above a NaN."""
+    block = op.regions[0].block
+    *ops, terminator = block.ops
+    is_compare = len(ops) == 1 and tuple(terminator.operands) == tuple(ops[0].results)
+    predicate = arith.predicate_of(ops[0]) if is_compare and tuple(ops[0].operands) == block.args[:2] else ""
+    if predicate[1:] not in (ascending, descending):
+        raise UnsupportedError(
+            f"the comparator must be one `{ascending}` or `{descending}` of the first operand"
+        )
+
+    def ranks(keys: Array) -> Array:
+        if is_float(keys.dtype):
+            # Adding 0 makes -0 equal to +0.
+            keys = total_order_key(np.where(np.isnan(keys), np.inf, widen(keys) + 0))
+        else:
+            keys = as_unsigned(keys) if predicate[0] == "u" else as_signed(keys)
+        return keys if predicate[1:] == ascending else ~keys
+
+    return ranks
+
+
+def _sort(op: Operation) -> Routine:
+    axis, ranks = decoded(op, "dimension"), _ranking(op, "le", "ge")
+
+    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+        return reorder(machine, np.argsort(ranks(peek(operands[0])), axis, stable=True), operands, [0], axis)
+
+    return routine
+
+
+def _topk(op: Operation) -> Routine:
+    axis, ranks = decoded(op, "dimension"), _ranking(op, "lt", "gt")
+
+    def routine(machine: Machine, source: Value, *operands: Value) -> Sequence[Value]:
+        *given, best, best_indices = operands
+        own = np.broadcast_to(np.indices(source.shape, best_indices.dtype, sparse=True)[axis], source.shape)
+        values = concatenated(machine, [best, source], axis)
+        indices = concatenated(machine, [best_indices, given[0] if given else own], axis)
+        order = np.lexsort([peek(indices), ranks(peek(values))], axis).take(range(best.shape[axis]), axis)
+        return reorder(machine, order, [values, indices], [0], axis)
+
+    return routine
+
+
+ROWS = {
+    "tm_tensor.scan": _on_tensors(Role.STRUCTURED, _scan),
+    "tm_tensor.scatter": _on_tensors(Role.STRUCTURED, _scatter),
+    "tm_tensor.sort": _on_tensors(Role.SORT, _sort),
+    "tm_tensor.topk": _on_tensors(Role.SORT, _topk),
+    "tm_tensor.yield": YIELD,
+}
