@@ -139,6 +139,8 @@ class _Inserter:
         floats = [value for value in read if may_be_bad(value) and not _is_empty_tensor(value)]
         if role in _MOVING_ROLES and any(accesses.is_opaque(value.type) for value in read):
             return None
+        if role is Role.MEMORY and not floats:
+            return None
         # Whatever is new here fails a check inside first, so it is not worth a scan before each entry.
         checked_inside = role is Role.CONTROL and (op.regions or self.references.functions(op))
         if checked_inside and op_name(op) not in _REDUCING_LOOPS:

@@ -7,6 +7,7 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr
 
+from nanpass.dialects.checks import holds_floats
 from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.attributes import decoded
@@ -59,7 +60,10 @@ def allocates(op: Operation) -> bool:
     """Whether the op's results start with undefined contents."""
     name = op_name(op)
     role = role_of(name)
-    return role is Role.EMPTY or (role is None and bool(_ALLOCATES.search(name)))
+    if role is not Role.EMPTY and (role is not None or not _ALLOCATES.search(name)):
+        return False
+    # `bufferization.alloc_tensor` may take a tensor to copy.
+    return not any(holds_floats(operand.type) for operand in op.operands)
 
 
 def is_allocation(value: SSAValue) -> bool:

@@ -1,4 +1,4 @@
-"""The NaN and inf constants that an op holds: in its attributes, its regions and the functions that it calls."""
+"""The NaN and inf constants in an op's attributes, its regions and the functions that it calls."""
 
 from collections.abc import Iterable
 

@@ -76,7 +76,7 @@ def undefined_values(ops: list[Operation]) -> set[SSAValue]:
         elif role in (Role.MEMORY, Role.CONTROL, Role.MOVE):
             undefined.update(filter(is_memref, op.results))
             types = [value.type for value in operands_read(op) if value in undefined and not is_memref(value)]
-            if types and role is Role.MOVE:
+            if types and role is not Role.CONTROL:
                 undefined.update(op.results)
             elif types:
                 # A loop that fills a tensor carries it in an argument of the same type.

@@ -8,8 +8,9 @@ from nanpass.ir.attributes import attribute, decoded, enum_case
 from nanpass.ir.ops import op_name
 from nanpass.transforms.analysis.bad_constants import constant_array
 
-# The predicates of `arith.cmpf` and `llvm.fcmp`, by number. With a NaN, an `o` one is false and a `u` one true.
-PREDICATES = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split()
+# The predicates of `arith.cmpf` and `llvm.fcmp`, by number. On a NaN, `o` ones are false and `u` ones true.
+_RELATIONS = ("eq", "gt", "ge", "lt", "le", "ne")
+PREDICATES = ("false", *(f"o{r}" for r in _RELATIONS), "ord", *(f"u{r}" for r in _RELATIONS), "uno", "true")
 
 _ONE_PREDICATE = {"tosa.equal": "oeq", "tosa.greater": "ogt", "tosa.greater_equal": "oge"}
 _ONE_PREDICATE |= {"complex.eq": "oeq", "complex.neq": "une"}
@@ -78,7 +79,7 @@ def constant_number(value: SSAValue) -> float | None:
         name, op = producer(op.operands[0])
     if op is None or name not in _CONSTANTS:
         return None
-    array = constant_array(attribute(op, "value") or attribute(op, "values"))
+    array = constant_array(attribute(op, "values" if name == "tosa.const" else "value"))
     if array is None or not array.size or array.dtype.kind == "c":
         return None
     first = array.flat[0]

@@ -21,7 +21,7 @@ _INTEGER_COMPARISONS = ("arith.cmpi", "llvm.icmp")
 
 
 def nan_tests(module: Operation) -> Iterator[Operation]:
-    """Checks, guards and the user's own tests: `uno`, `x != x`, `== inf`, or a comparison of a float's bits."""
+    """Checks, guards and the user's own tests: `uno`, `x != x`, `== inf`, or a test of a float's bits."""
     return filter(_is_test, walk(module))
 
 
