@@ -1,0 +1,36 @@
+"""Calls of the functions that `nanpass-lower` generates."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import SymbolRefAttr
+from xdsl.ir import Operation
+
+from nanpass.errors import NanCheckError
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.rows import Routine
+from nanpass.interpreter.values import MemRef, Value, peek
+from nanpass.ir.attributes import decoded
+
+
+def runtime_call(op: Operation, callee: SymbolRefAttr) -> Routine:
+    """The callee runs on bare arrays: it looks at bad elements on purpose, and hands none on."""
+    if decoded(op, "nanpass_runtime") == "fail":
+        return _fail
+    label = decoded(op, "nanpass_label", None)
+
+    def call(machine: Machine, *arguments: Value) -> Sequence[Value]:
+        try:
+            return machine.untraced().call(callee, [peek(argument) for argument in arguments])
+        except NanCheckError as error:
+            failure = NanCheckError(error.kind, error.index, error.label if label is None else label)
+        checked = arguments[0]
+        machine.fail_check(failure, machine.load(checked) if isinstance(checked, MemRef) else checked)
+        return ()
+
+    return call
+
+
+def _fail(machine: Machine, kinds: Value, index: Value, text: MemRef) -> Sequence[Value]:
+    """Raises where compiled code prints and aborts. `kinds` has the status's bits; `text` is quoted."""
+    bits, label = int(peek(kinds)), peek(machine.load(text)).tobytes().decode(errors="replace")[1:-1]
+    raise NanCheckError("nan" if bits & 1 else "+inf" if bits & 2 else "-inf", int(peek(index)), label)

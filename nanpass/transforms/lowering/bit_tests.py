@@ -1,0 +1,72 @@
+"""Tells NaN and inf by their bits. No compiler need have arithmetic in the type, or may assume it finite."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, SSAValue
+
+from nanpass.ir.types import element_type
+from nanpass.transforms.lowering.integers import Integers
+from nanpass.transforms.lowering.status import CONDITION, INF, NAN, NEGATIVE_INF, POSITIVE_INF
+
+# The width, and the bits of +inf. Any greater magnitude is a NaN.
+_INFINITIES = {
+    "f128": (128, 0x7FFF << 112),
+    "f80": (80, 0x7FFF8 << 60),
+    "f64": (64, 0x7FF << 52),
+    "f32": (32, 0xFF << 23),
+    "tf32": (19, 0xFF << 10),
+    "f16": (16, 0x1F << 10),
+    "bf16": (16, 0xFF << 7),
+    "f8E5M2": (8, 0x1F << 2),
+    "f8E4M3": (8, 0xF << 3),
+    "f8E3M4": (8, 0x7 << 4),
+}
+# The 8-bit types without an inf: a mask, and what it leaves of a NaN.
+_NANS = {
+    "f8E4M3FN": (0x7F, 0x7F),
+    "f8E8M0FNU": (0xFF, 0xFF),
+    **dict.fromkeys(("f8E5M2FNUZ", "f8E4M3FNUZ", "f8E4M3B11FNUZ"), (0xFF, 0x80)),
+}
+
+
+def possible_kinds(type_: Attribute) -> int:
+    """The kinds that a value of the type can hold."""
+    element = element_type(type_)
+    if element == builtin.i1:
+        return CONDITION
+    if isinstance(element, builtin.ComplexType):
+        element = element.element_type
+    return NAN | INF if element.name in _INFINITIES else NAN if element.name in _NANS else 0
+
+
+def element_kinds(integers: Integers, value: SSAValue) -> SSAValue:
+    """Each element's kinds, as i8. A complex number has those of both its parts."""
+    element = element_type(value.type)
+    if element == builtin.i1:
+        return integers.select(value, CONDITION, 0)
+    if isinstance(element, builtin.ComplexType):
+        parts = integers.parts(value, element.element_type)
+        return union(integers, [element_kinds(integers, part) for part in parts])
+    if element.name in _NANS:
+        mask, nan = _NANS[element.name]
+        bits = integers.apply("and", integers.bitcast(value, builtin.i8), mask)
+        return integers.select(integers.compare("eq", bits, nan), NAN, 0)
+    width, inf = _INFINITIES[element.name]
+    bits = integers.bitcast(value, builtin.IntegerType(width))
+    magnitude = integers.apply("and", bits, (1 << width - 1) - 1)
+    kinds = integers.select(integers.compare("eq", magnitude, inf), NEGATIVE_INF, 0)
+    kinds = integers.select(integers.compare("eq", bits, inf), POSITIVE_INF, kinds)
+    return integers.select(integers.compare("gt", magnitude, inf), NAN, kinds)
+
+
+def union(integers: Integers, kinds: Sequence[SSAValue]) -> SSAValue:
+    return reduce(partial(integers.apply, "or"), kinds)
+
+
+def new_kinds(integers: Integers, found: SSAValue, held: SSAValue) -> SSAValue:
+    """The kinds of `found` that `held` does not excuse. An inf of either sign excuses both."""
+    holds_inf = integers.compare("ne", integers.apply("and", held, INF), 0)
+    excused = integers.select(holds_inf, integers.apply("or", held, INF), held)
+    return integers.apply("and", found, integers.apply("xor", excused, -1))

@@ -1,0 +1,16 @@
+"""Flags in the status for conditions that are not checks, such as a cast that is out of range."""
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Operation, SSAValue
+
+from nanpass.ir.ops import create
+
+FLAG = "nanpass.flag"
+
+
+def flag_op(condition: SSAValue, label: str) -> Operation:
+    """Fails if an element of `condition`, an i1 of any shape, is true.
+
+    The op is no part of the dialect: it only marks a place for `lower_to_status`.
+    """
+    return create(FLAG, [condition], attributes={"label": StringAttr(label)})
