@@ -1,7 +1,9 @@
 """`nanpass-opt`: reads IR, runs passes on it and prints it."""
 
 import argparse
+import atexit
 import codecs
+import gc
 from collections.abc import Sequence
 from typing import IO, TYPE_CHECKING, cast
 
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours. Nearly every object lives to its end, so collections find little.
+        gc.set_threshold(200_000, 50, 50)
+        atexit.register(gc.freeze)
     return run_command("nanpass-opt", lambda: _main(_parser().parse(argv)))
 
 

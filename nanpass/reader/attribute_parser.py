@@ -113,7 +113,7 @@ class AttributeParser(Parser):
             name += "." + word[1]
         if is_type:
             return VerbatimType.of(name, text)
-        if self._current_token.kind is MLIRTokenKind.COLON and name == "complex.number":
+        if self._current_token.kind is MLIRTokenKind.COLON and has_body:
             return self._with_type(name, text)
         return Verbatim.of(name, text)
 

@@ -1,20 +1,27 @@
 """Which custom syntax xDSL reads as MLIR does. The rest is left to real MLIR, or refused."""
 
+import re
 from importlib import import_module
 
 from xdsl.context import Context
 from xdsl.dialects import builtin, get_all_dialects
-from xdsl.ir import Dialect, Operation
+from xdsl.ir import Attribute, Dialect, Operation
+from xdsl.ir.affine import AffineExpr
 
 from nanpass.ir.types import element_type
+from nanpass.reader.source import STRING, closing
 from nanpass.spelling import did_you_mean
 
 ATTRIBUTE_DIALECTS = ("arith", "linalg", "vector")
 _DIALECTS = {"builtin", "func", "arith", "math", "scf", "cf", "tensor", "nanpass"}
 _DIALECTS |= {"linalg", "memref", "affine", "vector", "complex", "bufferization"}
-_LINALG_OPS = frozenset(
-    f"linalg.{name}" for name in ("generic", "yield", "index", "fill", "matmul", "add", "sub", "mul")
-)
+_NAMED_LINALG_OPS = {
+    f"linalg.{name}"
+    for name in "fill copy transpose broadcast matmul add sub mul max min exp log sqrt".split()  # noqa: SIM905
+}
+_LINALG_OPS = _NAMED_LINALG_OPS | {"linalg.generic", "linalg.reduce", "linalg.yield", "linalg.index"}
+_AFFINE_ACCESSES = ("affine.load", "affine.store", "affine.vector_load", "affine.vector_store")
+_GENERIC_KEYS = {"indexing_maps", "iterator_types", "doc", "library_call"}
 
 
 def _nanpass_dialect() -> Dialect:
@@ -49,11 +56,44 @@ def unknown_nanpass_op(context: Context, name: str) -> str:
     return f"`{name}` is not an op of the nanpass dialect{did_you_mean(name, known, quote='`')}"
 
 
-def misreading(op: Operation, text: str, start: int, end: int) -> str | None:
-    """Why xDSL's reading of the custom form in `text[start:end]` cannot be trusted."""
-    if op.name in _LINALG_OPS and op.name not in ("linalg.generic", "linalg.yield", "linalg.index"):
-        if len({element_type(type_) for type_ in op.operand_types}) > 1:
-            return f"`{op.name}` on mixed types"
-        if text.find("indexing_maps", start, end) >= 0:
-            return f"`{op.name}` with `indexing_maps`"
+def misreading(op: Operation, text: str, start: int) -> str | None:
+    """The form at `text[start:]`, in words, if xDSL has read it without an error but wrongly."""
+    name = op.name
+    if name in ("arith.cmpf", "arith.cmpi") and isinstance(op.operands[0].type, builtin.ContainerType):
+        return f"`{name}` on a tensor or vector"  # the result has lost its shape
+    if name in _NAMED_LINALG_OPS:  # the hidden body is right only for plain numbers of one type
+        elements = {element_type(type_) for type_ in op.operand_types}
+        if len(elements) > 1 or not all(map(_is_plain_number, elements)):
+            return f"`{name}` on these element types"
+    if name == "linalg.generic":
+        opening = text.find("{", start)
+        keys = re.findall(STRING + r"|[{,]\s*(\w+)", _without_lists(text[opening : closing(text, opening)]))
+        if not _GENERIC_KEYS.issuperset(filter(None, keys)):
+            return f"`{name}` with further attributes"
+    if name == "scf.execute_region" and re.compile(r"\s*\{").match(
+        text, closing(text, text.find("{", start)) or 0
+    ):
+        return f"`{name}` with attributes"
     return None
+
+
+def _is_plain_number(type_: Attribute) -> bool:
+    if isinstance(type_, builtin.IntegerType):
+        return type_.width.data > 1 and type_.signedness.data == builtin.Signedness.SIGNLESS
+    return isinstance(type_, builtin.AnyFloat)
+
+
+def _without_lists(text: str) -> str:
+    while (opening := text.find("[")) >= 0:
+        text = text[:opening] + text[closing(text, opening) or len(text) :]
+    return text
+
+
+def repair(op: Operation) -> None:
+    """xDSL takes the indices of an affine access for symbols, which a loop's counter may not be."""
+    attr = op.properties.get("map") if op.name in _AFFINE_ACCESSES else None
+    if isinstance(attr, builtin.AffineMapAttr) and attr.data.num_dims == 0:
+        dimensions = [AffineExpr.dimension(index) for index in range(attr.data.num_symbols)]
+        op.properties["map"] = builtin.AffineMapAttr(
+            attr.data.replace_dims_and_symbols([], dimensions, len(dimensions), 0)
+        )

@@ -8,7 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.utils.exceptions import ParseError
+from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from nanpass.errors import LimitError, NanpassError
@@ -66,7 +66,9 @@ class ModuleParser(LocationParser):
         except RecursionError:
             raise self.source.error_at(self.pos, "this nests too deeply") from None
         except Exception as error:  # xDSL's op and attribute classes raise anything on odd input
-            raise self.source.error_at(self.pos, str(error) or "this is not valid here") from None
+            reason = str(error) if isinstance(error, DiagnosticException | ValueError) else ""
+            start = self._open_ops[-1] if self._open_ops else self.pos
+            raise self.source.error_at(start, reason or "cannot read this") from None
         return ops[0] if len(ops) == 1 and isinstance(ops[0], ModuleOp) else ModuleOp(ops)
 
     def _parse_top_level(self) -> list[Operation]:
@@ -117,11 +119,13 @@ class ModuleParser(LocationParser):
         return results
 
     def parse_operation(self) -> Operation:
-        self._open_ops.append(0)
+        self._open_ops.append(self.pos)
         op = super().parse_operation()
         start = self._open_ops.pop()
-        if self.text[start] != '"' and (reason := custom_forms.misreading(op, self.text, start, self.pos)):
-            raise self.source.error(*self.source.position(start), reason, UnknownSyntax)
+        if self.text[start] != '"':
+            if form := custom_forms.misreading(op, self.text, start):
+                raise self.source.error(*self.source.position(start), form, UnknownSyntax)
+            custom_forms.repair(op)
         op.location = self.placed(op.location, start)
         return op
 

@@ -16,9 +16,9 @@ from nanpass.reader.resources import decode_text
 from nanpass.reader.source import (
     STRING,
     STRING_OR_COMMENT,
-    UnknownSyntax,
     Source,
     SourceError,
+    UnknownSyntax,
     VerifyError,
     closing,
 )

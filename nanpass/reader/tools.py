@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Protocol
 
 STABLEHLO_DIALECTS = frozenset({"stablehlo", "chlo", "vhlo", "mhlo", "sdy"})
+EXPORTED_DIALECTS = STABLEHLO_DIALECTS | {"tosa", "linalg", "torch"}
 
 
 class Refusal(Exception):
@@ -38,7 +39,10 @@ class Program:
     """An `mlir-opt`."""
 
     name: str
-    lacks: frozenset[str] = STABLEHLO_DIALECTS | {"torch"}
+    lacks: frozenset[str] = STABLEHLO_DIALECTS | {
+        "torch",
+        "test",
+    }  # its own `test` is not the one of xDSL's users
 
     def to_generic(self, data: bytes, *, outline: bool = False) -> bytes:
         flags = ["--allow-unregistered-dialect", "--mlir-print-op-generic", "--mlir-print-debuginfo"]
@@ -132,7 +136,8 @@ def installed_tools(dialects: Collection[str], *, from_torch: bool = False) -> l
             tools += [Program(candidate)] if shutil.which(candidate) else []
         elif candidate.is_installed():
             tools.append(candidate)
-    return sorted(tools, key=lambda tool: bool(tool.lacks.intersection(dialects)))
+    # A tool takes generic ops of a dialect that it lacks on trust, so it must not overrule one that has it.
+    return [tool for tool in tools if tool.lacks.isdisjoint(dialects)] or tools
 
 
 def advice(dialects: Collection[str]) -> str:

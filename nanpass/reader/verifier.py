@@ -1,44 +1,102 @@
-"""Runs xDSL's verifiers on the ops that have one, with errors that point into the file."""
+"""What is checked without real MLIR: xDSL's verifiers for the ops that have one, calls, and dominance."""
 
-from xdsl.dialects.builtin import UnregisteredOp
-from xdsl.ir import Operation
+from collections.abc import Iterator
+
+from xdsl.dialects.builtin import FunctionType, SymbolRefAttr, UnregisteredOp
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from nanpass.ir.attributes import attribute
 from nanpass.ir.ops import Symbols, op_name
 
+Fault = tuple[Operation, str]
 
-def first_fault(module: Operation) -> tuple[Operation, str] | None:
+
+def first_fault(module: Operation) -> Fault | None:
+    """An invalid op, and the reason in MLIR's style."""
+    for op, reason in _faults(module):
+        return op, f"'{op_name(op)}' op {reason}"
+    return None
+
+
+def _faults(module: Operation) -> Iterator[Fault]:
     symbols = Symbols()
     for op in module.walk(region_first=True):
-        if op_name(op) == "func.call":  # xDSL's own look-up stops at any op that it does not know
-            reason = _call_fault(op, symbols)
-        elif isinstance(op, UnregisteredOp):
-            continue
-        else:
-            reason = _own_fault(op)
-        if reason is not None:
-            return op, f"'{op_name(op)}' op {reason}"
-    return None
+        name = op_name(op)
+        if name == "func.call":  # xDSL's own look-up stops at any op that it does not know
+            yield from _call_faults(op, symbols)
+        elif not isinstance(op, UnregisteredOp):
+            yield from _own_faults(op)
+        if name == "func.func":
+            yield from _function_faults(op)
 
 
-def _own_fault(op: Operation) -> str | None:
+def _own_faults(op: Operation) -> Iterator[Fault]:
     try:
         op.verify(verify_nested_ops=False)
-    except MemoryError:
+    except (MemoryError, RecursionError):
         raise
     except Exception as error:  # xDSL's verifiers raise anything on odd input
-        return str(error).removeprefix("Operation does not verify: ") or "is not valid"
-    return None
+        yield op, str(error).removeprefix("Operation does not verify: ") or "is not valid"
 
 
-def _call_fault(op: Operation, symbols: Symbols) -> str | None:
-    from xdsl.dialects.builtin import FunctionType, SymbolRefAttr
-
+def _call_faults(op: Operation, symbols: Symbols) -> Iterator[Fault]:
     name = attribute(op, "callee")
     callee = symbols.lookup(op, name) if isinstance(name, SymbolRefAttr) else None
     type_ = None if callee is None else attribute(callee, "function_type")
     if not isinstance(type_, FunctionType):
-        return f"calls {name}, which is not a function in this module"
-    if (type_.inputs.data, type_.outputs.data) != (op.operand_types, op.result_types):
-        return f"does not match the type of {name}, {type_}"
-    return None
+        yield op, f"calls {name}, which is not a function in this module"
+    elif (type_.inputs.data, type_.outputs.data) != (op.operand_types, op.result_types):
+        yield op, f"does not match the type of {name}, {type_}"
+
+
+def _function_faults(function: Operation) -> Iterator[Fault]:
+    type_ = attribute(function, "function_type")
+    if not isinstance(type_, FunctionType) or len(function.regions) != 1:
+        yield function, "needs a `function_type` and one region"
+        return
+    body = function.regions[0]
+    if body.first_block is not None and body.first_block.arg_types != type_.inputs.data:
+        yield function, f"has arguments that do not match its type, {type_}"
+    for block in body.blocks:
+        if (last := block.last_op) is None:
+            yield function, "has a block with no terminator"
+        elif op_name(last) == "func.return" and last.operand_types != type_.outputs.data:
+            yield last, f"does not match the type of its function, {type_}"
+    yield from _uses_before_definitions(body, set())
+
+
+def _uses_before_definitions(region: Region, visible: set[SSAValue]) -> Iterator[Fault]:
+    """`visible` holds what the ops around the region may use."""
+    dominated: dict[Block, set[Block]] = {}
+    for block in region.blocks:
+        inherited = _defined_above(block, dominated) if block is not region.first_block else []
+        defined: list[SSAValue] = [*block.args, *inherited]
+        visible.update(defined)
+        for op in block.ops:
+            if not visible.issuperset(op.operands):
+                yield op, "uses a value that is not defined before it on every path"
+            for inner in op.regions:
+                yield from _uses_before_definitions(inner, visible)
+            visible.update(op.results)
+            defined += op.results
+        visible.difference_update(defined)
+
+
+def _defined_above(block: Block, dominated: dict[Block, set[Block]]) -> Iterator[SSAValue]:
+    """The values that the block takes from others of its region, where those dominate it."""
+    for value in (value for op in block.walk() for value in op.operands):
+        home = value.owner if isinstance(value.owner, Block) else value.owner.parent
+        if home is not None and home is not block and home.parent is block.parent is not None:
+            if home not in dominated:
+                dominated[home] = _reached_only_through(home, block.parent)
+            if block in dominated[home]:
+                yield value
+
+
+def _reached_only_through(gate: Block, region: Region) -> set[Block]:
+    unreached, pending = set(region.blocks), [region.blocks[0]]
+    while pending:
+        if (block := pending.pop()) is not gate and block in unreached:
+            unreached.remove(block)
+            pending += block.last_op.successors if block.last_op else ()
+    return unreached
