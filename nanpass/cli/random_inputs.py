@@ -94,26 +94,34 @@ def _copies(op: Operation, position: int, symbols: Symbols) -> list[SSAValue] | 
     """Where the operand's elements go unchanged; None if the op may compute with them."""
     name, role = op_name(op), role_of(op_name(op))
     if name == "func.call":
-        callee = symbols.lookup(op, decoded(op, "callee"))
+        callee = _callee(op, symbols)
         if callee is not None and is_defined_function(callee):
             return list(callee.regions[0].blocks[0].args[position : position + 1])
+    elif name == "func.return" and (function := op.parent_op()) is not None:
+        calls = (call for call in function.get_toplevel_object().walk() if op_name(call) == "func.call")
+        return [call.results[position] for call in calls if _callee(call, symbols) is function]
     elif name == "linalg.generic":
         return list(op.regions[0].blocks[0].args[position : position + 1])
     elif name == "linalg.yield" and (parent := op.parent_op()) is not None:
         return list(parent.results[position : position + 1])
-    elif role in (Role.COMPARE, Role.SHAPE, Role.EFFECT) or _wraps_negative_index(op):
+    elif role in (Role.COMPARE, Role.SHAPE, Role.EFFECT) or _wraps_negative_index(op, position):
         return []
     elif role in (Role.MOVE, Role.SELECT, Role.CAST) or name in _INTEGER_CASTS or _loads(name, position):
         return list(op.results)
     return None
 
 
+def _callee(call: Operation, symbols: Symbols) -> Operation | None:
+    return symbols.lookup(call, decoded(call, "callee"))
+
+
 def _loads(name: str, position: int) -> bool:
     return name in ("tensor.extract", "memref.load") and position == 0
 
 
-def _wraps_negative_index(op: Operation) -> bool:
-    """The `i + n` of `select(i < 0, i + n, i)`."""
+def _wraps_negative_index(op: Operation, position: int) -> bool:
+    """The `i + n` of `select(i < 0, i + n, i)`, where the select may be a call."""
+    users = [use.operation for result in op.results for use in result.uses]
     return op_name(op) in ("stablehlo.add", "arith.addi") and all(
-        role_of(op_name(use.operation)) is Role.SELECT for result in op.results for use in result.uses
+        tuple(user.operands[1:]) == (op.results[0], op.operands[position]) for user in users
     )

@@ -34,7 +34,7 @@ class Parameter:
 
     def __str__(self) -> str:
         key = f"arg{self.position}"
-        return key if self.name in (None, key) else f"{key} ({self.name})"
+        return key if self.name is None else f"{key} ({self.name})"
 
 
 class Parameters:
@@ -45,7 +45,7 @@ class Parameters:
         for argument in entry.regions[0].blocks[0].args:
             name = attributes.get(argument.index, {}).get("jax.arg_info")
             name = name or location_name(argument.location) or argument.name_hint
-            if name == "arg" or isinstance(argument.type, TupleType):  # xDSL cuts a name's last digits
+            if name == f"arg{argument.index}" or isinstance(argument.type, TupleType):
                 name = None
             for type_ in _array_types(argument.type):
                 if optional_dtype(type_) is None:

@@ -95,7 +95,12 @@ def _row(range_: Range, headroom: float) -> tuple[str, ...]:
         op += f" ({place})"
     if len(range_.op.results) > 1:
         op += f", result {range_.result}"
-    room = "none" if headroom == 0 else "-" if math.isinf(headroom) else f"{headroom:.3g}x"
     bounds = (f"{bound:.5g}" if math.isfinite(bound) else "-" for bound in (range_.low, range_.high))
     counts = (range_.nans, range_.infs, range_.zeros, range_.elements)
-    return (room, *bounds, *map(str, counts), mlir_name(range_.dtype), one_line(op))
+    return (_times(headroom), *bounds, *map(str, counts), mlir_name(range_.dtype), one_line(op))
+
+
+def _times(headroom: float) -> str:
+    if headroom == 0 or math.isinf(headroom):
+        return "-" if headroom else "none"
+    return f"{headroom:.0f}x" if 100 <= headroom < 1e6 else f"{headroom:.3g}x"

@@ -1,0 +1,112 @@
+"""What only a real process shows: signals, pipes, terminals, and limits under a cap on memory and time."""
+
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+
+import pytest
+
+COMMAND = [sys.executable, "-m", "nanpass.cli.run"]
+ENVIRONMENT = os.environ | {"OPENBLAS_NUM_THREADS": "1", "TERM": "xterm"}
+
+NAN = """func.func @main() -> f32 {
+  %zero = arith.constant 0.0 : f32
+  %0 = arith.divf %zero, %zero : f32 loc("größe.py":1:1)
+  return %0 : f32
+}"""
+ENDLESS = """func.func @main() {
+  %true = arith.constant true
+  scf.while : () -> () { scf.condition(%true) } do { scf.yield }
+  return
+}"""
+JUMPING = "func.func @main() {\n  cf.br ^again\n^again:\n  cf.br ^again\n}"
+RECURSIVE = "func.func @main() {\n  func.call @main() : () -> ()\n  return\n}"
+SPLAT = """func.func @main() -> T {
+  %0 = arith.constant dense<1.0> : T
+  %1 = arith.addf %0, %0 : T
+  return %1 : T
+}""".replace("T", "tensor<1000000x1000000xf32>")
+DYNAMIC = """func.func @main() -> T {
+  %size = arith.constant 1000000000000 : index
+  %0 = OP(%size) : T
+  return %0 : T
+}"""
+ARGUMENT = "func.func @main(%x: tensor<1000000x1000000xf32>) { return }"
+
+
+def nested(depth):
+    body = "scf.if %true {" * depth + "}" * depth
+    return f"func.func @main() {{\n%true = arith.constant true\n{body}\nreturn\n}}"
+
+
+def cap():
+    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+
+
+def run(model, *flags, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": ENVIRONMENT} | options
+    return subprocess.run([*COMMAND, *flags], input=model.encode(), **options)
+
+
+@pytest.mark.filterwarnings("ignore:os.fork:RuntimeWarning")  # JAX, if another test has started it
+@pytest.mark.parametrize(
+    ("model", "flags", "flag"),
+    [
+        (SPLAT, [], "--max-tensor-bytes"),
+        (ARGUMENT, ["--random-inputs", "0"], "--max-tensor-bytes"),
+        (DYNAMIC.replace("OP", "tensor.empty").replace("T", "tensor<?xf32>"), [], "--max-tensor-bytes"),
+        (DYNAMIC.replace("OP", "memref.alloc").replace("T", "memref<?xf32>"), [], "--max-tensor-bytes"),
+        (ENDLESS, ["--max-loop-steps", "1000"], "--max-loop-steps"),
+        (JUMPING, ["--max-loop-steps", "1000"], "--max-loop-steps"),
+        (RECURSIVE, [], "--max-call-depth"),
+        (nested(70), [], "--max-region-depth"),
+        (nested(20_000), [], "--max-region-depth"),
+    ],
+    ids=["splat", "argument", "empty", "alloc", "while", "branch", "recursion", "deep", "very deep"],
+)
+def test_a_limit_is_refused_within_the_cap(model, flags, flag):
+    done = run(model, *flags, preexec_fn=cap)
+    assert done.returncode == 2 and flag.encode() in done.stderr and done.stderr.count(b"error:") == 1, done
+
+
+def test_a_limit_can_be_raised(nanpass_run):
+    assert nanpass_run("--max-region-depth", "80", model=nested(70)).status == 0
+
+
+def test_recursion_past_what_python_allows_is_refused(nanpass_run):
+    assert nanpass_run("--max-call-depth", "1000000", model=RECURSIVE).is_refusal("deeply")
+
+
+def test_a_closed_pipe_ends_quietly_and_the_files_are_written(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = run(NAN, "--json", tmp_path / "report.json", stdout=writer)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"") and (tmp_path / "report.json").exists()
+
+
+def test_an_ascii_terminal_gets_the_report():
+    done = run(NAN, "-", env=ENVIRONMENT | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stderr) == (1, b"") and b"arith.divf" in done.stdout
+
+
+@pytest.mark.parametrize("signal_", [signal.SIGINT, signal.SIGTERM])
+def test_a_terminal_shows_progress_and_a_signal_ends_quietly(tmp_path, signal_):
+    (tmp_path / "model.mlir").write_text(
+        ENDLESS.replace("scf.yield", "%0 = arith.constant 1.0 : f32\nscf.yield")
+    )
+    screen, terminal = pty.openpty()
+    words = [*COMMAND, "model.mlir", "--max-loop-steps", "20M", "--outputs", "out.npz"]
+    with subprocess.Popen(words, cwd=tmp_path, stdout=terminal, stderr=terminal, env=ENVIRONMENT) as process:
+        os.close(terminal)
+        shown = b""
+        while b" ops, " not in shown:
+            shown += os.read(screen, 1000)
+        process.send_signal(signal_)
+    assert process.returncode == 128 + signal_
+    assert os.read(screen, 100_000).endswith(b"\r\x1b[K") and os.listdir(tmp_path) == ["model.mlir"]
+    os.close(screen)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+
+def table(done):
+    rows = done.out.partition("\n\n")[0].splitlines()
+    assert rows[0].split()[:7] == ["headroom", "min", "max", "NaN", "inf", "zero", "elements"]
+    return [row.split()[:9] for row in rows[1:]]
+
+
+def test_the_tightest_op_comes_first_and_a_mask_is_not_an_overflow(nanpass_run):
+    model = """func.func @main(%x: T) -> (T, T, tensor<4xf32>) {
+      %mask = arith.constant dense<[0.0, 0.0, 0.0, 0xFC00]> : T
+      %square = arith.mulf %x, %x : T
+      %masked = arith.addf %x, %mask : T
+      %wide = arith.extf %square : T to tensor<4xf32>
+      %exp = math.exp %masked : T
+      return %square, %exp, %wide : T, T, tensor<4xf32>
+    }""".replace("T", "tensor<4xf16>")
+    np.save("x.npy", np.float16([0, -2, 128, 1]))
+    assert table(nanpass_run("--inputs", "x.npy", "--ranges", model=model)) == [
+        ["none", "0", "1", "0", "1", "1", "4", "f16", "math.exp"],
+        ["4x", "0", "16384", "0", "0", "1", "4", "f16", "arith.mulf"],
+        ["512x", "-2", "128", "0", "1", "1", "4", "f16", "arith.addf"],
+        ["2.08e+34x", "0", "16384", "0", "0", "1", "4", "f32", "arith.extf"],
+        ["-", "0", "0", "0", "1", "3", "4", "f16", "arith.constant"],
+    ]
+
+
+@pytest.mark.parametrize("flags", [[], ["--first"]])
+def test_a_range_spans_all_iterations(nanpass_run, flags):
+    model = """func.func @main(%x: f16, %zero: index, %one: index, %steps: index) -> f16 {
+      %y = scf.for %i = %zero to %steps step %one iter_args(%v = %x) -> f16 {
+        %next = arith.addf %v, %v : f16
+        scf.yield %next : f16
+      }
+      return %y : f16
+    }"""
+    np.savez("in.npz", np.float16(1), 0, 1, 15)
+    rows = table(nanpass_run("--inputs", "in.npz", "--ranges", *flags, model=model))
+    assert ["2x", "2", "32768", "0", "0", "0", "15", "f16", "arith.addf"] in rows
+
+
+def test_the_ops_of_a_linalg_body_are_listed(nanpass_run):
+    model = """#same = affine_map<(i) -> (i)>
+    func.func @main(%x: T) -> T {
+      %empty = tensor.empty() : T
+      %y = linalg.generic {indexing_maps = [#same, #same], iterator_types = ["parallel"]}
+          ins(%x : T) outs(%empty : T) {
+      ^body(%in: f16, %out: f16):
+        %square = arith.mulf %in, %in : f16
+        %root = math.sqrt %square : f16
+        linalg.yield %root : f16
+      } -> T
+      return %y : T
+    }""".replace("T", "tensor<2xf16>")
+    np.save("x.npy", np.float16([3, 128]))
+    rows = table(nanpass_run("--inputs", "x.npy", "--ranges", model=model))
+    assert rows[0] == ["4x", "9", "16384", "0", "0", "0", "2", "f16", "arith.mulf"]
+    assert "tensor.empty" not in [row[-1] for row in rows]
