@@ -1,4 +1,4 @@
-"""E8M0, the scale of a microscaling block: byte X is 2^(X-127), and 255 is NaN. It has no zero and no sign."""
+"""E8M0, the scale of a microscaling block: byte X is 2^(X-127), 255 is NaN, and there is no zero or sign."""
 
 import math
 

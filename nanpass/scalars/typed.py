@@ -12,7 +12,7 @@ from nanpass.errors import NanpassError
 from nanpass.scalars import e8m0
 from nanpass.scalars.closeness import are_close, epsilon
 from nanpass.scalars.conversion import round_to, saturate_to_float, saturate_to_integer
-from nanpass.scalars.elements import BOOL, FLOATS, SIGNED, UNSIGNED, Array, DType, mlir_name
+from nanpass.scalars.elements import BOOL, FLOATS, SIGNED, UNSIGNED, Array, DType, is_float, mlir_name
 from nanpass.spelling import did_you_mean
 
 
@@ -51,10 +51,8 @@ class Scalar:
     @classmethod
     def from_f64(cls, value: float, *, saturate: bool = False) -> Self:
         """With `saturate`, a float type gives its ±maximum for anything larger. Integers always saturate."""
-        if (
-            not isinstance(value, numbers.Real | np.bool_)
-            and getattr(value, "dtype", None) not in FLOATS.values()
-        ):
+        is_narrow_float = isinstance(value, np.generic) and is_float(value.dtype)
+        if not (isinstance(value, numbers.Real | np.bool_) or is_narrow_float):
             cls._refuse(value, "it is not a real number")
         try:
             value = float(value)
