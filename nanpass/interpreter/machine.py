@@ -37,6 +37,7 @@ class Machine:
         self.state: dict[Any, Any] = {}
         """What tables keep for the length of a run: globals, a random generator."""
         self.frame: dict[int, Value] = {}
+        self.memref_arguments: dict[int, MemRef] = {}
 
     # Data
 
@@ -139,7 +140,7 @@ class Machine:
             if isinstance(type_, MemRefType):
                 values[position] = MemRef.allocate(arguments[position].shape, arguments[position].dtype)
                 self.store(values[position], arguments[position])
-        self.memref_arguments = [value for value in values if isinstance(value, MemRef)]
+        self.memref_arguments = {at: value for at, value in enumerate(values) if isinstance(value, MemRef)}
         try:
             with np.errstate(all="ignore"):
                 results = self.run(self.program.functions[entry], values)

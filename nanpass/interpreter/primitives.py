@@ -60,7 +60,10 @@ class Role(Enum):
     """Looks at values and gives no data: checks, assertions, printing."""
 
 
+ELEMENTWISE = frozenset(role for role in Role if Role.EXACT.value <= role.value <= Role.BITCAST.value)
+
 # Given an operand's position, a mask of its elements and all the operands: the result elements they enter.
+# A mask may hold small unsigned numbers, which name elements; `max` passes one on where `any` would lose it.
 Reach = Callable[[int, Array, Sequence[Array]], Array]
 
 

@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 
 from nanpass.errors import LimitError, UnsupportedError
 from nanpass.interpreter.body import Body, locate, prepare_region
-from nanpass.ir.attributes import attribute
+from nanpass.ir.attributes import attribute, decoded
 from nanpass.ir.ops import Symbols, children, op_name
 from nanpass.ir.types import optional_dtype
 from nanpass.limits import Limits
@@ -41,12 +41,18 @@ class Program:
                 pending.extend(callee for op in function.walk() for callee in self._callees(op))
 
     def _callees(self, op: Operation) -> Iterator[Operation]:
+        if (
+            decoded(op, "nanpass_runtime", None) == "fail"
+        ):  # it prints and aborts, which its row stands in for
+            return
         for attr in (*op.properties.values(), *op.attributes.values()):
             for item in attr.data if isinstance(attr, ArrayAttr) else (attr,):
                 if isinstance(item, SymbolRefAttr):
                     target = self.symbols.lookup(op, item)
                     if target is not None and is_defined_function(target):
                         yield target
+                    elif op_name(op) == "func.call":
+                        raise locate(UnsupportedError(f"the function {item} has no body in this module"), op)
 
     def _check_limits(self, function: Operation) -> None:
         pending = [(op, 1) for op in children(function)]

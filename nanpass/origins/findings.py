@@ -1,13 +1,12 @@
 """What a traced run found, as plain data."""
 
 from dataclasses import dataclass, field
-from typing import Literal
-
-from xdsl.ir import Operation
+from typing import Any, Literal
 
 from nanpass.ir.locations import Place
 
 Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +19,12 @@ class Link:
     message: str
     locations: tuple[str, ...] = ()
 
+    source_places: tuple[Place, ...] = field(default=(), repr=False)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One origin, at its worst severity. The fields that `Report.to_json` writes are public."""
+    """One origin, at its worst severity. The fields that `repr` shows are public, and go into the JSON."""
 
     severity: Severity
     op: str
@@ -38,7 +39,10 @@ class Finding:
     iterations: tuple[int, ...] = ()
     backward: bool = False
     hint: str | None = None
+    within: str | None = None
+    allowed: bool = False
 
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)
-    operation: Operation | None = field(default=None, repr=False, compare=False)
+    evidence: Any = field(default=None, repr=False, compare=False)
+    """What a reproducer is made from."""

@@ -42,7 +42,7 @@ def contraction(lhs_labels: Labels, rhs_labels: Labels, result_labels: Labels, d
 
     def reach(position: int, mask: Array, operands: Sequence[Array]) -> Array:
         labels = (lhs_labels, rhs_labels)[position]
-        hit = mask.any(axis=tuple(axis for axis, label in enumerate(labels) if label in summed))
+        hit = mask.max(tuple(axis for axis, label in enumerate(labels) if label in summed), initial=0)
         return align(np.asarray(hit), [label for label in labels if label not in summed], result_labels)
 
     return Primitive(Role.CONTRACT, kernel, reach=reach)

@@ -1,16 +1,20 @@
-"""Folding an axis with a known op or with a region."""
+"""Reducing axes with a known op or with a region."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.interpreter.body import Body, prepare_fragment
+from nanpass.interpreter.kernels.selection import is_associative, only_selects, select_in_pairs
 from nanpass.interpreter.lanes import broadcast, move, run_lanes
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Reach, Role
-from nanpass.interpreter.values import Value, peek
+from nanpass.interpreter.values import Value
+from nanpass.ir.ops import op_name
+from nanpass.ir.types import dtype_of
 from nanpass.scalars.conversion import round_to, widen
 from nanpass.scalars.elements import BOOL, Array, is_float, is_integer
 
@@ -47,7 +51,9 @@ def _order_zeros(result: Array, array: Array, start: Array, axes: tuple[int, ...
 
 
 def _reach(axes: tuple[int, ...], inputs: int) -> Reach:
-    return lambda position, mask, operands: np.asarray(mask.any(axes)) if position < inputs else mask
+    return lambda position, mask, operands: (
+        np.asarray(mask.max(axes, initial=0)) if position < inputs else mask
+    )
 
 
 # The ops that a fold may regroup, by the last word of their name in any dialect.
@@ -66,11 +72,8 @@ _UFUNCS: dict[str, np.ufunc] = {
 
 def combining_ufunc(op: Operation) -> np.ufunc | None:
     """The ufunc that computes an associative and commutative op."""
-    from nanpass.ir.ops import op_name
-    from nanpass.ir.types import dtype_of
-
     dialect, _, name = op_name(op).partition(".")
-    if dialect not in ("arith", "stablehlo", "nanpass") or name not in _UFUNCS:
+    if dialect not in ("arith", "complex", "stablehlo", "nanpass") or name not in _UFUNCS:
         return None
     # On i1, arith wraps and compares signed; NumPy does neither.
     if dialect == "arith" and dtype_of(op.results[0].type) == BOOL and name not in ("andi", "ori", "xori"):
@@ -89,10 +92,14 @@ class Fold:
         results: Sequence[SSAValue],
     ) -> None:
         self.body: Body = prepare_fragment([*accumulators, *elements], ops, results)
+        self.elements = len(elements)
         self.ufunc = None
         if len(ops) == 1 == len(accumulators) == len(elements) and list(results) == list(ops[0].results):
             combines_both = set(ops[0].operands) == {accumulators[0], elements[0]}
             self.ufunc = combining_ufunc(ops[0]) if combines_both else None
+        # For an argmax and its like: which element is of each accumulator's kind.
+        self.pairing = None if self.ufunc else only_selects(self.body, accumulators, elements)
+        self._associative: dict[bool, bool] = {}
 
     @staticmethod
     def of_block(op: Operation) -> "Fold":
@@ -107,12 +114,49 @@ class Fold:
     ) -> Sequence[Value]:
         """Reduces `inputs`, all of one shape, along `axes`. The start values broadcast to the results."""
         if self.ufunc is not None:
-            return [machine.apply(reduction(self.ufunc, axes), inputs[0], starts[0])]
+            return self.run_as_combiner(machine, reduction(self.ufunc, axes), inputs[0], starts[0])
+        if self.pairing is None:
+            return self._in_order(machine, inputs, starts, axes)
+        count, bare = len(inputs), machine.untraced()
+
+        def kernel(*arrays: Array) -> tuple[Array, ...]:
+            return tuple(self._selecting(bare, arrays[:count], arrays[count:], axes))
+
+        primitive = Primitive(Role.REDUCE, kernel, reach=_reach(tuple(axes), count), combiner=Role.PICK)
+        results: Sequence[Value] = machine.apply(primitive, *inputs, *starts)
+        return results
+
+    def run_as_combiner(self, machine: Machine, primitive: Primitive, *operands: Value) -> Sequence[Value]:
+        """Applies a primitive in the place of the one combining op, which an overflow then names."""
+        slots = tuple(range(len(operands)))
+        step = replace(self.body.steps[0], action=primitive, operands=slots, frees=slots)
+        return machine.run(Body(slots, [step]), operands)
+
+    def _selecting(
+        self, machine: Machine, inputs: Sequence[Array], starts: Sequence[Array], axes: Sequence[int]
+    ) -> Sequence[Array]:
+        pairing = self.pairing
+        assert pairing is not None
+
+        def combine(left: Sequence[Array], right: Sequence[Array]) -> Sequence[Array]:
+            elements = [right[pairing.index(position)] for position in range(len(right))]
+            return machine.run(self.body, [*left, *elements])
+
+        with_nan = any(is_float(x.dtype) and bool(np.isnan(x).any()) for x in (*inputs, *starts))
+        if with_nan not in self._associative:
+            self._associative[with_nan] = is_associative(combine, [x.dtype for x in starts], with_nan)
+        if not self._associative[with_nan]:
+            return self._in_order(machine, inputs, starts, axes)
+        return select_in_pairs(combine, [_as_rows(inputs[position], axes) for position in pairing], starts)
+
+    def _in_order(
+        self, machine: Machine, inputs: Sequence[Value], starts: Sequence[Value], axes: Sequence[int]
+    ) -> Sequence[Value]:
         shape = tuple(size for axis, size in enumerate(inputs[0].shape) if axis not in axes)
         rows = [move(machine, lambda x: _as_rows(x, axes), value) for value in inputs]
         results = [broadcast(machine, start, shape) for start in starts]
-        for step in range(len(peek(rows[0]))):
-            elements = [move(machine, itemgetter(step), row) for row in rows]
+        for step in range(rows[0].shape[0]):
+            elements = [move(machine, itemgetter(step), row) for row in rows[: self.elements]]
             results = run_lanes(machine, self.body, [*results, *elements], shape, [r.dtype for r in results])
         return results
 

@@ -19,7 +19,7 @@ def reorder(
         return np.take_along_axis(payload, order, axis)
 
     def reach(position: int, mask: Array, arrays: Sequence[Array]) -> Array:
-        return np.asarray(mask.any(axis, keepdims=True))
+        return np.asarray(mask.max(axis, keepdims=True, initial=0))
 
     # A key's own elements only move. Any other operand is in an order that the keys before it decided.
     sort = Primitive(Role.SORT, take, reach=reach)

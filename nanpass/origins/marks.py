@@ -1,0 +1,161 @@
+"""What is known of an array's elements: for each origin, a mask of the elements that it touched."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from nanpass.interpreter.primitives import Role
+from nanpass.interpreter.values import Annotated, Value, compact
+from nanpass.origins.findings import Severity
+from nanpass.origins.sites import Site
+from nanpass.scalars.elements import Array
+
+# How many runs of one op in a loop are told apart within one array. The later ones count as the first.
+MOST_BIRTHS = 8
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Birth:
+    """One run of an op that made bad elements of one kind."""
+
+    site: Site
+    value: str
+    order: int
+    iterations: tuple[int, ...]
+    role: Role | None
+    operands: tuple[Array, ...]
+    result: Array
+    mask: Array
+    """Which elements; see `numbered`."""
+    subject: Operation | None = None
+    """The smallest op that makes these elements when run alone on `seen`."""
+    seen: dict[SSAValue, Array] = field(default_factory=dict)
+    placed: Array | None = None
+    """`mask` as it stands in the result of the op that runs a scalar body."""
+
+
+class State(Enum):
+    INF = auto()
+    INTENDED = auto()
+    """An inf that was given, or derived from one that was."""
+    NAN = auto()
+    UNPICKED = auto()
+    """A NaN constant that has only been moved so far."""
+    TESTED = auto()
+    """The finite answer to a test of a bad element."""
+    TAINTED = auto()
+    """A finite value that stands where a bad element was."""
+    BITS = auto()
+    """The bits of a bad element, as an integer."""
+
+
+BAD = frozenset({State.INF, State.INTENDED, State.NAN, State.UNPICKED})
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A step in a chain. `detail` is what the wording of its kind needs."""
+
+    kind: str
+    site: Site
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """Elements of one birth in one state. Where two such meet, the first one's chain stands for both."""
+
+    birth: Birth
+    state: State
+    severity: Severity
+    """If the element is used."""
+    poison: bool = False
+    chain: tuple[Event, ...] = field(default=(), compare=False)
+    before: "Mark | None" = field(default=None, compare=False)
+
+    @property
+    def kind(self) -> object:
+        """What marks from different runs of one op have in common."""
+        return self.birth.site, self.birth.value, self.state, self.severity
+
+    def then(self, event: Event, state: State, severity: Severity, *, poison: bool = False) -> "Mark":
+        return Mark(self.birth, state, severity, poison, (*self.chain, event), self)
+
+    def as_nan(self) -> "Mark":
+        return replace(self, state=State.NAN)
+
+
+# Each mask broadcasts to its array, so a tensor that is wholly touched costs one element.
+Marks = dict[Mark, Array]
+
+
+class Tracked(Annotated):
+    """An array with marked elements. An array without any stays bare."""
+
+    __slots__ = ("marks", "twin")
+
+    def __init__(self, array: Array, marks: Marks, twin: Array | None = None) -> None:
+        super().__init__(array)
+        self.marks = marks
+        self.twin = twin
+        """The array as it would be had each overflow given ±max; None if that is no different."""
+
+
+def marks_of(value: Value) -> Marks:
+    return value.marks if isinstance(value, Tracked) else {}
+
+
+def twin_of(value: Value) -> Array:
+    if not isinstance(value, Tracked):
+        return np.asarray(value)
+    return value.array if value.twin is None else value.twin
+
+
+def tracked(array: Array, marks: Marks, twin: Array | None = None) -> Value:
+    if not marks or not array.size:
+        return array
+    return Tracked(array, marks if len(marks) <= MOST_BIRTHS else _thinned(marks), twin)
+
+
+def numbered(mask: Array) -> Array:
+    """A mask that names its elements, counting down to 2, so that `maximum` keeps the first.
+
+    The number travels with the element, and tells at the end which one arrived. 1 names none of them.
+    """
+    count = np.count_nonzero(mask)
+    numbers = np.zeros(mask.shape, np.min_scalar_type(count + 1))
+    numbers[mask] = np.arange(count + 1, 1, -1)
+    return numbers
+
+
+def add(marks: Marks, mark: Mark, mask: Array) -> None:
+    mask = compact(np.asarray(mask))
+    if mask.any():
+        known = marks.get(mark)
+        marks[mark] = mask if known is None or known is mask else np.asarray(np.maximum(known, mask))
+
+
+def union(masks: Iterable[Array]) -> Array:
+    result = np.asarray(False)
+    for mask in masks:
+        result = np.asarray(np.logical_or(result, mask))
+    return result
+
+
+def in_state(marks: Marks, *states: State) -> Array:
+    return union(mask for mark, mask in marks.items() if mark.state in states)
+
+
+def _thinned(marks: Marks) -> Marks:
+    groups: dict[object, list[Mark]] = {}
+    for mark in marks:
+        groups.setdefault(mark.kind, []).append(mark)
+    thinned = dict(marks)
+    for group in groups.values():
+        group.sort(key=lambda mark: mark.birth.order)
+        for extra in group[MOST_BIRTHS:]:
+            add(thinned, group[0], thinned.pop(extra) != 0)
+    return thinned

@@ -1,0 +1,49 @@
+"""One element of a birth, to speak for all."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nanpass.interpreter.primitives import ELEMENTWISE
+from nanpass.origins.marks import Birth
+from nanpass.scalars.elements import Array
+
+
+@dataclass(frozen=True)
+class Sample:
+    index: tuple[int, ...]
+    shape: tuple[int, ...]
+    """Of the op's result, which `index` is in."""
+    count: int
+    at: tuple[int, ...]
+    """The element's index in `Birth.result`."""
+    operands: tuple[Any, ...]
+    """The operand elements that gave it, for an op that works element by element."""
+
+
+def sample(birth: Birth, number: int) -> Sample:
+    """The element that `numbered` gave this number; the first one if it names none."""
+    mask = np.broadcast_to(birth.mask, birth.result.shape)
+    at = _find(mask, number) or _first(mask)
+    number = int(mask[at])
+    index, shape, count = at, mask.shape, np.count_nonzero(mask)
+    if birth.placed is not None and (placed := _find(birth.placed, number)) is not None:
+        index, shape = placed, birth.placed.shape
+        count = max(count, np.count_nonzero(birth.placed)) if len(shape) == mask.ndim or not at else count
+    operands: tuple[Any, ...] = ()
+    if birth.role in ELEMENTWISE and all(operand.ndim <= mask.ndim for operand in birth.operands):
+        try:
+            operands = tuple(np.broadcast_to(operand, mask.shape)[at] for operand in birth.operands)
+        except ValueError:  # a bitcast between widths
+            operands = ()
+    return Sample(index, shape, int(count), at, operands)
+
+
+def _find(mask: Array, number: int) -> tuple[int, ...] | None:
+    hits = np.asarray(mask == number)
+    return _first(hits) if hits.any() else None
+
+
+def _first(mask: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(mask != 0), mask.shape)))

@@ -1,0 +1,36 @@
+"""Tells an overflow that only saturates from one that changes a result.
+
+Beside an array that holds a computed inf runs its twin, which has the type's ±max in that place.
+"""
+
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+
+from nanpass.origins.marks import Marks, State, in_state
+from nanpass.scalars.conversion import widen
+from nanpass.scalars.elements import Array, is_float
+
+
+def next_twin(
+    result: Array, marks: Marks, new_inf: Array | None, twin: Callable[[], Array | None]
+) -> Array | None:
+    """The twin of a result. There is none once every inf in it has overflowed again."""
+    if not is_float(result.dtype) or not any(mark.state is State.INF for mark in marks):
+        return None
+    overflowed = in_state(marks, State.INF)
+    carried = twin()
+    current = result if carried is None else np.where(overflowed, carried, result)
+    if new_inf is not None and new_inf.any():
+        largest = np.copysign(float(ml_dtypes.finfo(result.dtype).max), widen(result)).astype(result.dtype)
+        return np.where(new_inf, largest, current)
+    return current if (overflowed & np.isfinite(widen(current))).any() else None
+
+
+def unmoved(result: Array, twin: Array) -> Array:
+    """Where the twin's result differs by less than the smallest normal."""
+    if not is_float(result.dtype):
+        return np.asarray(result == twin)
+    distance = np.abs(widen(result) - widen(twin))
+    return np.asarray(distance < float(ml_dtypes.finfo(result.dtype).smallest_normal))

@@ -1,0 +1,73 @@
+"""Where in a run something happened."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.ir import BlockArgument, Operation
+
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Role
+from nanpass.interpreter.tables import role_of
+from nanpass.ir.locations import Place, argument_place, file_place, location_name, source_places
+from nanpass.ir.ops import op_name
+
+# The ops whose text shows a scalar body that a finding should point into.
+_SHOWS_BODY = ("linalg.generic", "linalg.map", "linalg.reduce", "tensor.generate", "tensor.pad")
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """An op under one call path, or an argument of the entry, which `op` then is."""
+
+    op: Operation
+    calls: tuple[Operation, ...] = ()
+    argument: BlockArgument | None = None
+
+    @staticmethod
+    def running(machine: Machine) -> "Site":
+        op = machine.step.op
+        host = host_of(op)
+        return Site(op if op_name(host) in _SHOWS_BODY else host, machine.calls)
+
+    @property
+    def name(self) -> str:
+        return op_name(self.op) if self.argument is None else "argument"
+
+    def source_places(self) -> tuple[Place, ...]:
+        """Innermost first, through the call sites."""
+        if self.argument is not None:
+            locations = [self.argument.location]
+        else:
+            locations = [op.location for op in self._path()]
+        in_file = {place.file for place in self.file_places()}
+        places = (place for location in locations for place in source_places(location))
+        return tuple(dict.fromkeys(place for place in places if place.file not in in_file))
+
+    def file_places(self) -> tuple[Place, ...]:
+        own = file_place(self.op) if self.argument is None else argument_place(self.argument)
+        return tuple(dict.fromkeys(filter(None, (own, *map(file_place, reversed(self.calls))))))
+
+    def locations(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(str, (*self.source_places(), *self.file_places()))))
+
+    @property
+    def is_backward(self) -> bool:
+        """JAX names an op of a gradient's backward pass `transpose(jvp(…))/…`."""
+        return any("transpose(jvp(" in (location_name(op.location) or "") for op in self._path())
+
+    def _path(self) -> Iterator[Operation]:
+        yield self.op
+        if next(source_places(self.op.location), None) is None:
+            yield host_of(self.op)
+        yield from reversed(self.calls)
+
+
+def host_of(op: Operation) -> Operation:
+    """The outermost op that runs `op` as part of a scalar body; without one, `op` itself."""
+    host = op
+    outer: Operation | None = op
+    while outer is not None and op_name(outer) != "func.func":
+        if role_of(op_name(outer)) is not Role.CONTROL:
+            host = outer
+        outer = outer.parent_op()
+    return host

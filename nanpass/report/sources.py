@@ -1,0 +1,69 @@
+"""Finds the user's source lines. A location in a model is no licence to print any file."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PureWindowsPath
+
+from nanpass.ir.locations import Place
+
+_SOURCE_SUFFIXES = frozenset(
+    [
+        ".py",
+        ".mlir",
+        ".jl",
+        ".c",
+        ".cc",
+        ".cpp",
+        ".cu",
+        ".h",
+        ".hpp",
+        ".f",
+        ".f90",
+        ".rs",
+        ".swift",
+        ".mojo",
+        ".zig",
+    ]
+)
+_LARGEST_SOURCE = 8 << 20
+_FRAMEWORK = re.compile(
+    r"(^|/)(site-packages|dist-packages|jax/_src|torch/(nn|_\w+|fx|export|utils)|torch_mlir|lib/python3[.\d]*)/"
+    r"|/nanpass/(jax|torch|backends)[/.]|^<"
+)
+
+
+def is_framework(place: Place) -> bool:
+    return _FRAMEWORK.search(place.file.replace("\\", "/")) is not None
+
+
+def users_place(places: Sequence[Place]) -> Place | None:
+    """The innermost place in the user's own code; failing that, the innermost."""
+    return next((place for place in places if not is_framework(place)), next(iter(places), None))
+
+
+class Sources:
+    """Source files under the given folders, the model's folder or the working directory."""
+
+    def __init__(self, roots: Iterable[Path]) -> None:
+        self._roots = list(roots)
+
+    def line(self, place: Place, model: Place | None) -> str | None:
+        folders = [*self._roots, *([Path(model.file).parent] if model else []), Path()]
+        try:
+            roots = [folder.resolve() for folder in folders]
+            for path in _candidates(place.file, roots):
+                allowed = path.suffix.lower() in _SOURCE_SUFFIXES and any(map(path.is_relative_to, roots))
+                if allowed and path.is_file() and path.stat().st_size <= _LARGEST_SOURCE:
+                    lines = path.read_text("utf-8-sig", "replace").split("\n")
+                    return lines[place.line - 1] if 0 < place.line <= len(lines) else None
+        except (OSError, ValueError, RuntimeError):  # no such name can be a file here
+            pass
+        return None
+
+
+def _candidates(name: str, roots: list[Path]) -> Iterator[Path]:
+    """The path as written, then ever shorter tails of it, since the model may come from another machine."""
+    yield from ((root / name).resolve() for root in roots)
+    parts = PureWindowsPath(name).parts
+    for start in range(1, len(parts)):
+        yield from (root.joinpath(*parts[start:]).resolve() for root in roots)
