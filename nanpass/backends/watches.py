@@ -1,0 +1,240 @@
+"""The reduced set of checks: a value is watched only where a bad element could leave or be destroyed.
+
+Between two such places a bad element is either handed on or dropped, and a dropped one is only a note. So
+if no watch fires, the tracer would find no error, and no warning either when those are asked for.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from enum import Flag, auto
+
+import ml_dtypes
+import numpy as np
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from nanpass.backends.flow import Flow, float_inputs
+from nanpass.dialects.checks import HELD_INF, HELD_NAN
+from nanpass.errors import NanpassError
+from nanpass.interpreter.body import prepare_step
+from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.redundancy import PASSING_ROLES
+from nanpass.interpreter.tables import role_of
+from nanpass.ir.attributes import fastmath_flags
+from nanpass.ir.ops import op_name
+from nanpass.ir.types import dtype_of, optional_dtype
+from nanpass.scalars.elements import DType, is_float, is_integer
+from nanpass.transforms.analysis.accesses import is_memref
+from nanpass.transforms.analysis.checkable import checkable_ops, may_be_bad, undefined_values
+from nanpass.transforms.analysis.structure import References, enclosing, terminators, walk
+from nanpass.transforms.labels import scalar_suspects
+
+
+class Sought(Flag):
+    NAN = auto()
+    INF = auto()
+    COMPUTED_INF = auto()
+    """An inf, unless it comes from a constant or an argument."""
+
+
+_BAD = Sought.NAN | Sought.INF
+_UNINTENDED = Sought.NAN | Sought.COMPUTED_INF
+# These drop a bad element or hand it on, but never give something finite for it.
+_NEVER_DESTROY = frozenset(
+    {Role.MOVE, Role.SELECT, Role.TEST, Role.SHAPE, Role.CONTROL, Role.MEMORY, Role.EFFECT, Role.EMPTY}
+)
+_KEEP = frozenset({Role.EXACT, Role.KEEPING, Role.CONTRACT})
+_MAY_GIVE_POSITIONS = frozenset({Role.REDUCE, Role.SORT, Role.STRUCTURED, Role.OPAQUE, None})
+
+
+@dataclass
+class Watches:
+    """Each value is either outside all scalar bodies, or made in the body of a `linalg.generic`."""
+
+    values: dict[SSAValue, Sought] = field(default_factory=dict)
+    """NAN, INF or both."""
+    overflows: dict[SSAValue, list[SSAValue]] = field(default_factory=dict)
+    """Results that must hold no inf once the listed operands' infs are taken out."""
+    ranges: dict[Operation, tuple[float, float]] = field(default_factory=dict)
+    """Casts, with the least and the greatest operand that they can hold."""
+    blind: list[Operation] = field(default_factory=list)
+    """Ops that need a watch where none can stand. Only a replay can clear a program that has one."""
+
+
+def plan_watches(
+    entry: Operation, *, warnings: bool, infinite_arguments: Collection[int] = (), pessimistic: bool = False
+) -> Watches:
+    """`entry` is the one public function of its module. For the last two, see `Flow.masked_values`."""
+    module = entry.parent_op()
+    assert module is not None
+    ops = list(walk(module))
+    references = References(ops)
+    flow = Flow(entry, ops, references)
+    masked = flow.masked_values(infinite_arguments, pessimistic=pessimistic)
+    planner = _Planner(flow, masked, checkable_ops(module, references), warnings)
+    for terminator in terminators(entry):
+        for result in terminator.operands:
+            if optional_dtype(result.type) is None and "token" not in str(result.type):
+                planner.watches.blind.append(terminator)
+            planner.seek(result, _BAD if warnings else _UNINTENDED)
+    for op in ops:
+        planner.visit(op)
+    return planner.watches
+
+
+class _Planner:
+    def __init__(self, flow: Flow, masked: set[SSAValue], checkable: list[Operation], warnings: bool) -> None:
+        self.watches = Watches()
+        self._flow, self._masked, self._warnings = flow, masked, warnings
+        self._checkable, self._undefined = set(checkable), undefined_values(checkable)
+        self._seen: set[tuple[SSAValue, Sought]] = set()
+
+    def visit(self, op: Operation) -> None:
+        role = role_of(op_name(op))
+        if fastmath_flags(op) & {"nnan", "ninf"}:
+            for value in (*op.operands, *op.results):
+                self.seek(value, _BAD)
+        if role in _NEVER_DESTROY or not op.results or not op.operands:
+            return
+        primitive = _primitive(op) if role in (Role.CAST, Role.COMPARE, Role.REDUCE, Role.OPAQUE) else None
+        if primitive is not None and primitive.holds is not None:
+            self.seek(op.operands[0], _BAD)
+            if self._warnings or primitive.poisons:
+                self._watch_range(op, primitive)
+        elif self._warnings and _may_destroy(op, role, primitive):
+            for value in float_inputs(op):
+                self.seek(value, _UNINTENDED)
+        elif role in _MAY_GIVE_POSITIONS and any(map(_is_used_integer, op.results)):
+            for value in float_inputs(op):
+                self.seek(value, Sought.NAN)
+        elif role is Role.CAST and primitive is None and not may_be_bad(op.results[0]):
+            self.seek(op.operands[0], _BAD)
+            if is_float(dtype_of(op.operands[0].type)):
+                self.watches.blind.append(op)
+
+    def seek(self, value: SSAValue, sought: Sought) -> None:
+        """Makes sure that a watch fires if the value holds what is sought."""
+        pending = [(value, kind) for kind in sought]
+        while pending:
+            item = pending.pop()
+            if item not in self._seen and may_be_bad(item[0]):
+                self._seen.add(item)
+                pending += ((source, item[1]) for source in self._place(*item))
+
+    def _place(self, value: SSAValue, kind: Sought) -> Collection[SSAValue]:
+        """Watches the value if that can be done exactly. Gives the earlier values to look at instead."""
+        owner = value.owner if isinstance(value, OpResult) else value.owner.parent_op()
+        assert isinstance(owner, Operation)
+        role = role_of(op_name(owner)) if isinstance(value, OpResult) else None
+        if role in (Role.EMPTY, Role.SHAPE):
+            return ()
+        if role is Role.CONSTANT:
+            held = {Sought.NAN: HELD_NAN, Sought.INF: HELD_INF}.get(kind, 0)
+            if not held & self._flow.constants.kinds(owner):
+                return ()
+        if kind is Sought.COMPUTED_INF and value.owner is self._flow.entry.regions[0].first_block:
+            return ()
+        can_stand = self._can_stand(value) and value not in self._undefined
+        is_exact = kind is not Sought.COMPUTED_INF or value not in self._masked
+        if not (can_stand and is_exact):
+            if value in self._flow.sources:
+                return self._flow.sources[value]
+            if isinstance(value, OpResult) and _only_hands_on(owner, role) and not is_memref(value):
+                # A select may pick a NaN constant, so it is better watched itself.
+                if kind is Sought.COMPUTED_INF or role is not Role.SELECT or not self._in_generic(value):
+                    return float_inputs(owner)
+            elif can_stand and (masks := [operand for operand in owner.operands if operand in self._masked]):
+                self.watches.overflows[value] = masks
+                return masks
+        if can_stand or self._in_generic(value):
+            plain = Sought.NAN if kind is Sought.NAN else Sought.INF
+            self.watches.values[value] = self.watches.values.get(value, plain) | plain
+        else:
+            self.watches.blind.append(owner)
+        return ()
+
+    def _can_stand(self, value: SSAValue) -> bool:
+        first = value.owner if isinstance(value, OpResult) else value.owner.first_op  # type: ignore[union-attr]
+        return first in self._checkable and not is_memref(value)
+
+    def _in_generic(self, value: SSAValue) -> bool:
+        return (
+            isinstance(value, OpResult) and is_float(dtype_of(value.type)) and self._is_in_generic(value.op)
+        )
+
+    def _is_in_generic(self, op: Operation) -> bool:
+        parent = op.parent_op()
+        return parent in self._checkable and op_name(parent) == "linalg.generic" and bool(parent.results)
+
+    def _watch_range(self, cast: Operation, primitive: Primitive) -> None:
+        dtype = dtype_of(cast.operands[0].type)
+        if is_float(dtype):
+            least, greatest = (_farthest_held(primitive, dtype, sign) for sign in (-1, 1))
+            limits = ml_dtypes.finfo(dtype)
+            if least <= float(limits.min) and greatest >= float(limits.max):
+                return
+            if cast in self._checkable or self._is_in_generic(cast):
+                self.watches.ranges[cast] = (least, greatest)
+                return
+        self.watches.blind.append(cast)
+
+
+def _primitive(op: Operation) -> Primitive | None:
+    """It can say more than the op's role does: that a comparison tests for NaN, or what a cast can hold."""
+    try:
+        action = None if op.regions else prepare_step(op).action
+    except NanpassError:
+        return None
+    return action if isinstance(action, Primitive) else None
+
+
+def _may_destroy(op: Operation, role: Role | None, primitive: Primitive | None) -> bool:
+    if op.regions and role in (Role.REDUCE, Role.STRUCTURED):
+        return False  # the ops of its body answer for it
+    if primitive is not None and primitive.role is Role.TEST:
+        return False
+    if enclosing(op, lambda parent: role_of(op_name(parent)) is Role.SORT):
+        return False  # the sort answers for its comparator
+    if not all(map(may_be_bad, op.results)):
+        return True
+    if primitive is None:
+        return role not in _KEEP
+    if primitive.role is Role.CAST:
+        return not _keeps_bad_elements(primitive, dtype_of(op.operands[0].type))
+    return primitive.combiner not in _KEEP and primitive.swallows
+
+
+def _keeps_bad_elements(cast: Primitive, dtype: DType) -> bool:
+    """A cast that saturates does not, nor one from complex to real."""
+    with np.errstate(all="ignore"):
+        return (
+            is_float(dtype) and not np.isfinite(cast.kernel(np.array([np.nan, np.inf, -np.inf], dtype))).any()
+        )
+
+
+def _only_hands_on(op: Operation, role: Role | None) -> bool:
+    """Whether each bad element of a result is one of `float_inputs`, or a constant in the op's body."""
+    if not op.regions:
+        return role in PASSING_ROLES and role is not Role.MEMORY
+    return role not in (None, Role.CONTROL) and not scalar_suspects(op)
+
+
+def _is_used_integer(result: OpResult) -> bool:
+    dtype = optional_dtype(result.type)
+    return result.first_use is not None and dtype is not None and is_integer(dtype)
+
+
+def _farthest_held(cast: Primitive, dtype: DType, sign: int) -> float:
+    """The float of that sign and the largest magnitude that the cast can hold, by bisecting its bits."""
+    assert cast.holds is not None
+    limits, bits = ml_dtypes.finfo(dtype), f"u{dtype.itemsize}"
+    if sign < 0 < limits.min:
+        return float(limits.min)
+
+    def number(pattern: int) -> float:
+        return sign * float(np.array(pattern, bits).view(dtype))
+
+    held, beyond = 0, int(np.array(limits.max, dtype).view(bits)) + 1
+    while beyond - held > 1:
+        middle = (held + beyond) // 2
+        held, beyond = (middle, beyond) if cast.holds(np.array(number(middle), dtype)) else (held, middle)
+    return number(held)

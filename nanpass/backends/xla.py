@@ -1,0 +1,97 @@
+"""XLA through JAX. Every use of what JAX does not promise to keep is in this file."""
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src.config import trace_context
+from jax._src.core import trace_state_clean
+from jax._src.interpreters.mlir import refine_polymorphic_shapes
+from jax.extend.backend import get_compile_options
+from jax.interpreters import mlir
+from jaxlib.mlir import ir
+from jaxlib.xla_client import DeviceList
+
+from nanpass.backends.process import Job, Outcome, cannot_compile, gist
+
+
+def execute(job: Job) -> Outcome:
+    """Compiles and runs on JAX's default device. This sets JAX's options, so it is for a child process."""
+    jax.config.update("jax_enable_x64", True)  # or 64-bit arguments are narrowed without a word
+    device = jax.devices()[0]
+    if re.search(r'[@"]lapack_', job.text):
+        # LAPACK is on the CPU only, and XLA crashes unless JAX has loaded it, which lowering a call does.
+        device = jax.devices("cpu")[0]
+        jax.jit(jax.lax.linalg.cholesky).trace(np.eye(1)).lower(lowering_platforms=("cpu",))
+    try:
+        with mlir.make_ir_context(), ir.Location.unknown():
+            module = _specialise(ir.Module.parse(job.text), job)
+            options = get_compile_options(num_replicas=1, num_partitions=1)
+            executable = device.client.compile_and_load(module, DeviceList((device,)), options)
+    except (ir.MLIRError, RuntimeError, ValueError) as error:
+        raise cannot_compile("XLA", str(error)) from None
+    flushes = flushes_subnormals(device.platform)
+    try:
+        results = executable.execute([jax.device_put(array, device) for array in job.arguments])
+        return Outcome(tuple(map(np.array, results)), flushes)
+    except RuntimeError as error:
+        return Outcome((), flushes, gist(str(error)))
+
+
+def _specialise(module: Any, job: Job) -> Any:
+    """XLA runs `main`, and needs its shapes to be static."""
+    symbols = ir.SymbolTable(module.operation)
+    entry = symbols[job.entry]
+    if job.entry != "main":
+        if "main" in symbols:
+            ir.SymbolTable.replace_all_symbol_uses("main", "nanpass.old_main", module.operation)
+            ir.SymbolTable.set_symbol_name(symbols["main"], "nanpass.old_main")
+        ir.SymbolTable.set_symbol_name(entry, "main")
+    arguments = entry.regions[0].blocks[0].arguments
+    if all(argument.type.has_static_shape for argument in arguments):
+        return module
+    for argument, array in zip(arguments, job.arguments):
+        argument.set_type(ir.RankedTensorType.get(array.shape, argument.type.element_type))
+    results = ir.TypeAttr(entry.attributes["function_type"]).value.results
+    entry.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(list(arguments.types), results))
+    return refine_polymorphic_shapes(module)
+
+
+def flushes_subnormals(platform: str) -> bool:
+    return platform in ("cpu", "tpu")
+
+
+def tracing_context() -> Hashable:
+    """The options that change what a function traces to: x64, matmul precision, the mesh and others."""
+    context: Hashable = trace_context()
+    return context
+
+
+def is_being_traced() -> bool:
+    """Whether the caller runs under `jit`, `grad`, `vmap` or their like."""
+    return not trace_state_clean()
+
+
+def module_of(lowered: Any) -> Any:
+    """The MLIR module that `lowered.compile()` will compile: itself, not a copy."""
+    return lowered.compiler_ir("stablehlo")
+
+
+def replace_module(lowered: Any, text: str) -> None:
+    """Makes `lowered` compile `text`, whose `main` has the same signature.
+
+    The shardings, layouts, tokens and callbacks that JAX worked out for the original all stay in force.
+    """
+    module = module_of(lowered)
+    replacement = ir.Module.parse(text, module.context)
+    for op in list(module.body):
+        op.erase()
+    for op in list(replacement.body):
+        module.body.append(op)
+
+
+def hoisted_constants(lowered: Any) -> Sequence[Any]:
+    """Arrays that the function closed over, if JAX is set to pass them in front of the arguments."""
+    return tuple(getattr(lowered._lowering, "const_args", ()))

@@ -1,0 +1,148 @@
+"""Compiles a JAX function with its checks.
+
+The function is jitted with one more result. Before it is compiled, its module gets the checks, and that
+result becomes their status. So JAX still does all the rest: pytrees, shardings, layouts and effects.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, i32
+from xdsl.ir import Operation, SSAValue
+
+from nanpass.backends import xla
+from nanpass.backends.program import CheckedProgram, with_watches
+from nanpass.errors import BackendError, UnsupportedError
+from nanpass.interpreter.entry import find_entry
+from nanpass.interpreter.parameters import Parameters
+from nanpass.interpreter.program import Program
+from nanpass.ir.locations import describe
+from nanpass.jax.explaining import drop_printing, read
+from nanpass.jax.statics import Statics
+from nanpass.reader import to_text
+from nanpass.scalars.elements import Array
+from nanpass.transforms.analysis.structure import terminators
+from nanpass.transforms.lowering.emitter import Emitter
+from nanpass.transforms.lowering.integers import Stablehlo
+from nanpass.transforms.lowering.status import Failure
+
+# JAX must know the status's size before the checks can be counted. A program with more is traced again.
+_USUAL_CAPACITY = 1024
+# What the status holds if JAX compiled the module without the checks.
+_UNCHECKED = -1
+
+
+@dataclass(frozen=True)
+class Masks:
+    """Where intended infs are expected, besides where constants plainly put them."""
+
+    arguments: frozenset[int] = frozenset()
+    pessimistic: bool = False
+
+
+@dataclass(frozen=True)
+class Executable:
+    compiled: Callable[..., tuple[Any, Any]]
+    """Takes the arguments that are not static. Gives the function's result and the status."""
+    module: ModuleOp
+    """The function without checks, to replay."""
+    program: CheckedProgram
+    constants: Sequence[Any]
+
+    def failures(self, status: Any) -> list[Failure]:
+        flags: Array = np.asarray(status)
+        if flags[0] == _UNCHECKED:
+            raise BackendError(f"nanpass cannot add its checks under JAX {jax.__version__}")
+        return self.program.failures(flags) if flags[0] else []
+
+
+class Executables:
+    def __init__(self, function: Callable[..., Any], statics: Statics, jit_options: dict[str, Any]) -> None:
+        static = {"static_argnums": statics.positions, "static_argnames": statics.names}
+        jax.jit(function, **static, **jit_options)  # refuses wrong options now, in its own words
+        # As a jit of its own, the function is traced once however many programs are made of it.
+        self._traced_once = jax.jit(function, **static, inline=True)
+        self._function = function
+        self._options = {name: value for name, value in jit_options.items() if not name.startswith("donate_")}
+        self._options |= {**static, "keep_unused": True}
+        if "out_shardings" in jit_options:
+            self._options["out_shardings"] = (jit_options["out_shardings"], None)
+        self._capacity = _USUAL_CAPACITY
+        self._jitted: dict[tuple[Masks, int], Any] = {}
+        # JAX gives the same module again for calls that differ in nothing that matters. It is checked by now.
+        self._by_module: dict[Any, tuple[ModuleOp, CheckedProgram]] = {}
+
+    def get(self, masks: Masks, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Executable:
+        lowered = self._with_status(masks, self._capacity).lower(*args, **kwargs)
+        constants = xla.hoisted_constants(lowered)
+        if xla.module_of(lowered) not in self._by_module:
+            module = read(lowered)
+            entry = find_entry(module)
+            result_attributes = entry.properties.get("res_attrs")
+            _set_results(entry, _results(entry)[:-1], result_attributes)
+            program = with_watches(
+                entry,
+                warnings=False,
+                infinite_arguments=[
+                    Parameters(entry).all[len(constants) + at].argument.index for at in masks.arguments
+                ],
+                pessimistic=masks.pessimistic,
+            )
+            if len(program.subjects) >= self._capacity:
+                self._capacity = 2 * len(program.subjects)
+                return self.get(masks, args, kwargs)
+            _pad_status(program, self._capacity, result_attributes)
+            text = to_text(program.module, generic=True)
+            drop_printing(module)
+            drop_printing(program.module)
+            _refuse_blind_spots(program, entry)
+            xla.replace_module(lowered, text)
+            self._by_module[xla.module_of(lowered)] = module, program
+        return Executable(lowered.compile(), *self._by_module[xla.module_of(lowered)], constants)
+
+    def _with_status(self, masks: Masks, capacity: int) -> Any:
+        if (masks, capacity) not in self._jitted:
+
+            @functools.wraps(self._function)
+            def with_status(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+                return self._traced_once(*args, **kwargs), jax.numpy.full(capacity, _UNCHECKED, np.int32)
+
+            self._jitted[masks, capacity] = jax.jit(with_status, **self._options)
+        return self._jitted[masks, capacity]
+
+
+def _results(function: Operation) -> tuple[SSAValue, ...]:
+    return tuple(next(terminators(function)).operands)
+
+
+def _set_results(function: Operation, results: Sequence[SSAValue], attributes: Any) -> None:
+    next(terminators(function)).operands = results
+    inputs = function.regions[0].block.arg_types
+    function.properties["function_type"] = FunctionType.from_lists(inputs, [value.type for value in results])
+    if attributes is not None:
+        function.properties["res_attrs"] = ArrayAttr(attributes.data[: len(results)])
+
+
+def _pad_status(program: CheckedProgram, capacity: int, result_attributes: Any) -> None:
+    results = _results(program.entry)
+    hlo = Stablehlo(Emitter.before(next(terminators(program.entry))))
+    results, parts = (
+        (results[:-1], [results[-1]]) if program.subjects else (results, [hlo.constant([0], i32)])
+    )
+    padding = hlo.constant([0] * (capacity - 1 - len(program.subjects)), i32)
+    _set_results(program.entry, [*results, hlo.concatenate([*parts, padding])], result_attributes)
+
+
+def _refuse_blind_spots(program: CheckedProgram, entry: Operation) -> None:
+    if program.blind:
+        try:
+            Program(entry)
+        except UnsupportedError as error:
+            raise UnsupportedError(
+                f"no check can stand at {describe(program.blind[0])}, and the interpreter cannot run the "
+                f"function instead: {error}"
+            ) from None

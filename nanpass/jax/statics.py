@@ -1,0 +1,44 @@
+"""Tells a call's static arguments from its arrays, as `jax.jit` does."""
+
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+
+class Statics:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static_argnums: int | Sequence[int] | None,
+        static_argnames: str | Iterable[str] | None,
+    ) -> None:
+        self.positions = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums or ())
+        self.names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames or ())
+        # With only one of the two given, an argument is static however it is passed.
+        if static_argnames is None:
+            self.names = tuple(name for position, name in _either_way(function) if position in self.positions)
+        elif static_argnums is None:
+            self.positions = tuple(position for position, name in _either_way(function) if name in self.names)
+
+    def split(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], Mapping[str, Any], Hashable]:
+        """The other arguments, the other keyword arguments, and a key for the static ones."""
+        if not self.positions and not self.names:
+            return args, kwargs, ()
+        positions = {position + len(args) * (position < 0) for position in self.positions}
+        static: list[tuple[int | str, Any]] = [item for item in enumerate(args) if item[0] in positions]
+        static += ((name, kwargs[name]) for name in self.names if name in kwargs)
+        return (
+            tuple(value for position, value in enumerate(args) if position not in positions),
+            {name: value for name, value in kwargs.items() if name not in self.names},
+            tuple((where, type(value), value) for where, value in static),  # 1 == True, yet they differ
+        )
+
+
+def _either_way(function: Callable[..., Any]) -> list[tuple[int, str]]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [(at, each.name) for at, each in enumerate(parameters) if each.kind is each.POSITIONAL_OR_KEYWORD]
