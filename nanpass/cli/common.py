@@ -30,8 +30,9 @@ _LIMIT_HELP = {
 
 def run_command(command: str, body: Callable[[], int]) -> int:
     """Runs `body` for its exit status. Whatever it raises becomes one message."""
-    if sys.stdout is None:  # started with standard output closed
-        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    # Either is None if the command was started with it closed.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -71,9 +72,8 @@ def _exiting_on_termination() -> Iterator[None]:
 def tell(command: str, level: str, message: str) -> None:
     """Prints an "error", a "warning" or a "note" to standard error."""
     tag = f"\x1b[1;{_COLOURS[level]}m{level}:\x1b[0m" if wants_colour(sys.stderr) else f"{level}:"
-    if sys.stderr is not None:
-        with suppress(OSError):
-            print(f"{command}: {tag} {printable(message)}", file=sys.stderr)
+    with suppress(OSError):
+        print(f"{command}: {tag} {printable(message)}", file=sys.stderr)
 
 
 def _message(error: Exception) -> str:
@@ -96,8 +96,7 @@ def _drop_unwritable_output() -> None:
     """Python flushes both streams as it exits, and complains loudly if it cannot."""
     for stream in (sys.stdout, sys.stderr):
         try:
-            if stream is not None:
-                stream.flush()
+            stream.flush()
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 

@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
@@ -36,6 +36,18 @@ def is_standard_output(name: str) -> bool:
         return name == "-" or os.path.samestat(os.stat(name), os.fstat(1))
     except OSError:
         return False
+
+
+def is_one_file(first: str, second: str) -> bool:
+    """Whether writing one would replace the other."""
+    target = os.path.realpath(first)
+    is_file = os.path.isfile(target) or not os.path.exists(target)
+    return "-" not in (first, second) and is_file and target == os.path.realpath(second)
+
+
+def refuse_overwriting(path: str | None, kept: Iterable[str]) -> None:
+    if path is not None and any(is_one_file(path, other) for other in kept):
+        raise InputError(f"cannot write {path}: it is an input of this run")
 
 
 def _is_about_writing(error: OSError, name: str) -> bool:

@@ -47,7 +47,7 @@ def _draw(parameter: Parameter, generator: np.random.Generator, limits: Limits) 
         low, high = _integer_range(parameter.argument)
         high = min(high, int(ml_dtypes.iinfo(dtype).max) + 1)
         return np.asarray(generator.integers(min(low, high - 1), high, shape)).astype(dtype)
-    values = np.asarray(generator.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32))
+    values: Array = generator.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32)
     if dtype.kind == "c":
         return np.asarray(values + 1j * generator.standard_normal(shape), dtype)
     bounds = ml_dtypes.finfo(dtype)

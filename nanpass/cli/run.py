@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from nanpass.cli.common import Parser, add_limit_flags, run_command
-from nanpass.cli.files import is_standard_output
+from nanpass.cli.files import is_one_file, is_standard_output, refuse_overwriting
 from nanpass.errors import InputError
 
 COMMAND = "nanpass-run"
@@ -121,12 +121,10 @@ def _refuse_conflicts(options: argparse.Namespace) -> None:
         raise InputError(f"--flush-subnormals does not apply to --backend {options.backend}")
     if options.outputs is not None and options.json is not None:
         files = (options.outputs, options.json)
-        if all(map(is_standard_output, files)) or _is_one_file(*files):
+        if all(map(is_standard_output, files)) or is_one_file(*files):
             raise InputError("--outputs and --json name the same file")
-
-
-def _is_one_file(first: str, second: str) -> bool:
-    return os.path.realpath(first) == os.path.realpath(second) != os.devnull
+    refuse_overwriting(options.outputs, [options.model])  # they may replace the inputs, step after step
+    refuse_overwriting(options.json, [options.model, *options.inputs])
 
 
 def _seed(text: str) -> int:

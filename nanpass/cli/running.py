@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -14,8 +14,8 @@ from xdsl.ir import Operation
 from nanpass import api
 from nanpass.cli.arrays import write_arrays
 from nanpass.cli.common import FINE, FOUND, limits_from, tell
-from nanpass.cli.files import is_standard_output, whole_file
-from nanpass.cli.inputs import read_inputs
+from nanpass.cli.files import is_standard_output, refuse_overwriting, whole_file
+from nanpass.cli.inputs import Notify, read_inputs
 from nanpass.cli.progress import Progress
 from nanpass.errors import InputError, ProgramError, UnsupportedError
 from nanpass.interpreter.entry import find_entry
@@ -27,6 +27,7 @@ from nanpass.report.ranges import Ranges
 from nanpass.report.report import Report
 from nanpass.report.terminal import wants_colour
 from nanpass.scalars.elements import Array
+from nanpass.spelling import did_you_mean
 
 
 def execute(command: str, options: argparse.Namespace) -> int:
@@ -43,6 +44,8 @@ def execute(command: str, options: argparse.Namespace) -> int:
         )
         with progress.stage(f"reading {options.model}"):
             module = load(options.model, limits=limits)
+        if options.model == "-" and not module.ops:
+            raise InputError(f"no model is given, and standard input holds none; see {command} --help")
         arrays = _inputs(find_entry(module, options.entry), options, limits, note)
         with progress.stage("running" if options.backend == "numpy" else f"running on {options.backend}"):
             observer = _all_of(
@@ -58,8 +61,9 @@ def execute(command: str, options: argparse.Namespace) -> int:
             outputs_file.close()
             note(f"the run stopped early, so {options.outputs} is not written")
         if options.reproducer is not None:
-            _write_reproducer(report, options.reproducer, files, note)
+            _write_reproducer(report, options, files, note)
 
+    _mention_idle_allowances(report, options.allow, note)
     is_taken = any(path is not None and is_standard_output(path) for path in (options.json, options.outputs))
     stream = sys.stderr if is_taken else sys.stdout
     if ranges is not None:
@@ -68,9 +72,7 @@ def execute(command: str, options: argparse.Namespace) -> int:
     return FOUND if report.fails(options.fail_on) else FINE
 
 
-def _inputs(
-    entry: Operation, options: argparse.Namespace, limits: Limits, note: Callable[[str], None]
-) -> list[Array]:
+def _inputs(entry: Operation, options: argparse.Namespace, limits: Limits, note: Notify) -> list[Array]:
     if options.random_inputs is None:
         return read_inputs(options.inputs, entry, limits, note)
     from nanpass.cli.random_inputs import random_inputs
@@ -114,7 +116,7 @@ def _run(
         return Report((), None, failure)
 
 
-def _write_reproducer(report: Report, folder: str, files: ExitStack, note: Callable[[str], None]) -> None:
+def _write_reproducer(report: Report, options: argparse.Namespace, files: ExitStack, note: Notify) -> None:
     from nanpass.report.reproducer import reproducer
 
     if not report.findings:
@@ -125,7 +127,15 @@ def _write_reproducer(report: Report, folder: str, files: ExitStack, note: Calla
     except UnsupportedError as error:  # the report is still worth having
         note(f"no reproducer is written: {error}")
         return
-    os.makedirs(folder, exist_ok=True)
-    for name, data in contents.items():
-        files.enter_context(whole_file(os.path.join(folder, name))).write(data)
-    note(f"the reproducer is in {folder}: {', '.join(contents)}")
+    os.makedirs(options.reproducer, exist_ok=True)
+    paths = [os.path.join(options.reproducer, name) for name in contents]
+    for path, data in zip(paths, contents.values()):
+        refuse_overwriting(path, [options.model, *options.inputs])
+        files.enter_context(whole_file(path)).write(data)
+    note(f"the reproducer is {' with '.join(paths)}")
+
+
+def _mention_idle_allowances(report: Report, patterns: Sequence[str], note: Notify) -> None:
+    if patterns and report.fails("warning") and not any(finding.allowed for finding in report.findings):
+        hint = did_you_mean(patterns[0], (finding.op for finding in report.findings))
+        note(f"--allow matches no finding{hint}")

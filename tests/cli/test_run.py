@@ -74,6 +74,10 @@ def test_first_names_the_source_line_of_a_torch_fault(nanpass_run, folder):
     assert re.search(rf"at index \d+ of `{expected['op']} .*{expected['line']}:", done.out)
 
 
+def test_a_misspelt_allowance_is_mentioned(nanpass_run):
+    assert "did you mean math.exp?" in nanpass_run(*INPUTS, "--allow", "math.ex", model=EXP).err
+
+
 def test_json_can_take_standard_output(nanpass_run):
     done = nanpass_run(*INPUTS, "--json", "-", model=EXP)
     assert json.loads(done.out)["schema"] == 1 and "math.exp" in done.err
@@ -100,9 +104,10 @@ def test_source_root_finds_the_source_line(nanpass_run, tmp_path_factory):
 def test_the_reproducer_runs_to_the_same_finding(nanpass_run):
     model = program("%a = arith.addf %x, %x : T\n%b = math.exp %a : T\n%y = arith.subf %b, %b : T")
     assert nanpass_run(*INPUTS, "--reproducer", "new/bug", model=model).status == 1
-    (small,), (inputs,) = Path("new/bug").glob("*.mlir"), Path("new/bug").glob("*.npz")
-    (finding,) = json.loads(nanpass_run(small, "--inputs", inputs, "--json", "-").out)["findings"]
+    (small,) = Path("new/bug").iterdir()
+    (finding,) = json.loads(nanpass_run(small, "--json", "-").out)["findings"]
     assert (finding["op"], finding["value"]) == ("math.exp", "+inf") and "addf" not in small.read_text()
+    assert nanpass_run(small, "--reproducer", "new/bug").is_refusal("an input of this run")
 
 
 @pytest.mark.parametrize(
@@ -118,6 +123,8 @@ def test_the_reproducer_runs_to_the_same_finding(nanpass_run):
         (["--source-root", "nowhere"], "nowhere is not a folder"),
         (["--reproducer", "x.npy"], "x.npy is not a folder"),
         (["--json", "a", "--outputs", "./a"], "the same file"),
+        (["--outputs", "./model.mlir"], "an input of this run"),
+        (["--json", "x.npy"], "an input of this run"),
         (["--inputs", "missing.npy"], "missing.npy: No such file"),
         (["--outputs", "old", "--json", "missing/report.json"], "cannot write missing/report.json"),
         (["--json", "old", "--outputs", "missing/out.npz"], "cannot write missing/out.npz"),
