@@ -1,7 +1,10 @@
 """The ops that change the element type: `cast`, and microscaling (MX) blocks."""
 
-from typing import ClassVar
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
+import ml_dtypes
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, TensorType, UnitAttr, f8E8M0FNU
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def, traits_def
@@ -18,7 +21,7 @@ from nanpass.dialects.kinds import (
     require_type,
 )
 from nanpass.dialects.syntax import Integer, Keyword, NanpassOp
-from nanpass.ir.types import element_type, shape_of, with_element
+from nanpass.ir.types import dtype_of, element_type, shape_of, with_element
 from nanpass.scalars.e8m0 import ROUNDINGS
 
 
@@ -31,16 +34,14 @@ class CastOp(NanpassOp):
     | Bool | a number | 0 or 1 | the same |
     | a number | Bool | x ≠ 0, so true for NaN | not allowed |
     | integer | integer | the low bits | the nearest value |
-    | float | integer | x truncated; **poison** if the integer cannot hold that | the nearest value; 0 for NaN |
-    | a number | float | x rounded to nearest even, once; past the maximum inf, or NaN if the type has no inf | \
-±maximum for larger values and inf |
-    | a number | FP6, FP4 | the nearest value, ties to even; 0 for NaN | the same, and inf is no fault |
-    | float | E8M0 | a power of two by `rounding`, at least 2^-127; NaN for x ≤ 0 and past 2^127 | \
-the nearest end of the range; NaN only for NaN |
+    | float | integer | x truncated; **poison** if that does not fit | the nearest value; 0 for NaN |
+    | a number | float | x rounded to nearest even, once; on overflow inf, else NaN | ±maximum on overflow |
+    | a number | FP6, FP4 | x rounded to nearest even; ±maximum on overflow; 0 for NaN | the same |
+    | float | E8M0 | a power of two, at least 2^-127; NaN for x ≤ 0 and on overflow | the nearest value |
 
-    `rounding` is required for E8M0, which has no agreed rounding, and allowed for no other type:
-    `nearest_exponent` rounds log2 x, as the typed scalar does; `nearest_value` rounds x, ties up, as XLA does;
-    `down` and `up` take the power of two at or below x and at or above it.
+    An inf counts as an overflow. `rounding` is required for E8M0, which has no agreed rounding, and allowed
+    for no other type: `nearest_exponent` rounds log2 x, as the typed scalar does; `nearest_value` rounds x,
+    ties up, as XLA does; `down` and `up` take the power of two at or below x, and at or above it.
 
         %ids = nanpass.cast %x : (tensor<4xf32>) -> tensor<4xi32>
         %small = nanpass.cast %x, saturate : (tensor<4xf32>) -> tensor<4xf8E4M3FN>
@@ -92,6 +93,11 @@ class MxOp(NanpassOp):
     block_size = attr_def(IntegerAttr)
     traits = traits_def(Pure())
 
+    def split(self, shape: Sequence[Any]) -> list[Any]:
+        """The values' shape, with `axis` split into the blocks and, after it, the places in a block."""
+        axis, block_size = self.axis.value.data, self.block_size.value.data
+        return [*shape[:axis], shape[axis] // block_size, block_size, *shape[axis + 1 :]]
+
     def verify_blocks(self, wide: Attribute, elements: Attribute, scales: Attribute) -> None:
         require_kind(wide, Kind.FLOAT)
         if bitwidth(wide) < 16:
@@ -115,9 +121,9 @@ class MxOp(NanpassOp):
 class MxQuantizeOp(MxOp):
     """Splits values into FP8, FP6 or FP4 elements and one E8M0 scale for each block along `axis`.
 
-    The scale is 2^(floor(log2 m) − e), kept within E8M0's range, where m is the block's greatest magnitude and e
-    the element type's greatest exponent. The elements are the values over the scale, rounded to nearest even
-    and saturated. A block of zeros gets the least scale. A block with a NaN or an inf gets a NaN scale.
+    The scale is 2^(floor(log2 m) − e), kept within E8M0's range, where m is the block's greatest magnitude
+    and e the element type's greatest exponent. The elements are the values over the scale, cast with
+    `saturate`. A block of zeros gets the least scale. A block with a NaN or an inf gets a NaN scale.
 
         %elements, %scales = nanpass.mx_quantize %x, axis = 1, block_size = 32
             : (tensor<2x64xf32>) -> (tensor<2x64xf4E2M1FN>, tensor<2x2xf8E8M0FNU>)
@@ -128,6 +134,10 @@ class MxQuantizeOp(MxOp):
     input = operand_def(TensorType)
     elements = result_def(TensorType)
     scales = result_def(TensorType)
+
+    @property
+    def greatest_exponent(self) -> int:
+        return math.frexp(float(ml_dtypes.finfo(dtype_of(self.elements.type)).max))[1] - 1
 
     def verify_types(self) -> None:
         self.verify_blocks(self.input.type, self.elements.type, self.scales.type)

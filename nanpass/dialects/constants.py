@@ -22,7 +22,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from nanpass.dialects.kinds import kind_of, require_sizes, require_type
 from nanpass.dialects.syntax import NanpassOp, float_literal
+from nanpass.ir.constants import to_array
 from nanpass.ir.types import element_type, type_of
+from nanpass.scalars.elements import Array
 from nanpass.scalars.typed import F64, FloatScalar, IntegerScalar, Scalar, ScalarError, scalar_type
 
 
@@ -130,6 +132,10 @@ class ConstantOp(IRDLOperation):
     @classmethod
     def of(cls, number: float, element: Attribute) -> Self:
         return cls(ScalarAttr.of(scalar_type(str(element)).from_f64(number)))
+
+    @property
+    def array(self) -> Array:
+        return self.value.scalar.to_array() if isinstance(self.value, ScalarAttr) else to_array(self.value)
 
     def verify_(self) -> None:
         if not isinstance(self.value, (ScalarAttr, *_TENSOR_CONSTANTS)):

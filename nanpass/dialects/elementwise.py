@@ -76,7 +76,7 @@ UNIFORM_OPS = (
     define(UnaryOp, "tan", Kind.FLOAT, "The tangent."),
     define(UnaryOp, "tanh", Kind.FLOAT, "The hyperbolic tangent."),
     define(UnaryOp, "erf", Kind.FLOAT, "The error function."),
-    define(UnaryOp, "sigmoid", Kind.FLOAT, "1 / (1 + exp(−x)), with no overflow on the way."),
+    define(UnaryOp, "sigmoid", Kind.FLOAT, "1 / (1 + exp(−x))."),
     define(BinaryOp, "and", Kind.BOOL, "True where both are."),
     define(BinaryOp, "or", Kind.BOOL, "True where either is."),
     define(BinaryOp, "xor", Kind.BOOL, "True where they differ."),

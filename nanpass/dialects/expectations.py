@@ -2,8 +2,9 @@
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import FloatAttr, StringAttr
+from xdsl.dialects.builtin import FloatAttr, StringAttr, VectorType
 from xdsl.irdl import irdl_op_definition, operand_def, opt_attr_def
+from xdsl.utils.exceptions import VerifyException
 
 from nanpass.dialects.kinds import Kind, require_kind, require_type
 from nanpass.dialects.syntax import NanpassOp, PositiveFloat, Text
@@ -13,7 +14,7 @@ from nanpass.scalars.closeness import epsilon
 
 @irdl_op_definition
 class ExpectCloseOp(NanpassOp):
-    """Fails unless |actual − expected| < `tolerance` for every element, with the difference taken in the type.
+    """Fails unless |actual − expected| < `tolerance` everywhere, with the difference taken in the type.
 
     The tolerance defaults to the type's epsilon, which is 1 for integers. NaN and inf are close to nothing.
 
@@ -42,4 +43,6 @@ class ExpectCloseOp(NanpassOp):
 
     def verify_types(self) -> None:
         require_kind(self.actual.type, Kind.NUMBER)
+        if isinstance(self.actual.type, VectorType):
+            raise VerifyException(f"expected a scalar or a tensor, not {self.actual.type}")
         require_type("the expected value", self.expected.type, self.actual.type)

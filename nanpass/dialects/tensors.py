@@ -22,7 +22,8 @@ from nanpass.dialects.kinds import (
 )
 from nanpass.dialects.syntax import Integers, NanpassOp
 from nanpass.ir.attributes import decode
-from nanpass.ir.types import element_type, shape_of
+from nanpass.ir.types import dtype_of, element_type, shape_of
+from nanpass.scalars.elements import extremes
 
 
 def _may_equal(first: int, second: int) -> bool:
@@ -65,7 +66,10 @@ class MatmulOp(NanpassOp):
 
 
 class ReduceOp(NanpassOp):
-    """Folds the given axes away. Floats narrower than f32 are folded in f32 and rounded once."""
+    """Folds the given axes away. Floats narrower than f32 are folded in f32 and rounded once.
+
+    %sums = nanpass.reduce_sum %x, axes = [1] : (tensor<2x3xf32>) -> tensor<2xf32>
+    """
 
     KINDS: ClassVar[Kind]
     SPELLINGS: ClassVar = {"axes": Integers()}
@@ -74,6 +78,15 @@ class ReduceOp(NanpassOp):
     axes = attr_def(DenseArrayBase)
     result = result_def(TensorType)
     traits = traits_def(Pure())
+
+    @property
+    def identity(self) -> float:
+        """The result for no elements."""
+        match self.name.removeprefix("nanpass.reduce_"):
+            case "max" | "min" as pick:
+                return extremes(dtype_of(self.result.type))[pick == "min"]
+            case other:
+                return int(other in ("prod", "all"))
 
     def verify_types(self) -> None:
         require_kind(self.input.type, self.KINDS)
@@ -153,8 +166,8 @@ class TransposeOp(NanpassOp):
 class BroadcastOp(_ResizeOp):
     """Repeats a tensor: axis `i` of the input is axis `axes[i]` of the result.
 
-    Such an axis keeps its size, unless the input's type says that the size is 1. The op takes one index for each
-    `?` of the result.
+    Such an axis keeps its size, unless the input's type says that the size is 1. The op takes one index for
+    each `?` of the result.
 
         %rows = nanpass.broadcast %bias, axes = [1] : (tensor<3xf32>) -> tensor<2x3xf32>
     """

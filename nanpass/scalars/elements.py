@@ -58,3 +58,15 @@ def can_be_bad(dtype: DType) -> bool:
 
 def mlir_name(dtype: DType) -> str:
     return _NAMES.get(dtype, str(dtype))
+
+
+def has_inf(dtype: DType) -> bool:
+    return dtype in _CAN_BE_BAD and "fn" not in dtype.name
+
+
+def extremes(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest value of an integer or float type, inf included."""
+    if not is_float(dtype):
+        return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
+    info = ml_dtypes.finfo(dtype)
+    return (-np.inf, np.inf) if has_inf(dtype) else (float(info.min), float(info.max))

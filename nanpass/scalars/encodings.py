@@ -6,7 +6,7 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from nanpass.scalars.elements import FLOATS, Array, DType, can_be_bad
+from nanpass.scalars.elements import FLOATS, Array, DType, can_be_bad, has_inf
 
 
 class Encoding:
@@ -30,7 +30,7 @@ class _SignAndMagnitude(Encoding):
         self.dtype, self.signed, self.unsigned = dtype, *(np.dtype(f"{k}{dtype.itemsize}") for k in "iu")
         self.sign = 1 << (8 * dtype.itemsize - 1)
         self.largest = int(np.array(ml_dtypes.finfo(dtype).max, dtype).view(self.unsigned))
-        self.has_inf = dtype != FLOATS["f8E4M3FN"]
+        self.has_inf = has_inf(dtype)
 
     def is_clean(self, block: Array) -> bool:
         # As unsigned integers the negative floats are the greatest, and as signed ones the positive.
