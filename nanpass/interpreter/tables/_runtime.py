@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.ir import Operation
 
-from nanpass.errors import NanCheckError
+from nanpass.errors import NanCheckError, ProgramError
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import Routine
 from nanpass.interpreter.values import MemRef, Value, peek
@@ -31,6 +31,8 @@ def runtime_call(op: Operation, callee: SymbolRefAttr) -> Routine:
 
 
 def _fail(machine: Machine, kinds: Value, index: Value, text: MemRef) -> Sequence[Value]:
-    """Raises where compiled code prints and aborts. `kinds` has the status's bits; `text` is quoted."""
-    bits, label = int(peek(kinds)), peek(machine.load(text)).tobytes().decode(errors="replace")[1:-1]
+    """Raises where compiled code prints and aborts. `kinds` has the bits of the status format."""
+    bits, label = int(peek(kinds)), peek(machine.load(text)).tobytes().decode(errors="replace")
+    if bits & 8:
+        raise ProgramError(f"{label} at index {int(peek(index))}")
     raise NanCheckError("nan" if bits & 1 else "+inf" if bits & 2 else "-inf", int(peek(index)), label)

@@ -41,22 +41,22 @@ def possible_kinds(type_: Attribute) -> int:
     return NAN | INF if element.name in _INFINITIES else NAN if element.name in _NANS else 0
 
 
-def element_kinds(integers: Integers, value: SSAValue) -> SSAValue:
-    """Each element's kinds, as i8. A complex number has those of both its parts."""
+def element_kinds(integers: Integers, value: SSAValue, result: Attribute = builtin.i8) -> SSAValue:
+    """Each element's kinds, as `result`. A complex number has those of both its parts."""
     element = element_type(value.type)
     if element == builtin.i1:
-        return integers.select(value, CONDITION, 0)
+        return integers.select(value, CONDITION, 0, result)
     if isinstance(element, builtin.ComplexType):
         parts = integers.parts(value, element.element_type)
-        return union(integers, [element_kinds(integers, part) for part in parts])
+        return union(integers, [element_kinds(integers, part, result) for part in parts])
     if element.name in _NANS:
         mask, nan = _NANS[element.name]
         bits = integers.apply("and", integers.bitcast(value, builtin.i8), mask)
-        return integers.select(integers.compare("eq", bits, nan), NAN, 0)
+        return integers.select(integers.compare("eq", bits, nan), NAN, 0, result)
     width, inf = _INFINITIES[element.name]
     bits = integers.bitcast(value, builtin.IntegerType(width))
     magnitude = integers.apply("and", bits, (1 << width - 1) - 1)
-    kinds = integers.select(integers.compare("eq", magnitude, inf), NEGATIVE_INF, 0)
+    kinds = integers.select(integers.compare("eq", magnitude, inf), NEGATIVE_INF, 0, result)
     kinds = integers.select(integers.compare("eq", bits, inf), POSITIVE_INF, kinds)
     return integers.select(integers.compare("gt", magnitude, inf), NAN, kinds)
 

@@ -1,4 +1,4 @@
-"""Flags in the status for conditions that are not checks, such as a cast that is out of range."""
+"""Conditions that are not checks, such as a cast that is out of range."""
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation, SSAValue
@@ -11,6 +11,7 @@ FLAG = "nanpass.flag"
 def flag_op(condition: SSAValue, label: str) -> Operation:
     """Fails if an element of `condition`, an i1 of any shape, is true.
 
-    The op is no part of the dialect: it only marks a place for `lower_to_status`.
+    The op is no part of the dialect: it only marks a place for lowering. Abort mode prints
+    `<label> at index <N>`.
     """
     return create(FLAG, [condition], attributes={"label": StringAttr(label)})

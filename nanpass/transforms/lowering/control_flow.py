@@ -8,9 +8,10 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from nanpass.ir.ops import op_name
 from nanpass.transforms.lowering.emitter import Emitter
-from nanpass.transforms.lowering.flags import Flag, StablehloStatus, StatusWriter
+from nanpass.transforms.lowering.flags import Flag, StatusWriter
 from nanpass.transforms.lowering.manual_sharding import status_of_all_devices
 from nanpass.transforms.lowering.probes import Planner, Probe, refusal, source_of
+from nanpass.transforms.lowering.stablehlo_status import StablehloStatus
 from nanpass.transforms.lowering.widening import add_argument, add_operand, add_result, add_to_successors
 
 # The status so far. None stands for the clean one, which need not be merged with what comes next.

@@ -161,10 +161,8 @@ class Stablehlo(Integers):
             slice_sizes=i64_array([1]),
         )
 
-    def reduce(self, operation: str, value: SSAValue, identity: int, axes: Sequence[int]) -> SSAValue:
-        if not axes:
-            return value
-        start = self.constant(identity, element_type(value.type))
+    def reduce(self, operation: str, value: SSAValue, identity: Operand, axes: Sequence[int]) -> SSAValue:
+        start = self.constant(identity, element_type(value.type)) if isinstance(identity, int) else identity
         combiner = self.emitter.region(
             [start.type] * 2,
             "stablehlo.return",

@@ -10,9 +10,9 @@ from nanpass.ir.attributes import attribute
 from nanpass.ir.ops import Symbols
 from nanpass.ir.types import shape_of
 from nanpass.transforms.lowering.emitter import Emitter
-from nanpass.transforms.lowering.flags import least_nonzero
 from nanpass.transforms.lowering.integers import Stablehlo
 from nanpass.transforms.lowering.probes import refusal
+from nanpass.transforms.lowering.stablehlo_status import least_nonzero
 from nanpass.transforms.lowering.widening import add_result, mesh_of, update, with_sharding
 
 _AXIS = r'"(?:[^"\\]|\\.)*"'

@@ -14,7 +14,7 @@ from nanpass.ir.constants import from_array
 from nanpass.ir.ops import op_name
 from nanpass.transforms.lowering.emitter import Emitter, Runtime
 from nanpass.transforms.lowering.integers import Arith
-from nanpass.transforms.lowering.status import NAN, POSITIVE_INF
+from nanpass.transforms.lowering.status import CONDITION, NAN, POSITIVE_INF
 
 # On the call that a check has become: its label, with any control characters as they were.
 LABEL = "nanpass_label"
@@ -40,7 +40,7 @@ class Message:
 
     def label(self, emitter: Emitter, label: str) -> SSAValue:
         """The label as `fail` takes it. It is data, never a format, and cannot command the terminal."""
-        return self._text(emitter, "`" + _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", label) + "`")
+        return self._text(emitter, _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", label))
 
     def fail(self, emitter: Emitter, kinds: SSAValue, index: SSAValue, label: SSAValue) -> None:
         """`kinds` and `index` are i64. Of a complex number's two kinds, the worse is named."""
@@ -52,14 +52,16 @@ class Message:
         for bit, name in ((POSITIVE_INF, "+inf"), (NAN, "NaN")):
             is_set = arith.compare("ne", arith.apply("and", kinds, bit), 0)
             kind = arith.select(is_set, self._text(emitter, name), kind)
-        self._print(emitter, kind)
-        self._print(emitter, self._text(emitter, " at index "))
+        # A failed condition's label is a sentence, which stands in the place of the kind.
+        is_check = arith.compare("ne", kinds, CONDITION)
+        self._print(emitter, arith.select(is_check, kind, label))
+        self._print(emitter, " at index ")
         self._print_number(emitter, index)
-        for text in (self._text(emitter, " of "), label, self._text(emitter, "\n")):
-            self._print(emitter, text)
+        when(emitter, is_check, lambda inner: self._print(inner, " of `", label, "`"))
+        self._print(emitter, "\n")
         # `abort` does not flush. A null stream stands for all of them, and an index is as wide as a pointer.
         self._call_c(emitter, "fflush", arith.constant(0, _INDEX))
-        emitter.op("cf.assert", [arith.constant(0, i1)], msg=builtin.StringAttr("a NaN check failed"))
+        emitter.op("cf.assert", [arith.constant(0, i1)], msg=builtin.StringAttr("a check failed"))
         return []
 
     def _text(self, emitter: Emitter, text: str) -> SSAValue:
@@ -75,7 +77,7 @@ class Message:
         fixed = emitter.value("memref.get_global", [], type_, name=self._texts[data])
         return emitter.value("memref.cast", [fixed], _TEXT)
 
-    def _print(self, emitter: Emitter, text: SSAValue) -> None:
+    def _print(self, emitter: Emitter, *texts: SSAValue | str) -> None:
         def body(inner: Emitter, text: SSAValue) -> list[SSAValue]:
             def put(loop: Emitter, position: SSAValue) -> list[SSAValue]:
                 byte = loop.value("memref.load", [text, position], i8)
@@ -87,7 +89,10 @@ class Message:
             )
             return []
 
-        self.runtime.call(emitter, "print", [text], body)
+        for text in texts:
+            self.runtime.call(
+                emitter, "print", [self._text(emitter, text) if isinstance(text, str) else text], body
+            )
 
     def _print_number(self, emitter: Emitter, number: SSAValue) -> None:
         def put_digit(loop: Emitter, _: SSAValue, power: SSAValue) -> list[SSAValue]:

@@ -14,10 +14,12 @@ from nanpass.ir.ops import children, op_name
 from nanpass.transforms.lowering import status
 from nanpass.transforms.lowering.control_flow import Threader
 from nanpass.transforms.lowering.emitter import Emitter, Runtime
-from nanpass.transforms.lowering.flags import LinalgStatus, StablehloStatus
+from nanpass.transforms.lowering.flags import StatusWriter
+from nanpass.transforms.lowering.linalg_status import LinalgStatus
 from nanpass.transforms.lowering.probes import is_check, refusal
 from nanpass.transforms.lowering.scans import lower_held
-from nanpass.transforms.lowering.scopes import is_stablehlo, modules
+from nanpass.transforms.lowering.scopes import is_sharded, is_stablehlo, modules
+from nanpass.transforms.lowering.stablehlo_status import StablehloStatus
 from nanpass.transforms.lowering.widening import add_function_result, add_result
 
 # The ops that name a function, by its name.
@@ -37,7 +39,9 @@ def _lower_module(module: Operation, ops: list[Operation]) -> list[Operation]:
     if checks and status.LABELS_ATTRIBUTE in module.attributes:
         raise UnsupportedError("the module already returns a status; add all checks before lowering it")
     on_tensors = all(isinstance(t, builtin.TensorType) for check in checks for t in check.operand_types)
-    writer = (StablehloStatus if on_tensors and is_stablehlo(ops) else LinalgStatus)(runtime, len(checks))
+    writer: StatusWriter = LinalgStatus(runtime, len(checks))
+    if on_tensors and is_stablehlo(ops):
+        writer = StablehloStatus(runtime, len(checks), sharded=is_sharded(module, ops))
     functions = [op for op in children(module) if op_name(op) == "func.func" and op.regions[0].blocks]
     threader = Threader(writer, checks)
     for op in ops:
