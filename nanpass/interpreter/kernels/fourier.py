@@ -21,6 +21,6 @@ def fourier_transform(fft_type: str, fft_length: Sequence[int], dtype: DType) ->
         return round_to(transform(widen(operand), fft_length, axes), dtype)
 
     def reach(position: int, mask: Array, operands: Sequence[Array]) -> Array:
-        return np.asarray(mask.any(axes, keepdims=True))
+        return np.asarray(mask.max(axes, keepdims=True, initial=0))
 
     return Primitive(Role.OPAQUE, kernel, reach=reach, swallows=False)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import is_, methodcaller
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Role
 from nanpass.interpreter.values import Value
 from nanpass.scalars.conversion import round_to, widen
-from nanpass.scalars.elements import Array, DType, is_float
+from nanpass.scalars.elements import Array, DType
 
 # The shape, without the batch axes, and the dtype of a result.
 Layout = tuple[Sequence[int], DType]
@@ -34,33 +33,20 @@ def for_each_matrix(
 ) -> list[Value]:
     """The results of `function` on each batch element. One that is None, or of empty operands, is zero."""
     batch_shape, rank = tuple(batch_shape), len(batch_shape)
-    latest: list[Sequence[Array]] = []
 
-    def compute(arrays: Sequence[Array]) -> Sequence[Array]:
-        results = [np.zeros((*batch_shape, *shape), dtype) for shape, dtype in layouts]
+    def kernel(*arrays: Array) -> tuple[Array, ...]:
+        results = tuple(np.zeros((*batch_shape, *shape), dtype) for shape, dtype in layouts)
         for index in np.ndindex(batch_shape) if arrays[0].size else ():
             parts = function(*(widen(array[index]) for array in arrays))
             for result, part in zip(results, parts, strict=True):
                 if part is not None and result.size:
-                    result[index] = (
-                        round_to(np.asarray(part), result.dtype) if is_float(result.dtype) else part
-                    )
+                    result[index] = part
         return results
 
-    # The results differ in rank, so each is a primitive with its own reach; they share one computation.
-    def kernel(which: int, *arrays: Array) -> Array:
-        if not latest or not all(map(is_, arrays, latest[0])):
-            latest[:] = arrays, compute(arrays)
-        return latest[1][which]
+    def reach(position: int, mask: Array, arrays: Sequence[Array]) -> Array:
+        return np.asarray(mask.max(tuple(range(rank, mask.ndim)), initial=0))
 
-    def reach(which: int, position: int, mask: Array, arrays: Sequence[Array]) -> Array:
-        hit = np.asarray(mask.any(tuple(range(rank, mask.ndim))))
-        return hit.reshape(batch_shape + (1,) * len(layouts[which][0]))
-
-    return [
-        machine.apply(Primitive(Role.OPAQUE, partial(kernel, which), reach=partial(reach, which)), *operands)
-        for which in range(len(layouts))
-    ]
+    return list(machine.apply(Primitive(Role.OPAQUE, kernel, reach=reach), *operands))
 
 
 def triangle(
@@ -79,10 +65,8 @@ def cholesky(machine: Machine, matrices: Value, lower: bool) -> Value:
         result, info = lapack("potrf", matrix)(matrix, lower=lower)
         return [np.full_like(result, np.nan) if info else result]
 
-    layout = (matrices.shape[-2:], matrices.dtype)
-    return for_each_matrix(
-        machine, factor, [triangle(machine, matrices, lower)], matrices.shape[:-2], [layout]
-    )[0]
+    half, layout = triangle(machine, matrices, lower), (matrices.shape[-2:], matrices.dtype)
+    return for_each_matrix(machine, factor, [half], matrices.shape[:-2], [layout])[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,10 +99,9 @@ class TriangularSolve:
 
     def _reach(self, position: int, mask: Array, operands: Sequence[Array]) -> Array:
         """Substitution carries an element on to the unknowns that are solved after its own equation."""
-        swap = methodcaller("swapaxes", -1, -2)
-        equations = -2 if self.left_side else -1
+        equations, terms = (-2, -1) if self.left_side else (-1, -2)
         if position == 0:
-            mask = np.asarray((swap(mask) if self.transpose else mask).any(-3 - equations, keepdims=True))
+            mask = (mask.mT if self.transpose else mask).max(terms, keepdims=True)
         if (self.lower != self.transpose) == self.left_side:
-            return np.logical_or.accumulate(mask, equations)
-        return np.flip(np.logical_or.accumulate(np.flip(mask, equations), equations), equations)
+            return np.maximum.accumulate(mask, equations)
+        return np.flip(np.maximum.accumulate(np.flip(mask, equations), equations), equations)

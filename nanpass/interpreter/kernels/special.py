@@ -35,7 +35,7 @@ def digamma(x: Array) -> Array:
 def zeta(x: Array, q: Array) -> Array:
     """Hurwitz's zeta function. At a pole in q the two sides agree only for an even x."""
     at_pole = np.where(x % 2 == 0, np.inf, np.nan)
-    return np.where(_is_pole(q) & (x > 1), at_pole, _zeta(x.astype(np.float64), q.astype(np.float64)))
+    return np.where(_is_pole(q) & (x != 1), at_pole, _zeta(x.astype(np.float64), q.astype(np.float64)))
 
 
 def polygamma(n: Array, x: Array) -> Array:

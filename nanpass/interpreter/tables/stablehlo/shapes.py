@@ -110,14 +110,7 @@ def _slice(op: Operation) -> Kernel:
 
 
 def _real_dynamic_slice(machine: Machine, operand: Value, *bounds: Value) -> Sequence[Value]:
-    starts, limits, strides = (used_integers(machine, bound) for bound in bounds)
-    # JAX writes `dynamic_slice` with symbolic sizes as this op, and XLA then clamps the start.
-    shifts = [
-        min(max(start, 0), max(size - (limit - start), 0)) - start if stride == 1 else 0
-        for start, limit, stride, size in zip(starts, limits, strides, operand.shape, strict=True)
-    ]
-    starts, limits = ([bound + shift for bound, shift in zip(side, shifts)] for side in (starts, limits))
-    return [move(machine, _slicer(starts, limits, strides), operand)]
+    return [move(machine, _slicer(*(used_integers(machine, bound) for bound in bounds)), operand)]
 
 
 def _concatenate(op: Operation) -> Kernel:
