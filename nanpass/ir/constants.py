@@ -14,7 +14,7 @@ from nanpass.scalars.elements import BOOL, Array, DType, is_float, is_integer
 
 
 def to_array(attr: Attribute) -> Array:
-    """A dense, dense_resource, float or integer attribute as a read-only array. A splat is a broadcast view."""
+    """A dense, dense_resource, float or integer attribute as a read-only array; a splat is a view."""
     match attr:
         case ExactFloat():
             return attr.element

@@ -23,7 +23,7 @@ def spell_float(element: Array | np.generic) -> str:
 
 
 def spell_elements(stored: Array, shape: Sequence[int]) -> str:
-    """What stands between the brackets of `dense<>`. `stored` is flat: all elements, or the one of a splat."""
+    """The body of `dense<>`. `stored` is flat: all elements, or the one of a splat."""
     if stored.size <= 1:
         return "".join(_literals(stored))
     if stored.size > _LONGEST_LIST and stored.dtype != BOOL:  # MLIR versions disagree on i1 in hex

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from xdsl.context import Context
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, TypeAttribute
-from xdsl.parser import Parser, ParserState
+from xdsl.parser import Parser
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
@@ -35,7 +35,7 @@ class AttributeParser(Parser):
     def __init__(self, context: Context, source: Source, blobs: dict[str, Blob]) -> None:
         super().__init__(context, "")
         self.source, self.text, self.blobs = source, source.text, blobs
-        self._parser_state = ParserState(Lexer(Input(source.text, source.name)))
+        self._parser_state.lexer = Lexer(Input(source.text, source.name))  # it starts at `_resume_from(0)`
         self.registered_dialects = {"nanpass"}
         """Whose attributes get xDSL's classes. Those of other dialects stay text."""
         self._by_text: dict[str, Any] = {}

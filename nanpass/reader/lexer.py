@@ -1,4 +1,4 @@
-"""xDSL's lexer, with strings that may hold any text."""
+"""xDSL's lexer, faster and with strings that may hold any text."""
 
 import re
 
@@ -10,12 +10,26 @@ from nanpass.reader.source import unquote
 
 # Possessive: xDSL's own pattern takes exponential time on a string with no end.
 _STRING = re.compile(r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
-_SPACE = re.compile(r"(?:\s++|//[^\n]*+)*+", re.ASCII)
+_TOKEN = re.compile(
+    r"(?:\s++|//[^\n]*+)*+"
+    r"(?:(?P<BARE_IDENT>[A-Za-z_][\w$.]*+)|(?P<PERCENT_IDENT>%(?:[0-9]++|[A-Za-z$._-][\w$.-]*+))"
+    r"|(?P<HASH_IDENT>#[A-Za-z_][\w$.-]*+)|(?P<punctuation>[:,()\[\]<>=}]|->))?",
+    re.ASCII,
+)
+_NAMED_KINDS = {kind.name: kind for kind in MLIRTokenKind}
+_PUNCTUATION = {kind.value: kind for kind in MLIRTokenKind}
 
 
 class Lexer(MLIRLexer):
-    def _consume_whitespace(self) -> None:
-        self._consume_regex(_SPACE)
+    def lex(self) -> MLIRToken:
+        """The commonest tokens take one match."""
+        match = _TOKEN.match(self.input.content, self.pos)
+        assert match is not None
+        self.pos = match.end()
+        if (group := match.lastgroup) is None:
+            return super().lex()
+        kind = _NAMED_KINDS.get(group) or _PUNCTUATION[match[group]]
+        return Token(kind, Span(match.start(group), self.pos, self.input))
 
     def _lex_string_literal(self, start_pos: Position) -> MLIRToken:
         match = _STRING.match(self.input.content, start_pos)

@@ -10,10 +10,11 @@ import numpy as np
 from nanpass.ir.constants import bit_width, from_bytes
 from nanpass.ir.spelling import nest
 from nanpass.scalars.conversion import round_to
-from nanpass.scalars.elements import BOOL, UNSIGNED, Array, DType, is_float, mlir_name
+from nanpass.scalars.elements import BOOL, FLOATS, UNSIGNED, Array, DType, is_float, mlir_name
 
 NUMBER = r"-?\s*(?:0x[0-9A-Fa-f]++|[0-9]++(?:\.[0-9]*+(?:[eE][-+]?[0-9]++)?)?)"
 _LITERAL = re.compile(NUMBER + "|true|false")
+_E8M0 = FLOATS["f8E8M0FNU"]
 
 
 def dense_bytes(body: str, shape: Sequence[int], dtype: DType) -> bytes:
@@ -41,7 +42,8 @@ def _floats(literals: Sequence[str], dtype: DType) -> Array:
     """A hex literal is the bit pattern. MLIR reads a decimal one as an f64, then rounds that."""
     if "true" in literals or "false" in literals:
         raise ValueError(f"expected a number of type {mlir_name(dtype)}")
-    values = round_to(np.array([1.0 if "x" in literal else float(literal) for literal in literals]), dtype)
+    wide = np.array([1.0 if "x" in literal else float(literal) for literal in literals])
+    values = _powers_of_two(wide) if dtype == _E8M0 else round_to(wide, dtype)
     bits = values.view(UNSIGNED[8 * dtype.itemsize])
     for index, literal in enumerate(literals):
         if "x" in literal:
@@ -49,6 +51,14 @@ def _floats(literals: Sequence[str], dtype: DType) -> Array:
                 raise ValueError(f"{literal} is not a bit pattern of {mlir_name(dtype)}")
             bits[index] = int(literal, 16)
     return values
+
+
+def _powers_of_two(values: Array) -> Array:
+    """E8M0 as MLIR rounds it. ml_dtypes rounds anything above the smallest value up."""
+    if np.signbit(values).any():
+        raise ValueError("f8E8M0FNU has no sign")
+    fraction, exponent = np.frexp(np.clip(values, 2.0**-127, 2.0**128))
+    return np.asarray(exponent + 126 + (fraction >= 0.75)).astype(np.uint8).view(_E8M0)
 
 
 def _integers(literals: Sequence[str], dtype: DType) -> Array:

@@ -13,7 +13,7 @@ from nanpass.ir.locations import module_note
 from nanpass.limits import Limits
 from nanpass.reader import real_mlir
 from nanpass.reader.resources import Resources, split_resources
-from nanpass.reader.source import SourceError
+from nanpass.reader.source import Source, SourceError
 from nanpass.reader.text import finished, read_text
 from nanpass.reader.tools import EXPORTED_DIALECTS, Refusal, advice, installed_tools
 
@@ -74,7 +74,9 @@ def from_mlir(module: Any, name: str = "<module>", *, limits: Limits | None = No
 def _read_printed(printed: bytes, name: str, limits: Limits) -> ModuleOp:
     text, resources = split_resources(printed, name)
     return finished(
-        real_mlir.GenericParser(text, name, resources.blobs, limits).read(), resources, generic=True
+        real_mlir.GenericParser(text, Source(name, ""), resources.blobs, limits).read(),
+        resources,
+        generic=True,
     )
 
 
@@ -83,7 +85,7 @@ def _read_bytecode(data: bytes, name: str, limits: Limits) -> ModuleOp:
     if b"StableHLO_v" in data[:32]:
         dialects.add("vhlo")
     reasons = []
-    for tool in installed_tools(dialects, from_torch=True):
+    for tool in installed_tools(dialects, from_torch=b"torch_tensor" in data):
         try:
             return _read_printed(tool.to_generic(data), name, limits)
         except Refusal as refusal:

@@ -95,7 +95,7 @@ class LocationParser(AttributeParser):
         return location
 
     def _read_later_aliases(self, name: str, offset: int) -> None:
-        """Reads them in the file's order, in which each needs only earlier ones, to keep recursion shallow."""
+        """In the file's order each needs only earlier ones, which keeps recursion shallow."""
         resume = self.pos
         if self._read_ahead is None:
             self._read_ahead = {}

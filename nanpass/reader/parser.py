@@ -22,9 +22,12 @@ from nanpass.reader.source import Source, UnknownSyntax
 
 _NAME = r"%[\w$.-]++"
 _ONE_LINE = re.compile(
-    rf'\s*+(?:({_NAME}) = )?("[\w.]++")\(((?:{_NAME}(?:#[0-9]{{1,9}})?(?:, (?=%))?)*+)\)( [^\r\n]{{5,2000}}+)(?=[\r\n])',
+    rf'\s*+(?:({_NAME}) = )?("[\w.]++")'
+    rf"\(((?:{_NAME}(?:#[0-9]{{1,9}})?(?:, (?=%)|(?=\))))*+)\)"
+    r"( [^\r\n]{5,2000}+)(?=[\r\n])",
     re.ASCII,
 )
+_MODULE = re.compile(r'"?(?:builtin\.)?module\b')
 _TRAILING_ALIAS = re.compile(r"(#\w++)\)")
 _LOCATION_NEXT = re.compile(r"\s*+(?:loc\b|//)")
 
@@ -41,7 +44,7 @@ class _Form(NamedTuple):
 
 class _Scope(dict[str, tuple[SSAValue, ...]]):
     def copy(self) -> Self:
-        """xDSL copies every name at each region, in quadratic time; `parse_optional_region` pops them instead."""
+        """xDSL copies all names at each region, in quadratic time. The parser pops them instead."""
         return self
 
 
@@ -73,6 +76,7 @@ class ModuleParser(LocationParser):
 
     def _parse_top_level(self) -> list[Operation]:
         ops = []
+        self._resume_from(0)
         while (kind := self._current_token.kind) is not MLIRTokenKind.EOF:
             if kind in (MLIRTokenKind.HASH_IDENT, MLIRTokenKind.EXCLAMATION_IDENT):
                 self._parse_alias_def()
@@ -86,12 +90,13 @@ class ModuleParser(LocationParser):
     def parse_optional_region(self, arguments: Any = None) -> Region | None:
         if self._current_token.kind is not MLIRTokenKind.L_BRACE:
             return None
-        if self._depth > self.limits.max_region_depth:  # the module's own region is free
+        step = not _MODULE.match(self.text, self._open_ops[-1])
+        if self._depth + step > self.limits.max_region_depth:
             raise too_deep(self.source, self.pos, self.limits)
         outer_names = len(self.ssa_values)
-        self._depth += 1
+        self._depth += step
         region = super().parse_optional_region(arguments)
-        self._depth -= 1
+        self._depth -= step
         while len(self.ssa_values) > outer_names:
             self.ssa_values.popitem()
         return region
@@ -155,7 +160,7 @@ class ModuleParser(LocationParser):
             self._forms[line[2], rest] = _Form(type(op), *attributes, op.operand_types, op.result_types)
 
     def _repeat_form(self, line: re.Match[str]) -> Operation | None:
-        """The op on this line, if one like it was read before. Anything unusual is left to the full parser."""
+        """The op on this line, if one like it was read before. The full parser gets anything odd."""
         result, name, operand_names, rest = line.groups()
         rest, alias = _split_location(rest)
         form = self._forms.get((name, rest))

@@ -48,7 +48,7 @@ class _ModulePrinter(Printer):
         self.aliases: dict[str, str] = {}
         self.blobs: dict[str, Blob] = {}
         self._spelled: dict[int, tuple[Attribute, str]] = {}
-        """By identity, since hashing an attribute walks all of it. Holding the attribute keeps its id unique."""
+        """By id, since a hash walks the whole attribute. Holding the attribute keeps its id unique."""
         self._alias_of: dict[int, tuple[Attribute, str]] = {}
 
     def print_string(self, text: str, *, indent: int | None = None) -> None:
@@ -84,7 +84,7 @@ class _ModulePrinter(Printer):
 
     def _spell(self, attr: Attribute) -> str:
         known = self._spelled.get(id(attr))
-        if known is not None:
+        if known is not None and not self.printing_location:
             return known[1]
         stream, self.stream = self.stream, (buffer := io.StringIO())
         if isinstance(attr, Resource):
@@ -92,9 +92,8 @@ class _ModulePrinter(Printer):
         else:
             super().print_attribute(_exact(attr))
         self.stream, text = stream, buffer.getvalue()
-        if len(text) <= _LONGEST_KEPT and not isinstance(attr, builtin.LocationAttr) and "loc(" not in text:
-            if not self.printing_location:
-                self._spelled[id(attr)] = attr, text
+        if len(text) <= _LONGEST_KEPT and "loc(" not in text and not self.printing_location:
+            self._spelled[id(attr)] = attr, text
         return text
 
     def _blob_name(self, attr: Resource) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 
+from nanpass.errors import LimitError
 from nanpass.ir.exact import Blob
 from nanpass.ir.locations import file_place, noted
 from nanpass.ir.ops import children, op_name
@@ -38,22 +39,26 @@ class GenericParser(ModuleParser):
     def __init__(
         self,
         printed: str,
-        name: str,
+        original: Source,
         blobs: dict[str, Blob],
         limits: Limits,
         places: Iterator[tuple[int, int] | None] | None = None,
     ) -> None:
-        super().__init__(new_context(), Source(f"{name} (in generic form)", printed), blobs, limits)
-        self._name, self._places = name, places
+        super().__init__(new_context(), Source(f"{original.name} (in generic form)", printed), blobs, limits)
+        self._original, self._places = original, places
 
     def placed(self, location: LocationAttr, offset: int) -> LocationAttr:
         place = next(self._places, None) if self._places else None
         if place is None:
             return location
-        if type(location) is builtin.FileLineColLoc and location.filename.data in _OWN_NAMES:
-            if (location.line.data, location.column.data) == place:  # the file gave it no location
-                location = builtin.UNKNOWN_LOC
-        return noted(location, file_place=(self._name, *place))
+        if type(location) is builtin.FileLineColLoc and (location.line.data, location.column.data) == place:
+            made_up = location.filename.data in _OWN_NAMES  # the file gave the op no location
+            location = builtin.UNKNOWN_LOC if made_up else location
+        text, offset = self._original.text, self._original.offset(*place)
+        if text.startswith("(", offset):  # `stablehlo.reduce` points past its name
+            start = max(text.rfind(" ", 0, offset), text.rfind("\n", 0, offset)) + 1
+            place = self._original.position(start)
+        return noted(location, file_place=(self._original.name, *place))
 
 
 def read_text(tool: Tool, source: Source, blobs: dict[str, Blob], limits: Limits) -> ModuleOp:
@@ -63,7 +68,11 @@ def read_text(tool: Tool, source: Source, blobs: dict[str, Blob], limits: Limits
         printed = tool.to_generic(_encoded(source.text))
     except Refusal as refusal:
         raise _located(refusal, tool, source) from None
-    module = GenericParser(decode_text(printed), source.name, blobs, limits, _places(outline)).read()
+    try:
+        module = GenericParser(decode_text(printed), source, blobs, limits, _places(outline)).read()
+    except LimitError:
+        _refuse_deep_regions(source, limits)
+        raise
     _name_arguments(module, source)
     return module
 
@@ -79,11 +88,11 @@ def verify(tool: Tool, source: Source, limits: Limits) -> bytes:
 
 
 def _refuse_deep_regions(source: Source, limits: Limits) -> None:
-    """The usual reason for a crash: MLIR's parser recurses."""
+    """Finds the place by the braces alone. Depth is the usual reason for a crash: MLIR's parser recurses."""
     depth = 0
-    for match in re.finditer(STRING_OR_COMMENT + "|[{}]", source.text):
-        depth += (match[0] == "{") - (match[0] == "}")
-        if depth > limits.max_region_depth + 1:
+    for match in re.finditer(STRING_OR_COMMENT + r"|\bmodule\b|[{}]", source.text):
+        depth += (match[0] == "{") - (match[0] == "}") - (match[0] == "module" and depth <= 0)
+        if depth > limits.max_region_depth:
             raise too_deep(source, match.start(), limits)
 
 
@@ -130,7 +139,7 @@ def _located(refusal: Refusal, tool: Tool, source: Source) -> SourceError:
     kind = SourceError
     if re.match(r"Dialect `\w+' not found", match[3]):
         kind = UnknownSyntax
-    elif re.match(r"'[\w.]+' op ", match[3]):
+    elif "see current operation" in str(refusal):
         kind = VerifyError
     return source.error(int(match[1]), int(match[2]), match[3].strip(), kind)
 

@@ -22,6 +22,7 @@ _OP_DIALECT = re.compile(r'^[ \t]*+(?:%[^=\n]{1,400}+=[ \t]*+)?("?)([A-Za-z_]\w*
 _GENERIC_START = re.compile(r'(?:\s++|//[^\n]*+|[#!][^\n]*+)*+(?:%[^=\n]++=\s*+)?"')
 # With none of these, a file does not wait for real MLIR to start unless xDSL fails on it.
 _NOT_PLAIN = EXPORTED_DIALECTS | {"memref", "affine", "vector", "complex", "bufferization", "llvm"}
+_MIXED = "the file mixes custom syntaxes that no one reader knows"
 
 
 def read_text(data: bytes, name: str, limits: Limits) -> ModuleOp:
@@ -64,7 +65,7 @@ def _without_strings(text: str) -> str:
 def _ask_real_mlir(ask: Callable[[Tool], _Answer], source: Source, dialects: set[str]) -> _Answer | None:
     """The first answer. None if no installed tool knows the dialects."""
     errors = []
-    for tool in installed_tools(dialects, from_torch="torch" in source.text):
+    for tool in installed_tools(dialects, from_torch="<torch_tensor" in source.text):
         try:
             return ask(tool)
         except SourceError as error:
@@ -94,16 +95,12 @@ def _read_with_nanpass_syntax(source: Source, resources: Resources, limits: Limi
     try:
         return _read_alone(source, resources, limits)
     except UnknownSyntax as error:
-        reason = (
-            f"this file mixes custom syntaxes that no one reader knows: nanpass's own, and {error.reason}; "
-            "write either one in generic form"
-        )
+        reason = f"{_MIXED}: nanpass's own, and {error.reason}; write either one in generic form"
         raise source.error(*error.position, reason) from None
     except SourceError as error:
         line = source.text[source.offset(error.position[0], 1) : source.offset(*error.position) + 40]
         if (use := _OP_DIALECT.match(line)) and not use[1] and use[2] not in ("nanpass", "func"):
-            note = "If this op is right, the file mixes custom syntaxes that no one reader knows: write the op in generic form."
-            error.args = (f"{error}\n{note}",)
+            error.args = (f"{error}\nIf this op is right, {_MIXED}: write the op in generic form.",)
         raise
 
 

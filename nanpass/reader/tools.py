@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Protocol
 
 STABLEHLO_DIALECTS = frozenset({"stablehlo", "chlo", "vhlo", "mhlo", "sdy"})
-EXPORTED_DIALECTS = STABLEHLO_DIALECTS | {"tosa", "linalg", "torch"}
+_TORCH_DIALECTS = frozenset({"torch", "tm_tensor"})
+EXPORTED_DIALECTS = STABLEHLO_DIALECTS | _TORCH_DIALECTS | {"tosa", "linalg"}
 
 
 class Refusal(Exception):
@@ -30,26 +31,44 @@ class Tool(Protocol):
     def lacks(self) -> frozenset[str]:
         """The dialects of exported files that it does not know."""
 
+    def is_installed(self) -> bool: ...
+
     def to_generic(self, data: bytes, *, outline: bool = False) -> bytes:
         """Generic form with locations. An outline has each location in place, and no large constant."""
 
 
+def _in_package(dotted_name: str) -> Path | None:
+    """A package's file or folder, found without importing the package."""
+    top, *rest = dotted_name.split(".")
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return None
+    paths = (Path(folder, *rest) for folder in (spec and spec.submodule_search_locations) or ())
+    return next((path for path in paths if path.exists()), None)
+
+
 @dataclass(frozen=True)
 class Program:
-    """An `mlir-opt`."""
+    """An `mlir-opt`, on PATH or in a package."""
 
     name: str
-    lacks: frozenset[str] = STABLEHLO_DIALECTS | {
-        "torch",
-        "test",
-    }  # its own `test` is not the one of xDSL's users
+    lacks: frozenset[str] = STABLEHLO_DIALECTS | _TORCH_DIALECTS | {"test"}  # its `test` is not xDSL's
+    package: str | None = None
+
+    def _path(self) -> str | None:
+        folder = self.package and _in_package(self.package)
+        return None if self.package and not folder else shutil.which(self.name, path=folder or None)
+
+    def is_installed(self) -> bool:
+        return self._path() is not None
 
     def to_generic(self, data: bytes, *, outline: bool = False) -> bytes:
         flags = ["--allow-unregistered-dialect", "--mlir-print-op-generic", "--mlir-print-debuginfo"]
         if outline:
             flags += ["--mlir-print-local-scope", "--mlir-elide-elementsattrs-if-larger=0"]
         try:
-            done = subprocess.run([self.name, *flags], input=data, capture_output=True)
+            done = subprocess.run([self._path() or self.name, *flags], input=data, capture_output=True)
         except OSError as error:
             raise Refusal(f"cannot run {self.name}: {error.strerror}") from None
         if done.returncode != 0:
@@ -71,14 +90,7 @@ class Bindings:
         self._process: subprocess.Popen[bytes] | None = None
 
     def is_installed(self) -> bool:
-        """Looks for the package without importing it."""
-        top, *rest = self.package.split(".")
-        try:
-            spec = importlib.util.find_spec(top)
-        except (ImportError, ValueError):
-            return False
-        folders = (spec.submodule_search_locations or ()) if spec else ()
-        return any(Path(folder, *rest).is_dir() for folder in folders)
+        return _in_package(self.package) is not None
 
     def to_generic(self, data: bytes, *, outline: bool = False) -> bytes:
         with self._lock:
@@ -118,29 +130,39 @@ class Bindings:
                 process.kill()
 
 
-JAXLIB = Bindings("jaxlib", "jaxlib.mlir", {"linalg", "affine", "complex", "bufferization", "tosa", "torch"})
-TORCH_MLIR = Bindings("torch-mlir", "torch_mlir", STABLEHLO_DIALECTS)
+JAXLIB = Bindings(
+    "jaxlib", "jaxlib.mlir", {"linalg", "affine", "complex", "bufferization", "tosa", *_TORCH_DIALECTS}
+)
 IREE = Bindings("IREE", "iree.compiler", {"sdy", "mhlo", "tosa"})  # it has only a part of TOSA
+# torch-mlir's program has the dialects that its exports use; its bindings have all of upstream's.
+TORCH_MLIR_OPT = Program(
+    "torch-mlir-opt",
+    frozenset({"sdy", "mhlo", "vhlo", "vector", "bufferization", "llvm"}),
+    "torch_mlir._mlir_libs",
+)
+TORCH_MLIR = Bindings("torch-mlir", "torch_mlir", STABLEHLO_DIALECTS | {"tm_tensor"})
+MLIR_OPT_22, MLIR_OPT = Program("mlir-opt-22"), Program("mlir-opt")
 
 
 def installed_tools(dialects: Collection[str], *, from_torch: bool = False) -> list[Tool]:
     """The one most likely to know the file comes first: its exporter's own, or else the quickest to start."""
-    order: list[Bindings | str] = ["mlir-opt-22", TORCH_MLIR, IREE, "mlir-opt", JAXLIB]
+    order: list[Tool] = [MLIR_OPT_22, TORCH_MLIR, IREE, MLIR_OPT, JAXLIB]
     if STABLEHLO_DIALECTS.intersection(dialects):
-        order = [JAXLIB, IREE]
-    elif from_torch:
-        order[:2] = TORCH_MLIR, "mlir-opt-22"
-    tools: list[Tool] = []
-    for candidate in order:
-        if isinstance(candidate, str):
-            tools += [Program(candidate)] if shutil.which(candidate) else []
-        elif candidate.is_installed():
-            tools.append(candidate)
+        order = [JAXLIB, IREE, TORCH_MLIR_OPT]
+    elif from_torch or _TORCH_DIALECTS.intersection(dialects):
+        order = [TORCH_MLIR_OPT, TORCH_MLIR, MLIR_OPT_22, IREE, MLIR_OPT]
+    tools = [tool for tool in order if tool.is_installed()]
     # A tool takes generic ops of a dialect that it lacks on trust, so it must not overrule one that has it.
     return [tool for tool in tools if tool.lacks.isdisjoint(dialects)] or tools
 
 
 def advice(dialects: Collection[str]) -> str:
     """What to install to read these dialects."""
-    extra = "jax" if {"sdy", "mhlo"} & {*dialects} else "torch" if {"tosa", "torch"} & {*dialects} else "mlir"
+    extra = (
+        "jax"
+        if {"sdy", "mhlo"} & {*dialects}
+        else "torch"
+        if {"tosa", *_TORCH_DIALECTS} & {*dialects}
+        else "mlir"
+    )
     return f"pip install 'nanpass[{extra}]'"

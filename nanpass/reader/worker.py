@@ -42,7 +42,7 @@ def _parse(package: str, ir: Any, data: bytes) -> Any:
 
 
 def _deserialise_with_iree(module: Any) -> bytes:
-    """IREE offers VHLO's conversion only as an early step of a longer pipeline, so this takes that step's dump."""
+    """IREE converts VHLO only as an early step of a longer pipeline, so this takes that step's dump."""
     from pathlib import Path
     from tempfile import TemporaryDirectory
 
@@ -75,7 +75,9 @@ def _answer(package: str, ir: Any, data: bytes, outline: bool) -> tuple[bool, by
         )
     except Exception as error:
         found = getattr(error, "error_diagnostics", None)
-        return False, f"{found[0].location}: {found[0].message}" if found else str(error)
+        if not found:
+            return False, str(error)
+        return False, "\n".join(f"{item.location}: {item.message}" for item in (found[0], *found[0].notes))
 
 
 def main() -> None:

@@ -1,0 +1,68 @@
+"""Without real MLIR, each custom form in custom_forms.txt is read as MLIR reads it, or refused."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import need_tool
+
+from nanpass.errors import ReadError
+from nanpass.reader import parse, to_text
+
+HEADER = """func.func private @callee(f32) -> f32
+func.func @f(%x: f32, %n: i32, %i: index, %c: i1, %z0: complex<f32>, %v: vector<4xf32>, %mask: vector<4xi1>,
+    %s: tensor<f32>, %t: tensor<4xf32>, %d: tensor<?xf32>, %m: tensor<4x4xf32>, %k: tensor<2xindex>,
+    %w: tensor<4x4xi8>, %bb: tensor<4x4xi1>, %image: tensor<1x1x4x4xf32>, %pixel: tensor<1x1x1x1xf32>,
+    %r: memref<4xf32>, %q: memref<4x4xf32>) {
+"""
+FORMS = Path(__file__).with_suffix(".txt").with_stem("custom_forms").read_text().splitlines()
+
+
+def program(form):
+    return f"{HEADER}{form}\nreturn\n}}\n"
+
+
+def as_mlir_reads(texts):
+    flags = [
+        "--allow-unregistered-dialect",
+        "--mlir-print-op-generic",
+        "--split-input-file",
+        "--mlir-print-local-scope",
+    ]
+    printed = subprocess.check_output(
+        [need_tool("mlir-opt"), *flags], input="// -----\n".join(texts), text=True
+    )
+    in_one_order = re.sub(r'("arith\.add[fi]")\((%\d+), (%arg\d+)\)', r"\1(\3, \2)", printed)
+    return [chunk.strip() for chunk in in_one_order.split("// -----")]
+
+
+def test_each_form_is_read_right_or_refused(core):
+    modules = {}
+    for form in FORMS:
+        try:
+            modules[form] = parse(program(form))
+        except ReadError as error:
+            assert "pip install" in str(error), form
+    assert len(modules) > 0.75 * len(FORMS)
+    expected = dict(zip(modules, as_mlir_reads(map(program, modules)), strict=True))
+    for generic in (False, True):
+        printed = [to_text(module, generic=generic) for module in modules.values()]
+        assert dict(zip(modules, as_mlir_reads(printed), strict=True)) == expected
+
+
+def test_real_mlir_reads_what_xdsl_cannot():
+    need_tool("mlir-opt")
+    text = to_text(parse(program("%0 = arith.cmpf oeq, %t, %t : tensor<4xf32>")))
+    assert "(tensor<4xf32>, tensor<4xf32>) -> tensor<4xi1>" in text
+
+
+def test_a_call_inside_an_unknown_op(core):
+    module = parse(program('"other.region"() ({ %0 = func.call @callee(%x) : (f32) -> f32 }) : () -> ()'))
+    assert "func.call @callee(%x)" in to_text(module)
+
+
+@pytest.mark.parametrize("form", ["%0 = math.isnan %x : f32", "%0 = stablehlo.abs %t : tensor<4xf32>"])
+def test_mixed_syntaxes_are_named_as_such(form):
+    with pytest.raises(ReadError, match="mixes custom syntaxes that no one reader knows"):
+        parse(program(f'nanpass.check %x, "x" : f32\n{form}'))
