@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.dialects.builtin import TupleType, UnrankedMemRefType, UnrankedTensorType
 from xdsl.ir import Attribute, BlockArgument, Operation
 
 from nanpass.errors import InputError, UnsupportedError
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
-from nanpass.ir.types import dtype_of, optional_dtype, shape_of
+from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import DType
 
 _MOST_SHOWN = 40
@@ -48,9 +49,18 @@ class Parameters:
             if name == f"arg{argument.index}" or isinstance(argument.type, TupleType):
                 name = None
             for type_ in _array_types(argument.type):
-                if optional_dtype(type_) is None:
-                    raise UnsupportedError(f"{self.function} takes a {type_}, which no array can stand for")
                 self.all.append(Parameter(len(self.all), name, type_, argument))
+                self._check_supported(self.all[-1])
+
+    def _check_supported(self, parameter: Parameter) -> None:
+        try:
+            shape = [max(size, 0) for size in parameter.shape or ()]
+            np.broadcast_to(np.empty((), parameter.dtype), shape)  # NumPy bounds the rank and the size
+        except (UnsupportedError, ValueError):
+            problem = f"{self.function} takes {parameter.type}, which no array can stand for"
+            if str(parameter.type).startswith("!torch."):
+                problem += '; export with output_type="linalg-on-tensors" or "tosa"'
+            raise UnsupportedError(problem) from None
 
     def refusal(self, problem: str) -> InputError:
         """The problem, followed by the signature."""
