@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.dialects.builtin import MemRefType, ShapedType, UnrankedMemRefType, UnrankedTensorType
 from xdsl.ir import Operation
 
+from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels import arithmetic, bits, casts
 from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, bit_width, from_bits, on_bits, signless
 from nanpass.interpreter.kernels.comparison import comparison, float_test, select
@@ -32,12 +33,17 @@ _ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_n
 _OPPOSITE = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt", "ne": "eq"}
 
 
-def constant(*names: str) -> Row:
-    """An op that gives its attribute, which has one of these names."""
+def attribute_array(op: Operation, *names: str) -> Array:
+    """The value of an attribute that has one of these names."""
+    for name in names:
+        if (found := attribute(op, name)) is not None:
+            return to_array(found)
+    raise UnsupportedError(f"the attribute `{names[0]}` is missing")
 
+
+def constant(*names: str) -> Row:
     def prepare(op: Operation) -> Primitive:
-        (value,) = (found for name in names if (found := attribute(op, name)) is not None)
-        array = to_array(value)
+        array = attribute_array(op, *names)
         return Primitive(Role.CONSTANT, lambda: array)
 
     return Row(Role.CONSTANT, prepare, lanewise=True)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
@@ -10,22 +12,25 @@ from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.kernels.bits import as_signed, as_unsigned
 from nanpass.interpreter.kernels.buffers import contents, delivered
-from nanpass.interpreter.kernels.comparison import total_order_key
+from nanpass.interpreter.kernels.combining import identity
+from nanpass.interpreter.kernels.comparison import select, total_order_key
+from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.positions import check_indices
-from nanpass.interpreter.kernels.reduction import Fold
+from nanpass.interpreter.kernels.reduction import Fold, reduction
 from nanpass.interpreter.kernels.scatter import scatter_rows
 from nanpass.interpreter.kernels.sorting import reorder
 from nanpass.interpreter.lanes import move, run_lanes
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
-from nanpass.interpreter.rows import YIELD, Routine, Row
+from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.rows import YIELD, Routine, Row, rounded
 from nanpass.interpreter.tables import arith
 from nanpass.interpreter.tables.tensor import concatenated, reshaped
 from nanpass.interpreter.values import Value, peek
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import operand_groups
+from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.conversion import widen
-from nanpass.scalars.elements import Array, is_float
+from nanpass.scalars.elements import BOOL, Array, is_float
 
 
 def _on_tensors(role: Role, prepare: Callable[[Operation], Routine]) -> Row:
@@ -124,7 +129,41 @@ def _topk(op: Operation) -> Routine:
     return routine
 
 
+def _attention(op: Operation) -> Routine:
+    """As in PyTorch, a row that is wholly masked gives zeros."""
+    dtype, axis = dtype_of(op.operands[0].type), len(shape_of(op.operands[0].type)) - 1
+    batch = range(axis - 1)
+    match = contraction([*batch, "query", "d"], [*batch, "key", "d"], [*batch, "query", "key"], dtype)
+    mix = contraction([*batch, "query", "key"], [*batch, "key", "d"], [*batch, "query", "d"], dtype)
+
+    def routine(machine: Machine, query: Value, key: Value, value: Value, *others: Value) -> Sequence[Value]:
+        def compute(role: Role, function: Callable[..., Any], *operands: Value) -> Value:
+            return machine.apply(Primitive(role, rounded(function, dtype)), *operands)
+
+        def fold(ufunc: np.ufunc, rows: Value, start: float) -> Value:
+            folded = machine.apply(reduction(ufunc, [axis]), rows, np.asarray(start, dtype))
+            return move(machine, itemgetter((..., None)), folded)
+
+        machine.limits.check_size([*query.shape[:-1], key.shape[-2]], dtype.itemsize)
+        scores = compute(Role.KEEPING, lambda x: x / query.shape[-1] ** 0.5, machine.apply(match, query, key))
+        for mask in others[:-1]:
+            if mask.dtype == BOOL:
+                excluded = identity(machine, "maximumf", dtype)
+                mask = machine.apply(Primitive(Role.SELECT, select), mask, np.zeros((), dtype), excluded)
+            scores = compute(Role.KEEPING, np.add, scores, mask)
+        peaks = fold(np.maximum, scores, ml_dtypes.finfo(dtype).min)
+        weights = compute(Role.ARITHMETIC, np.exp, compute(Role.KEEPING, np.subtract, scores, peaks))
+        totals = fold(np.add, weights, 0)
+        shares = compute(
+            Role.ARITHMETIC, lambda w, total: w / np.where(total == 0, 1, total), weights, totals
+        )
+        return [machine.apply(mix, shares, value)]
+
+    return routine
+
+
 ROWS = {
+    "tm_tensor.attention": _on_tensors(Role.OPAQUE, _attention),
     "tm_tensor.scan": _on_tensors(Role.STRUCTURED, _scan),
     "tm_tensor.scatter": _on_tensors(Role.STRUCTURED, _scatter),
     "tm_tensor.sort": _on_tensors(Role.SORT, _sort),

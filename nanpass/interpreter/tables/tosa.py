@@ -19,8 +19,7 @@ from nanpass.interpreter.rows import YIELD, Routine, Row, elementwise, rounded
 from nanpass.interpreter.tables import _tosa_images, _tosa_layout, arith
 from nanpass.interpreter.tables._tosa_images import ignores_nan
 from nanpass.interpreter.values import Value, peek
-from nanpass.ir.attributes import attribute, decoded, enum_case
-from nanpass.ir.constants import to_array
+from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import UNSIGNED, Array, is_float, is_integer
@@ -32,9 +31,7 @@ def _by_nan_mode(propagating: Row, ignoring: Row) -> Row:
 
 def _clamp(op: Operation) -> Routine:
     dtype = dtype_of(op.results[0].type)
-    bounds = [
-        to_array(attribute(op, name) or decoded(op, name)).view(dtype) for name in ("min_val", "max_val")
-    ]
+    bounds = [arith.attribute_array(op, name).view(dtype) for name in ("min_val", "max_val")]
     above = arithmetic.maximum_number if ignores_nan(op) else arithmetic.maximum
     clamp = Primitive(Role.PICK, rounded(lambda x, low, high: arithmetic.minimum(above(x, low), high), dtype))
     constants = Primitive(Role.CONSTANT, lambda: tuple(bounds))

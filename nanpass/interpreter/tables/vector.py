@@ -10,9 +10,8 @@ from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import prepare_region
-from nanpass.interpreter.kernels import arithmetic
+from nanpass.interpreter.kernels import arithmetic, casts
 from nanpass.interpreter.kernels.bits import bit_width
-from nanpass.interpreter.kernels.casts import cast_types, reinterpret
 from nanpass.interpreter.kernels.comparison import select
 from nanpass.interpreter.kernels.positions import check_indices, integers, merged, updated
 from nanpass.interpreter.lanes import move
@@ -83,12 +82,17 @@ def _shuffle(op: Operation) -> Callable[[Array, Array], Array]:
     return lambda first, second: np.concatenate(np.atleast_1d(first, second))[order]
 
 
-def _bitcast(op: Operation) -> Callable[[Array], Array]:
-    (source, target), shape = cast_types(op), shape_of(op.results[0].type)
-    joined = bit_width(target) // bit_width(source)
-    return lambda vector: reinterpret(vector.reshape(-1, joined) if joined > 1 else vector, target).reshape(
-        shape
-    )
+def _bitcast(op: Operation) -> Routine:
+    (source, target), shape = casts.cast_types(op), shape_of(op.results[0].type)
+    joined, bitcast = bit_width(target) // bit_width(source), casts.BITCAST.prepare(op)
+    assert isinstance(bitcast, Primitive)
+
+    def routine(machine: Machine, vector: Value) -> Sequence[Value]:
+        if joined > 1:
+            vector = tensor.reshaped(machine, vector, (*shape, joined))
+        return [tensor.reshaped(machine, machine.apply(bitcast, vector), shape)]
+
+    return routine
 
 
 def _box(shape: tuple[int, ...], *sizes: Any) -> Array:
@@ -169,7 +173,7 @@ ROWS = {
         Role.MOVE,
         lambda op: lambda machine, x: [move(machine, itemgetter(at), x) for at in np.ndindex(x.shape)],
     ),
-    "vector.bitcast": primitive(Role.BITCAST, _bitcast),
+    "vector.bitcast": Row(Role.BITCAST, _bitcast),
     "vector.step": _to_shape(lambda shape: np.arange(shape[0], dtype=np.int64), Role.SHAPE),
     "vector.vscale": primitive(Role.SHAPE, lambda op: lambda: np.int64(1)),
     "vector.constant_mask": primitive(Role.CONSTANT, _constant_mask),
