@@ -49,7 +49,8 @@ def explain(
 ) -> Report:
     """Runs `entry` and says where each NaN, inf and bad cast came from and went.
 
-    `allow` names ops or places whose findings are known. `observer` serves the command line and is not public.
+    `allow` names ops or places whose findings are known.
+    `observer` serves the command line and is not public.
     """
     program = Program(find_entry(module, entry), limits)
     arguments = fit_arguments(program.entry, arrays)

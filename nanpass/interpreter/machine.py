@@ -1,5 +1,6 @@
 """The evaluator. The tracer subclasses it, and overrides the methods through which all data passes."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,8 @@ from nanpass.scalars.elements import Array
 
 # Called after each op, with its results.
 Observer = Callable[[Operation, Sequence[Value]], None]
+
+_LOOPS_IN_A_RUN = 5
 
 
 class Machine:
@@ -38,6 +41,7 @@ class Machine:
         """What tables keep for the length of a run: globals, a random generator."""
         self.frame: dict[int, Value] = {}
         self.memref_arguments: dict[int, MemRef] = {}
+        self._steps = itertools.count()
 
     # Data
 
@@ -75,7 +79,7 @@ class Machine:
         """A machine for bare arrays that sees this one's values, for running a body inside a kernel."""
         machine = Machine(self.program, flush_subnormals=self.flush_subnormals)
         machine.frame, machine.calls, machine.step = _BareFrame(self.frame), self.calls, self.step
-        machine.state = self.state
+        machine.state, machine._steps = self.state, self._steps
         return machine
 
     # Control
@@ -108,6 +112,7 @@ class Machine:
             raise UnsupportedError(f"the function {callee} has no body in this module")
         if len(self.calls) >= self.limits.max_call_depth:
             raise self.limits.exceeded("max_call_depth", "calls nest too deeply")
+        self._count_step()
         calls, frame = self.calls, self.frame
         self.calls, self.frame = (*calls, self.step.op), {}
         try:
@@ -124,6 +129,7 @@ class Machine:
             count = self.iterations[depth][1] + 1
             if count >= self.limits.max_loop_steps:
                 raise self.limits.exceeded("max_loop_steps", "the loop takes too many steps")
+            self._count_step()
             self.iterations[depth] = (op, count)
 
         self.iterations.append((op, -1))
@@ -131,6 +137,14 @@ class Machine:
             yield next_iteration
         finally:
             del self.iterations[depth:]
+
+    def _count_step(self) -> None:
+        """Nested loops, and calls that fan out, multiply what each is allowed."""
+        if next(self._steps) >= _LOOPS_IN_A_RUN * self.limits.max_loop_steps:
+            what = (
+                f"all loops and calls together take over {_LOOPS_IN_A_RUN} times the steps that one loop may"
+            )
+            raise self.limits.exceeded("max_loop_steps", what)
 
     def run_entry(self, arguments: Sequence[Value]) -> tuple[Value, ...]:
         """Runs the program. A memref argument is a copy of its array, and a memref result is read out."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nanpass.scalars.blocks import compact as compact
 from nanpass.scalars.elements import Array, DType
 
 # An array (0-d for a scalar), an `Annotated` array, a `MemRef`, a tuple of values, or None for a token.
@@ -41,13 +42,6 @@ def peek(value: Value) -> Array:
     """The bare array. What is computed from it loses its lineage; see `Machine.use`."""
     array: Array = value.array if isinstance(value, Annotated) else value
     return array
-
-
-def compact(array: Array) -> Array:
-    """The array with each broadcast axis cut to size 1."""
-    if 0 not in array.strides:
-        return array
-    return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
 
 
 @dataclass(eq=False)

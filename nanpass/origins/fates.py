@@ -8,6 +8,7 @@ import numpy as np
 
 from nanpass.interpreter.primitives import Primitive, Role
 from nanpass.interpreter.values import Value, compact, peek
+from nanpass.origins.findings import Severity
 from nanpass.origins.flow import carried, reached
 from nanpass.origins.marks import (
     BAD,
@@ -147,7 +148,7 @@ class Passage:
             cast = Event("cast", self.site, mlir_name(dtype))
             add(self.marks, mark.then(cast, State.TAINTED, "error", poison=self.primitive.poisons), mask)
         elif role is Role.BITCAST:
-            severity = "note" if mark.state is State.INTENDED else "warning"
+            severity: Severity = "note" if mark.state is State.INTENDED else "warning"
             add(self.marks, mark.then(Event("finite", self.site), State.BITS, severity), mask)
         elif mark.state is State.INTENDED:
             return

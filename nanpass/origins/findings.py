@@ -44,5 +44,6 @@ class Finding:
 
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)
+    call_places: tuple[Place, ...] = field(default=(), repr=False)
     evidence: Any = field(default=None, repr=False, compare=False)
     """What a reproducer is made from."""

@@ -58,7 +58,7 @@ def reached(
 def _fitted(mask: Array, result: Array) -> Array:
     """Results of one op may differ in rank; they share their leading, batch axes."""
     mask = mask.reshape(mask.shape + (1,) * (result.ndim - mask.ndim))
-    others = tuple(a for a, size in enumerate(mask.shape) if a >= result.ndim or size != result.shape[a])
+    others = tuple(a for a in range(mask.ndim) if a >= result.ndim or mask.shape[a] != result.shape[a])
     mask = np.asarray(mask.max(others, keepdims=True, initial=0))
     return mask.reshape(mask.shape[: result.ndim])
 

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from nanpass.interpreter.primitives import Role
+from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
 from nanpass.origins.marks import Birth
 from nanpass.origins.samples import Sample
@@ -142,17 +143,18 @@ def _elementwise(birth: Birth, element: Sample) -> tuple[str, str | None]:
 
 
 def _row_is_masked(birth: Birth, element: Sample) -> bool:
-    """Whether the left operand is -inf all along an axis on which the right one, its maximum, is broadcast."""
+    """Whether the left operand is -inf all along an axis on which its maximum, the right, is broadcast."""
     lhs, rhs = (np.broadcast_to(operand, birth.result.shape) for operand in birth.operands)
     axes = [axis for axis, stride in enumerate(rhs.strides) if stride == 0 and rhs.shape[axis] > 1]
-    rows = (lhs[(*element.at[:axis], slice(None), *element.at[axis + 1 :])] for axis in axes)
+    rows = (np.moveaxis(lhs, axis, -1)[element.at[:axis] + element.at[axis + 1 :]] for axis in axes)
     return any(bool(np.isneginf(widen(row)).all()) for row in rows)
 
 
 def _across(birth: Birth) -> tuple[str, str | None]:
     value = spelled(birth.value)
     if birth.role not in (Role.CONTRACT, Role.REDUCE):
-        return f"{birth.site.name} gives {value}", None
+        target = decoded(birth.site.op, "call_target_name", None)
+        return f"{target or birth.site.name} gives {value}", None
     what = "a sum of products" if birth.role is Role.CONTRACT else "a reduction"
     operands = [widen(operand) for operand in birth.operands if is_float(operand.dtype) and operand.size]
     if value == "NaN" and any(np.isinf(operand).any() for operand in operands):

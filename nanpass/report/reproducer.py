@@ -12,7 +12,7 @@ from nanpass.ir.constants import from_array
 from nanpass.ir.ops import create, op_name
 from nanpass.ir.types import element_type
 from nanpass.origins.findings import Finding
-from nanpass.origins.marks import Birth
+from nanpass.origins.marks import Birth, union
 from nanpass.origins.samples import Sample
 from nanpass.reader import to_text
 from nanpass.scalars.conversion import widen
@@ -34,6 +34,8 @@ def reproducer(finding: Finding) -> dict[str, bytes]:
         raise UnsupportedError("no single op makes this finding")
     with np.errstate(all="ignore"):
         ops = _on_lanes(birth, element) if _is_elementwise(birth) else _whole(birth)
+    for call in reversed(birth.site.calls):
+        ops[-1].location = builtin.CallSiteLoc(ops[-1].location, call.location)
     return {_NAME: _text(Block(ops), ops[-1].results)}
 
 
@@ -48,16 +50,22 @@ def _on_lanes(birth: Birth, element: Sample) -> list[Operation]:
     op, shape = birth.subject, birth.result.shape
     assert op is not None
     arrays = [np.broadcast_to(operand, shape) for operand in birth.operands]
-    others = np.broadcast_to(birth.mask == 0, shape)
-    has_other_faults = any(
-        can_be_bad(x.dtype) and not np.isfinite(widen(x))[others].all() for x in (*arrays, birth.result)
-    )
-    if birth.result.size > _MOST_ELEMENTS or has_other_faults:
+    if birth.result.size > _MOST_ELEMENTS or _has_other_faults(birth):
         shape = (1,) * len(shape)
         arrays = [np.asarray(array[element.at]).reshape(shape) for array in arrays]
     constants = [_constant(op, array, value.type) for array, value in zip(arrays, op.operands)]
     copy = _copy(op, [c.results[0] for c in constants], [_shaped(type_, shape) for type_ in op.result_types])
     return [*constants, copy]
+
+
+def _has_other_faults(birth: Birth) -> bool:
+    """Whether other elements would give findings of their own. An inf that only passes through does not."""
+    floats = [widen(array) for array in birth.operands if can_be_bad(array.dtype)]
+    result = widen(birth.result)
+    bad_operand = union(~np.isfinite(array) for array in floats)
+    return bool(
+        ((bad_operand | ~np.isfinite(result)) & ~(bad_operand & np.isinf(result)) & (birth.mask == 0)).any()
+    )
 
 
 def _whole(birth: Birth) -> list[Operation]:
@@ -82,7 +90,7 @@ def _whole(birth: Birth) -> list[Operation]:
 
 
 def _cleaned(array: Array, birth: Birth) -> Array:
-    """Without NaNs from elsewhere, which would be findings of their own. They entered no element born here."""
+    """Without NaNs from elsewhere, which would be findings of their own, and entered no new element."""
     if not can_be_bad(array.dtype) or birth.role is Role.SELECT:
         return array
     return np.where(np.isnan(widen(array)), np.ones((), array.dtype), array)

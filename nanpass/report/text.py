@@ -1,4 +1,4 @@
-"""Findings as compiler diagnostics: what happened, the source line with a caret, where it went, what to try."""
+"""Findings as compiler diagnostics: what happened, the source line, where it went, what to try."""
 
 import math
 from collections import Counter
@@ -112,7 +112,7 @@ def _remarks(finding: Finding, place: Place | None) -> Iterator[tuple[str, str]]
     yield "op", _op(finding)
     if finding.type:
         yield "element", _element(finding)
-    if callers := _frames(finding.source_places, place):
+    if callers := _frames(finding.source_places, place) or _frames(finding.call_places, None):
         yield "via", callers
     for link in finding.chain:
         yield "then", _link(link)
@@ -133,7 +133,8 @@ def _element(finding: Finding) -> str:
     if not finding.shape:
         return f"a scalar {finding.type}"
     total = math.prod(finding.shape)
-    return f"{list(finding.index)} of {finding.type}{list(finding.shape)}; {finding.count:,} of {total:,} affected"
+    place = f"{list(finding.index)} of {finding.type}{list(finding.shape)}"
+    return f"{place}; {finding.count:,} of {total:,} affected"
 
 
 def _frames(places: Sequence[Place], shown: Place | None) -> str:

@@ -49,6 +49,7 @@ def finding(verdict: Verdict) -> Finding:
         within=None if host is site.op else op_name(host),
         source_places=site.source_places(),
         file_place=next(iter(site.file_places()), None),
+        call_places=site.file_places()[1:],
         evidence=(birth, element),
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from operator import itemgetter
+from operator import itemgetter, mul
 
 import ml_dtypes
 import numpy as np
@@ -117,7 +117,7 @@ class LoopNest:
                 next_iteration()
                 machine.state[self.op] = point.__getitem__
                 indices = [i.index(point, x.shape) for i, x in zip(self.indexings, operands)]
-                places = [int(np.dot(at, b.strides)) for at, b in zip(indices[self.inputs :], buffers)]
+                places = [sum(map(mul, at, b.strides)) for at, b in zip(indices[self.inputs :], buffers)]
                 arguments = [move(machine, itemgetter(at), value) for at, value in zip(indices, inputs)]
                 arguments += [machine.read(buffer.storage, place) for buffer, place in zip(buffers, places)]
                 results = machine.run(self.body, arguments[: len(self.block.args)])

@@ -13,7 +13,7 @@ from nanpass.scalars.elements import Array
 def reorder(
     machine: Machine, order: Array, operands: Sequence[Value], keys: Sequence[int], axis: int
 ) -> list[Value]:
-    """Takes each operand along `axis` at `order`, which was computed from the operands at positions `keys`."""
+    """Takes each operand along `axis` at `order`, which the operands at positions `keys` decided."""
 
     def take(payload: Array, *_keys: Array) -> Array:
         return np.take_along_axis(payload, order, axis)

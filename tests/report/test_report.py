@@ -1,0 +1,132 @@
+import json
+
+import numpy as np
+import pytest
+
+import nanpass
+from nanpass.reader import parse
+
+SOURCE = "def f(x):\n\tété = log(x)  # \x1b[2J\n"
+
+
+def explain(location, x=-1.0, body="math.log %x", name="m.mlir", **options):
+    text = f"func.func @main(%x: f32) -> f32 {{\n  %y = {body} : f32 loc({location})\n  return %y : f32\n}}"
+    return nanpass.explain(parse(text, name), np.float32(x), **options)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    (tmp_path / "project" / "net.py").write_text(SOURCE, "utf-8")
+    return tmp_path / "project"
+
+
+def test_the_whole_diagnostic(project):
+    frames = '"/env/site-packages/lib.py":1:1 at callsite("net.py":2:9 to :15 at "train.py":7:0)'
+    assert str(explain(f"callsite({frames})")) == (
+        "error: log(-1) is NaN\n"
+        " --> net.py:2:9\n"
+        "  |\n"
+        "2 |     été = log(x)  # \\x1b[2J\n"
+        "  |           ^^^^^^\n"
+        "  = op: math.log at m.mlir:2:8\n"
+        "  = element: a scalar f32\n"
+        "  = via: (1 framework frame), train.py:7\n"
+        "  = then: NaN reaches result 0\n"
+        "  = hint: keep the argument positive: clamp it or add a small epsilon\n"
+        "\n"
+        "1 error"
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "words"),
+    [
+        ("math.exp %x", 100, "exp(100) overflows f32, whose maximum is 3.4e38"),
+        ("arith.divf %x, %x", 0, "0 / 0 is NaN"),
+        ("math.log %x", 0, "log(0) is -inf"),
+        ("arith.mulf %x, %x", -2e19, "-2e19 × -2e19 overflows f32, whose maximum is 3.4e38"),
+        ("arith.subf %x, %x", -np.inf, "-inf − -inf is NaN"),
+        ("math.acos %x", np.nextafter(np.float32(1), 2), "acos(1.0000001) is NaN"),
+    ],
+)
+def test_the_cause_in_words(body, x, words):
+    assert explain("unknown", x, body).findings[0].message == words
+
+
+def test_a_healthy_run_is_one_line():
+    assert str(explain("unknown", 1)) == "ok: no NaN, inf or bad cast affects the results"
+
+
+def test_colour_is_asked_for():
+    assert "\x1b[1;31merror" in explain("unknown").render(colour=True)
+
+
+def test_a_model_from_another_machine_finds_its_source_under_a_root(project, monkeypatch):
+    monkeypatch.chdir("/usr")
+    location = r'"C:\\Users\\me\\project\\net.py":2:9'
+    assert "log(x)" not in str(explain(location))
+    assert "log(x)" in str(explain(location, source_roots=[project.parent]))
+    assert "log(x)" in str(explain(location, name=str(project / "m.mlir")))
+
+
+def test_a_location_prints_only_source_files_under_the_roots(project):
+    (project.parent / "outside.py").write_text("hidden")
+    (project / "notes.txt").write_text("hidden")
+    (project / "link.py").symlink_to(project.parent / "outside.py")
+    for name in (
+        "../outside.py",
+        project.parent / "outside.py",
+        "notes.txt",
+        "link.py",
+        "a\\00b.py",
+        "x" * 9999,
+    ):
+        assert "hidden" not in str(explain(f'"{name}":1:0'))
+
+
+def test_a_file_name_cannot_steer_the_terminal():
+    assert r"--> a\x1b[2J\nb.py:1:0" in str(explain(r'"a\1B[2J\0Ab.py":1:0'))
+
+
+def test_json_is_strict_and_holds_the_documented_fields():
+    def refuse(constant):
+        raise AssertionError(constant)
+
+    document = json.loads(explain('"net.py":6:0').to_json(), parse_constant=refuse)
+    end = {"event": "result", "op": "func.return", "value": "nan", "message": "NaN reaches result 0"}
+    assert document == {
+        "schema": 1,
+        "failure": None,
+        "findings": [
+            {
+                "severity": "error",
+                "op": "math.log",
+                "value": "nan",
+                "message": "log(-1) is NaN",
+                "index": [],
+                "locations": ["net.py:6:0", "m.mlir:2:8"],
+                "chain": [end | {"locations": ["m.mlir:3:3"]}],
+                "type": "f32",
+                "shape": [],
+                "count": 1,
+                "iterations": [],
+                "backward": False,
+                "hint": "keep the argument positive: clamp it or add a small epsilon",
+                "within": None,
+                "allowed": False,
+            }
+        ],
+    }
+
+
+@pytest.mark.parametrize("pattern", ["math.log", "net.py", "net.py:16", "src/net.py:16:0", "m.mlir:2"])
+def test_allow_accepts_an_op_or_a_place(pattern):
+    report = explain('"src/net.py":16:0', allow=[pattern])
+    assert not report.fails("warning") and "1 of them allowed" in str(report)
+
+
+@pytest.mark.parametrize("pattern", ["math.exp", "log", "t.py", "net.py:1", "net.py:160", ""])
+def test_allow_accepts_nothing_else(pattern):
+    assert explain('"src/net.py":16:0', allow=[pattern]).fails()
