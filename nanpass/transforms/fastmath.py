@@ -17,7 +17,7 @@ _FUNCTION_ATTRIBUTES = {"no_nans_fp_math": "nnan", "no_infs_fp_math": "ninf", "u
 
 
 def flags_of(op: Operation) -> frozenset[str]:
-    flags = fastmath_flags(op)
+    flags = _own_flags(op)
     if op.regions:
         for key, attr in (*op.properties.items(), *op.attributes.items()):
             settings = decode(attr) if _is_passthrough(key, attr) else [(key, attr)]
@@ -26,7 +26,7 @@ def flags_of(op: Operation) -> frozenset[str]:
 
 
 def drop_flags(op: Operation, unwanted: frozenset[str]) -> None:
-    kept = [flag for flag in _FLAGS if flag in fastmath_flags(op) - unwanted]
+    kept = sorted(_own_flags(op) - unwanted, key=_FLAGS.index)
     for table in (op.properties, op.attributes):
         for key, attr in list(table.items()):
             if key in _FLAG_ATTRIBUTES:
@@ -38,6 +38,12 @@ def drop_flags(op: Operation, unwanted: frozenset[str]) -> None:
                 )
             elif _flag_set_by((key, attr)) in unwanted:
                 del table[key]
+
+
+def _own_flags(op: Operation) -> frozenset[str]:
+    # `fastmath_flags` prints the attribute, which is slow for xDSL's own.
+    attr = op.properties.get("fastmath")
+    return frozenset(attr.data) if isinstance(attr, FastMathAttrBase) else fastmath_flags(op)
 
 
 def _is_passthrough(key: str, attr: Attribute) -> bool:

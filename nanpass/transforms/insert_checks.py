@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Literal
 
 from xdsl.context import Context
@@ -82,6 +83,7 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 class _Inserter:
     def __init__(self, options: InsertChecksPass, module: ModuleOp, references: References) -> None:
         self.options, self.references = options, references
+        self.may_be_bad = cache(may_be_bad)
         self.only_new = options.report == "new"
         # All ops are collected first, so that checks are never checked.
         self.ops = checkable_ops(module, references)
@@ -101,7 +103,7 @@ class _Inserter:
     def _check_op(self, op: Operation) -> None:
         role = role_of(op_name(op))
         written = [] if self.references.callee(op) else accesses.memrefs_written(op)
-        values = [value for value in (*op.results, *written) if may_be_bad(value)]
+        values = [value for value in (*op.results, *written) if self.may_be_bad(value)]
         values = [value for value in values if value in written or value not in self.undefined]
         if not self.only_new and (stored := accesses.stored_value(op)) is not None and may_be_bad(stored):
             # The rest of the memref may not have been written yet.
@@ -136,7 +138,7 @@ class _Inserter:
     def _reads(self, op: Operation, role: Role | None) -> list[SSAValue] | None:
         """The float values that the op reads. None if it only hands on values that a check cannot follow."""
         read = dict.fromkeys((*accesses.operands_read(op), *accesses.captured(op)))
-        floats = [value for value in read if may_be_bad(value) and not _is_empty_tensor(value)]
+        floats = [value for value in read if self.may_be_bad(value) and not _is_empty_tensor(value)]
         if role in _MOVING_ROLES and any(accesses.is_opaque(value.type) for value in read):
             return None
         if role is Role.MEMORY and not floats:

@@ -5,7 +5,7 @@ from enum import Enum
 
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
-from nanpass.ir.ops import op_name
+from nanpass.ir.ops import children, op_name
 from nanpass.transforms.analysis.accesses import is_allocation, is_buffer, linalg_outputs, operands_read
 from nanpass.transforms.analysis.structure import (
     References,
@@ -54,8 +54,11 @@ class Dataflow:
             yield from (op for op in self._references.users if self._address_is_taken(op))
         elif isinstance(node, Operation):
             yield from node.operands
-            for owner in (node, *self._references.functions(node)):
-                yield from terminators(owner)
+            yield from children(node) if op_name(node) == "scf.forall.in_parallel" else terminators(node)
+            yield from self._references.targets.get(node, ())
+            if not is_function(node):
+                # A global is fed by the ops that name it.
+                yield from self._references.users.get(node, ())
             if self._is_indirect_call(node):
                 yield Shared.CALLS
         elif isinstance(node, SSAValue):

@@ -16,6 +16,8 @@ from nanpass.transforms.analysis.conditions import (
 )
 from nanpass.transforms.guards.bounds import Range
 
+# A whole guard is three selects. A missed guard costs only a second one.
+_MOST_SELECTS = 4
 _MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 
 
@@ -24,9 +26,9 @@ def nan_guards(cast: Operation) -> list[Operation]:
     value = cast.operands[0]
     if test := _replaces_nan(value) or _branches_on_nan(cast):
         return [test]
-    tests, pending = [], [cast.results[0]]
-    while pending:
-        uses = list(pending.pop().uses)
+    tests, result = [], cast.results[0]
+    for _ in range(_MOST_SELECTS):
+        uses = list(result.uses)
         if not uses or not all(is_select(use.operation) and use.index for use in uses):
             return []
         for use in uses:
@@ -34,18 +36,21 @@ def nan_guards(cast: Operation) -> list[Operation]:
             if any(_drops_on(use, outcome_on_nan(condition, tested)) for tested in _names(value, condition)):
                 assert isinstance(condition.owner, Operation)
                 tests.append(condition.owner)
-            elif len(uses) == 1:
-                pending.append(use.operation.results[0])
-            else:
-                return []
-    return tests
+        if len(tests) == len(uses):
+            return tests
+        if len(uses) > 1:
+            return []
+        result = uses[0].operation.results[0]
+    return []
 
 
 def is_clamped(cast: Operation, integers: Range, has_negatives: bool) -> bool:
     """Whether selects after the cast replace its result wherever the float is out of range."""
     above, below = False, not has_negatives
     use = cast.results[0].get_unique_use()
-    while use is not None and is_select(use.operation) and use.index and not (above and below):
+    for _ in range(_MOST_SELECTS):
+        if use is None or not is_select(use.operation) or not use.index:
+            break
         for relation, bound in _limits(use, cast.operands[0]):
             # The first whole number that does not fit must be dropped, and with it all that lie beyond.
             if relation.startswith("g"):

@@ -7,7 +7,6 @@ import numpy as np
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from nanpass.errors import UnsupportedError
 from nanpass.ir.constants import from_array
 from nanpass.ir.exact import Verbatim
 from nanpass.ir.ops import create, op_name
@@ -72,14 +71,12 @@ class Arith(Spelling):
         return self.ops[-1].results[0]
 
     def constant(self, number: float, like: Attribute) -> SSAValue:
-        if not isinstance(like, builtin.TensorType | builtin.UnrankedTensorType) or _is_static(like):
+        if _is_static(like):
             return self.emit("arith.constant", [], like, {"value": _attribute(number, like)})
-        if isinstance(like, builtin.UnrankedTensorType):
-            raise UnsupportedError("a cast of an unranked tensor cannot be guarded in `arith`")
         axes = [axis for axis, size in enumerate(shape_of(like)) if size < 0]
         index = builtin.IndexType()
         sizes = [self.emit("tensor.dim", [self.value, self.constant(axis, index)], index) for axis in axes]
-        return self.emit("tensor.splat", [self.constant(number, like.element_type), *sizes], like)
+        return self.emit("tensor.splat", [self.constant(number, element_type(like)), *sizes], like)
 
     def compare(self, predicate: str, rhs: SSAValue) -> SSAValue:
         return self.emit("arith.cmpf", [self.value, rhs], self.mask_type, _predicate(predicate))
