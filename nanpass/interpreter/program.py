@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from xdsl.dialects.builtin import ArrayAttr, FunctionType, ShapedType, SymbolRefAttr
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 
-from nanpass.errors import LimitError, UnsupportedError
+from nanpass.errors import NanpassError, UnsupportedError
 from nanpass.interpreter.body import Body, locate, prepare_region
 from nanpass.ir.attributes import attribute, decoded
 from nanpass.ir.ops import Symbols, children, op_name
@@ -32,40 +32,46 @@ class Program:
         self.limits = limits or Limits()
         self.symbols = Symbols()
         self.functions: dict[Operation, Body] = {}
+        self._small_types: set[int] = set()
         pending = [entry]
         while pending:
             function = pending.pop()
             if function not in self.functions:
-                self._check_limits(function)
+                pending += self._survey(function)
                 self.functions[function] = prepare_region(function.regions[0])
-                pending.extend(callee for op in function.walk() for callee in self._callees(op))
 
-    def _callees(self, op: Operation) -> Iterator[Operation]:
-        if (
-            decoded(op, "nanpass_runtime", None) == "fail"
-        ):  # it prints and aborts, which its row stands in for
-            return
-        for attr in (*op.properties.values(), *op.attributes.values()):
-            for item in attr.data if isinstance(attr, ArrayAttr) else (attr,):
-                if isinstance(item, SymbolRefAttr):
-                    target = self.symbols.lookup(op, item)
-                    if target is not None and is_defined_function(target):
-                        yield target
-                    elif op_name(op) == "func.call":
-                        raise locate(UnsupportedError(f"the function {item} has no body in this module"), op)
-
-    def _check_limits(self, function: Operation) -> None:
+    def _survey(self, function: Operation) -> list[Operation]:
+        """Holds the function to the limits, and gives the functions that it names."""
+        callees: list[Operation] = []
         pending = [(op, 1) for op in children(function)]
         while pending:
             op, depth = pending.pop()
             try:
                 if depth > self.limits.max_region_depth:
                     raise self.limits.exceeded("max_region_depth", "regions nest too deeply")
-                for type_ in op.result_types:
-                    if isinstance(type_, ShapedType) and (dtype := optional_dtype(type_)) is not None:
-                        self.limits.check_size(
-                            [size for size in type_.get_shape() if size >= 0], dtype.itemsize
-                        )
-            except LimitError as error:
+                for result in op.results:
+                    self._check_size(result.type)
+                callees += self._callees(op)
+            except NanpassError as error:
                 raise locate(error, op) from None
-            pending.extend((inner, depth + 1) for inner in children(op))
+            if op.regions:
+                pending += [(inner, depth + 1) for inner in children(op)]
+        return callees
+
+    def _check_size(self, type_: Attribute) -> None:
+        if id(type_) not in self._small_types:
+            if isinstance(type_, ShapedType) and (dtype := optional_dtype(type_)) is not None:
+                self.limits.check_size([size for size in type_.get_shape() if size >= 0], dtype.itemsize)
+            self._small_types.add(id(type_))
+
+    def _callees(self, op: Operation) -> Iterator[Operation]:
+        if decoded(op, "nanpass_runtime", None) == "fail":  # it prints and aborts; its row stands in for that
+            return
+        for attr in (*op.properties.values(), *op.attributes.values()):
+            for item in attr.data if type(attr) is ArrayAttr else (attr,):
+                if type(item) is SymbolRefAttr:
+                    target = self.symbols.lookup(op, item)
+                    if target is not None and is_defined_function(target):
+                        yield target
+                    elif op_name(op) == "func.call":
+                        raise UnsupportedError(f"the function {item} has no body in this module")

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import lru_cache
 from typing import Any
 
 from xdsl.dialects import builtin
@@ -63,6 +64,7 @@ def fields(attr: Attribute) -> dict[str, Any]:
     return {key: _literal(text.strip()) for key, text in _FIELD.findall(str(attr))}
 
 
+@lru_cache(1024)
 def _literal(text: str) -> Any:
     try:
         value = ast.literal_eval(text)

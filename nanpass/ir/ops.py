@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from typing import cast
 
-from xdsl.dialects.builtin import LocationAttr, SymbolRefAttr, UnregisteredOp
+from xdsl.dialects.builtin import LocationAttr, StringAttr, SymbolRefAttr, UnregisteredOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from nanpass.ir.attributes import decoded
 
 
 def op_name(op: Operation) -> str:
-    return op.op_name.data if isinstance(op, UnregisteredOp) else op.name
+    # Not `isinstance`, which is slow on xDSL's abstract classes; every pass asks this of every op.
+    if op.name != UnregisteredOp.name:
+        return op.name
+    return cast(StringAttr, op.attributes["op_name__"]).data
 
 
 @cache

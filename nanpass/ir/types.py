@@ -17,12 +17,16 @@ _CONTAINERS = (
 
 def element_type(type_: Attribute) -> Attribute:
     """A scalar type is its own element type."""
+    if type(type_) is builtin.TensorType:  # the usual case, without xDSL's slow `isinstance`
+        return type_.element_type
     return type_.element_type if isinstance(type_, _CONTAINERS) else type_
 
 
 def optional_dtype(type_: Attribute) -> DType | None:
     """How the type's elements are held: `i1` as bool, `index` as int64, a signless integer as signed."""
     element = element_type(type_)
+    if element.name in FLOATS:
+        return FLOATS[element.name]
     if isinstance(element, builtin.IntegerType):
         if element.width.data == 1:
             return BOOL
@@ -32,7 +36,7 @@ def optional_dtype(type_: Attribute) -> DType | None:
         return SIGNED[64]
     if isinstance(element, builtin.ComplexType):
         return COMPLEX.get(f"complex<{element.element_type.name}>")
-    return FLOATS.get(element.name)
+    return None
 
 
 def dtype_of(type_: Attribute) -> DType:
@@ -57,6 +61,8 @@ def type_of(dtype: DType) -> Attribute:
 
 def shape_of(type_: Attribute) -> tuple[int, ...]:
     """`()` for a scalar. A dynamic size is negative."""
+    if type(type_) is builtin.TensorType:
+        return type_.get_shape()
     if isinstance(type_, builtin.UnrankedTensorType | builtin.UnrankedMemRefType):
         raise UnsupportedError(f"the unranked type {type_} is not supported here")
     return tuple(type_.get_shape()) if isinstance(type_, builtin.ShapedType) else ()

@@ -191,8 +191,8 @@ class Passage:
 
     def _bear(self) -> Array:
         """Makes this op the origin of the bad elements that no operand explains. Gives the new infs."""
-        new = self.bad & ~in_state(self.marks, *BAD)
-        if not new.any():
+        explained = in_state(self.marks, *BAD)
+        if explained.all() or not (new := self.bad > explained).any():
             return np.asarray(False)
         for mark, mask in self.tracer.bear_floats(
             self.site, self.role, self.operands, self.result, new

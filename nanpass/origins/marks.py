@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import reduce
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -139,10 +140,8 @@ def add(marks: Marks, mark: Mark, mask: Array) -> None:
 
 
 def union(masks: Iterable[Array]) -> Array:
-    result = np.asarray(False)
-    for mask in masks:
-        result = np.asarray(np.logical_or(result, mask))
-    return result
+    truths = [mask.astype(bool, copy=False) for mask in masks]
+    return np.asarray(reduce(np.logical_or, truths) if truths else False)
 
 
 def in_state(marks: Marks, *states: State) -> Array:

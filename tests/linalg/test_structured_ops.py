@@ -136,7 +136,8 @@ def fold(op):
 
 def generic(kinds, results, types, arguments, body, outputs=1):
     iterators = ", ".join({"p": '"parallel"', "r": '"reduction"'}[kind] for kind in kinds)
-    head = f"generic {{indexing_maps = {maps(', '.join('ijk'[: len(kinds)]), *results)}, iterator_types = [{iterators}]}}"
+    indexing = maps(", ".join("ijk"[: len(kinds)]), *results)
+    head = f"generic {{indexing_maps = {indexing}, iterator_types = [{iterators}]}}"
     return head, types, outputs, f"{{ ^bb0({arguments}): {body} }}"
 
 
@@ -196,7 +197,8 @@ def test_an_argmax_over_nan_is_what_the_loop_gives():
 def test_softmax():
     x = np.array([[1, 2, -np.inf], [90, 91, 92]], np.float32)
     module = parse("""func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {
-        %r = linalg.softmax dimension(1) ins(%x : tensor<2x3xf32>) outs(%x : tensor<2x3xf32>) -> tensor<2x3xf32>
+        %r = linalg.softmax dimension(1) ins(%x : tensor<2x3xf32>) outs(%x : tensor<2x3xf32>)
+            -> tensor<2x3xf32>
         return %r : tensor<2x3xf32>
     }""")
     report, exact = nanpass.explain(module, x), np.exp(x.astype(float))

@@ -110,7 +110,8 @@ def test_a_failed_check_is_traced_and_the_run_goes_on():
 
 def test_a_failed_assertion_keeps_the_findings():
     module = function(
-        '%y = math.log %x : f32\n%ok = arith.cmpf ogt, %y, %x : f32\ncf.assert %ok, "ordered"\nreturn %x : f32',
+        "%y = math.log %x : f32\n%ok = arith.cmpf ogt, %y, %x : f32\n"
+        'cf.assert %ok, "ordered"\nreturn %x : f32',
         "f32",
     )
     report = nanpass.explain(module, f32(-1))
