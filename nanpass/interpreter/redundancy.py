@@ -27,7 +27,7 @@ def never_fails(check: CheckOp) -> bool:
         return False
     known.update([argument for argument, operand in zip(block.args, op.operands) if operand in known])
     for inner in block.ops:
-        if inner is block.last_op:
+        if inner.next_op is None:
             return _reads_only(inner, known)
         if _hands_on(inner, known):
             known.update(inner.results)

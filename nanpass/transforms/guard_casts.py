@@ -5,7 +5,7 @@ from typing import Literal
 
 from xdsl.context import Context
 from xdsl.dialects import builtin
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from nanpass.dialects.casts import CastOp
@@ -64,7 +64,8 @@ def _converts_float_to_integer(op: Operation) -> bool:
 def _guard(cast: Operation, saturate: bool) -> list[Operation]:
     """Adds what the cast lacks, and gives its tests."""
     tests, result = nan_guards(cast), cast.results[0]
-    uses, guarded = list(result.uses), result
+    uses = list(result.uses)
+    guarded: SSAValue = result
     spelling = SPELLINGS[op_name(cast)](cast)
     if saturate:
         target = element_type(result.type)

@@ -1,7 +1,7 @@
 """A guard's compares, selects and constants, written in the dialect of its cast."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from nanpass.ir.constants import from_array
 from nanpass.ir.exact import Verbatim
-from nanpass.ir.ops import create, op_name
+from nanpass.ir.ops import generic_class, op_name
 from nanpass.ir.types import dtype_of, element_type, shape_of, with_element
 from nanpass.transforms.analysis.conditions import PREDICATES
 
@@ -21,15 +21,16 @@ class Spelling(ABC):
         self.cast, self.value = cast, cast.operands[0]
         self.ops: list[Operation] = []
 
+    def op_class(self, name: str) -> type[Operation]:
+        return generic_class(name)
+
     def emit(
-        self,
-        name: str,
-        operands: Sequence[SSAValue],
-        type_: Attribute,
-        properties: Mapping[str, Attribute] = {},
+        self, name: str, operands: Sequence[SSAValue], type_: Attribute, **properties: Attribute
     ) -> SSAValue:
-        self.ops.append(create(name, operands, [type_], properties, location=self.cast.location))
-        return self.ops[-1].results[0]
+        op = self.op_class(name).create(operands=operands, result_types=[type_], properties=properties)
+        op.location = self.cast.location
+        self.ops.append(op)
+        return op.results[0]
 
     @property
     def mask_type(self) -> Attribute:
@@ -51,43 +52,32 @@ class Spelling(ABC):
 
 
 class Arith(Spelling):
-    def emit(
-        self,
-        name: str,
-        operands: Sequence[SSAValue],
-        type_: Attribute,
-        properties: Mapping[str, Attribute] = {},
-    ) -> SSAValue:
-        if isinstance(self.cast, builtin.UnregisteredOp) or isinstance(
-            self.value.type, builtin.ContainerType
-        ):
-            return super().emit(name, operands, type_, properties)
+    def op_class(self, name: str) -> type[Operation]:
+        if isinstance(self.cast, builtin.UnregisteredOp) or isinstance(self.value.type, builtin.ShapedType):
+            return generic_class(name)
         # xDSL's own passes know only its own classes, and those are right for scalars.
         from xdsl.dialects import arith
 
-        (op_class,) = (op_class for op_class in arith.Arith.operations if op_class.name == name)
-        self.ops.append(op_class.create(operands=operands, result_types=[type_], properties=properties))
-        self.ops[-1].location = self.cast.location
-        return self.ops[-1].results[0]
+        return next(op_class for op_class in arith.Arith.operations if op_class.name == name)
 
     def constant(self, number: float, like: Attribute) -> SSAValue:
         if _is_static(like):
-            return self.emit("arith.constant", [], like, {"value": _attribute(number, like)})
+            return self.emit("arith.constant", [], like, value=_attribute(number, like))
         axes = [axis for axis, size in enumerate(shape_of(like)) if size < 0]
         index = builtin.IndexType()
         sizes = [self.emit("tensor.dim", [self.value, self.constant(axis, index)], index) for axis in axes]
         return self.emit("tensor.splat", [self.constant(number, element_type(like)), *sizes], like)
 
     def compare(self, predicate: str, rhs: SSAValue) -> SSAValue:
-        return self.emit("arith.cmpf", [self.value, rhs], self.mask_type, _predicate(predicate))
+        return self.emit("arith.cmpf", [self.value, rhs], self.mask_type, predicate=_predicate(predicate))
 
 
 class Llvm(Spelling):
     def constant(self, number: float, like: Attribute) -> SSAValue:
-        return self.emit("llvm.mlir.constant", [], like, {"value": _attribute(number, like)})
+        return self.emit("llvm.mlir.constant", [], like, value=_attribute(number, like))
 
     def compare(self, predicate: str, rhs: SSAValue) -> SSAValue:
-        return self.emit("llvm.fcmp", [self.value, rhs], self.mask_type, _predicate(predicate))
+        return self.emit("llvm.fcmp", [self.value, rhs], self.mask_type, predicate=_predicate(predicate))
 
 
 class StableHlo(Spelling):
@@ -100,7 +90,7 @@ class StableHlo(Spelling):
 
     def constant(self, number: float, like: Attribute) -> SSAValue:
         if _is_static(like):
-            return self.emit("stablehlo.constant", [], like, {"value": _attribute(number, like)})
+            return self.emit("stablehlo.constant", [], like, value=_attribute(number, like))
         # Anything of the right shape, clamped between the number and itself: this needs no sizes.
         scalar = self.constant(number, builtin.TensorType(element_type(like), []))
         shaped = self.emit("stablehlo.convert", [self.compare("uno", self.value)], like)
@@ -108,14 +98,16 @@ class StableHlo(Spelling):
 
     def compare(self, predicate: str, rhs: SSAValue) -> SSAValue:
         direction = _direction({"uno": "NE", "ogt": "GT", "olt": "LT"}[predicate])
-        return self.emit("stablehlo.compare", [self.value, rhs], self.mask_type, direction)
+        return self.emit(
+            "stablehlo.compare", [self.value, rhs], self.mask_type, comparison_direction=direction
+        )
 
 
 class Tosa(Spelling):
     def constant(self, number: float, like: Attribute) -> SSAValue:
         # TOSA broadcasts axes of size 1, to dynamic sizes too.
         type_ = builtin.TensorType(element_type(like), [1] * len(shape_of(like)))
-        return self.emit("tosa.const", [], type_, {"values": _attribute(number, type_)})
+        return self.emit("tosa.const", [], type_, values=_attribute(number, type_))
 
     def compare(self, predicate: str, rhs: SSAValue) -> SSAValue:
         return self.emit(
@@ -151,10 +143,10 @@ def _attribute(number: float, type_: Attribute) -> Attribute:
     return from_array(np.array(number).astype(dtype_of(type_)), type_)
 
 
-def _predicate(name: str) -> dict[str, Attribute]:
-    return {"predicate": builtin.IntegerAttr(PREDICATES.index(name), builtin.i64)}
+def _predicate(name: str) -> Attribute:
+    return builtin.IntegerAttr(PREDICATES.index(name), builtin.i64)
 
 
-def _direction(case: str) -> dict[str, Attribute]:
+def _direction(case: str) -> Attribute:
     text = f"#stablehlo<comparison_direction {case}>"
-    return {"comparison_direction": Verbatim.of("stablehlo.comparison_direction", text)}
+    return Verbatim.of("stablehlo.comparison_direction", text)
