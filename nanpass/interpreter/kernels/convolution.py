@@ -71,7 +71,7 @@ class Convolution:
     def _grouped_kernel(self, array: Array) -> Array:
         """As [group, output feature, *spatial, input feature]."""
         groups = self.feature_group_count * self.batch_group_count
-        reversed_axes = [2 + axis for axis, reverse in enumerate(self.window_reversal) if reverse]
+        reversed_axes = tuple(2 + axis for axis, reverse in enumerate(self.window_reversal) if reverse)
         array = np.flip(array.transpose(self.kernel_axes), reversed_axes)
         return np.moveaxis(array.reshape(groups, len(array) // groups, *array.shape[1:]), 2, -1)
 

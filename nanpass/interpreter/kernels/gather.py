@@ -25,7 +25,9 @@ def start_positions(indices: Array, index_vector_dim: int, batching_dims: Sequen
         return vectors
     shape = vectors.shape[1:]
     grid = np.indices(shape, sparse=True)
-    own = [np.broadcast_to(grid[dim - (dim > index_vector_dim)], (1, *shape)) for dim in batching_dims]
+    own: list[Array] = [
+        np.broadcast_to(grid[dim - (dim > index_vector_dim)], (1, *shape)) for dim in batching_dims
+    ]
     return np.concatenate([vectors, *own])
 
 
@@ -71,16 +73,20 @@ def dynamic_slice(slice_sizes: Sequence[int]) -> Primitive:
     """Takes the operand and one start an axis, which is clamped."""
 
     def kernel(operand: Array, *starts: Array) -> Array:
-        return operand[(*_clamped_slices(starts, slice_sizes, operand.shape), ...)]
+        return np.asarray(operand[_clamped_slices(starts, slice_sizes, operand.shape)])
 
     return Primitive(Role.MOVE, kernel, indices=tuple(range(1, len(slice_sizes) + 1)))
 
 
-def dynamic_update_slice(rank: int) -> Primitive:
-    """Takes the operand, the update and one start an axis, which is clamped."""
+def dynamic_update_slice(rank: int, spare: object = None) -> Primitive:
+    """Takes the operand, the update and one start an axis, which is clamped.
+
+    An operand that is `spare` has no other reader, and is updated in place, once.
+    """
 
     def kernel(operand: Array, update: Array, *starts: Array) -> Array:
-        result = operand.copy()
+        nonlocal spare
+        result, spare = (operand, None) if operand is spare else (operand.copy(), spare)
         result[_clamped_slices(starts, update.shape, operand.shape)] = update
         return result
 

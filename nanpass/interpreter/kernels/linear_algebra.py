@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,7 @@ def triangle(
     """One triangle of each matrix, and elsewhere `rest`, or zero."""
     inside = np.tri(matrices.shape[-1], k=0 if diagonal else -1, dtype=bool)
     rest = np.zeros((), matrices.dtype) if rest is None else rest
-    return move(machine, partial(np.where, inside if lower else inside.T), matrices, rest)
+    return move(machine, lambda x, y: np.where(inside if lower else inside.T, x, y), matrices, rest)
 
 
 def cholesky(machine: Machine, matrices: Value, lower: bool) -> Value:

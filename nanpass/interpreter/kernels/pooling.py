@@ -28,6 +28,7 @@ def reduce_window(
     if scanned is not None and _changes_nothing_twice(fold.ufunc, peek(starts[0])):
         return [_scan(machine, inputs[0], starts[0], *scanned, fold)]
     views = [window.slide(machine, value, start) for value, start in zip(inputs, starts, strict=True)]
+    machine.limits.check_size(views[0].shape, views[0].dtype.itemsize)
     return fold(machine, views, starts, range(rank, 2 * rank))
 
 

@@ -97,6 +97,7 @@ def scatter_rows(
     def take(values: Sequence[Value], *index: Array | slice) -> list[Value]:
         return [move(machine, itemgetter(index), value) for value in values]
 
+    places: list[tuple[Array | slice, ...]]
     if fold is None:
         places, pieces = [(rows, *corner)], [take(updates, sources[firsts + counts - 1])]
     else:

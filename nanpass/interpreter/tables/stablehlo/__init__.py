@@ -6,12 +6,24 @@ from nanpass.interpreter.tables.stablehlo import (
     custom_calls,
     elementwise,
     indexing,
+    loops,
     products,
     random,
     reductions,
     shapes,
 )
 
-_PARTS = (batch_norm, control, custom_calls, elementwise, indexing, products, random, reductions, shapes)
+_PARTS = (
+    batch_norm,
+    control,
+    custom_calls,
+    elementwise,
+    indexing,
+    loops,
+    products,
+    random,
+    reductions,
+    shapes,
+)
 
 ROWS = {f"stablehlo.{name}": row for part in _PARTS for name, row in part.ROWS.items()}

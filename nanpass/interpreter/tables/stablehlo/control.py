@@ -1,6 +1,6 @@
-"""StableHLO's control flow, tuples and tokens, and its collectives when there is one device."""
+"""StableHLO's branches, tuples and tokens, and its collectives when there is one device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
@@ -9,28 +9,12 @@ from xdsl.ir import Operation
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.lanes import broadcast
-from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import YIELD, Routine, Row, primitive
 from nanpass.interpreter.tables.stablehlo.decoding import integers, promoter
-from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.elements import Array
-
-
-def _while(op: Operation) -> Routine:
-    condition, body = map(prepare_region, op.regions)
-
-    def routine(machine: Machine, *initial: Value) -> Sequence[Value]:
-        values: Sequence[Value] = initial
-        with machine.loop() as next_iteration:
-            while machine.use(machine.run(condition, values)[0]):
-                next_iteration()
-                values = machine.run(body, values)
-        return values
-
-    return routine
 
 
 def _if(op: Operation) -> Routine:
@@ -103,5 +87,4 @@ ROWS = {
     "replica_id": primitive(Role.SHAPE, _device_id),
     "return": YIELD,
     "tuple": Row(Role.CONTROL, lambda op: lambda machine, *elements: [elements]),
-    "while": Row(Role.CONTROL, _while),
 }

@@ -24,7 +24,7 @@ from nanpass.interpreter.tables.stablehlo.reductions import fold_of
 from nanpass.interpreter.values import Value, peek
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import Symbols
-from nanpass.ir.types import dtype_of
+from nanpass.ir.types import dtype_of, shape_of
 
 Prepare = Callable[[Operation], Primitive | Routine]
 
@@ -78,7 +78,7 @@ def _approx_top_k(op: Operation) -> Routine:
     axis = config["reduction_dim"]
 
     def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
-        inputs, k = operands[:count], op.result_types[0].get_shape()[axis]  # type: ignore[attr-defined]
+        inputs, k = operands[:count], shape_of(op.result_types[0])[axis]
         if k < 0:
             k = config["top_k"] if "top_k" in config else used_integers(machine, operands[2 * count])
         order = comparator.order(machine.untraced(), list(map(peek, inputs)), axis)

@@ -86,7 +86,7 @@ def _shape_assertion(op: Operation) -> Routine:
     return routine
 
 
-TARGETS = {
+TARGETS: dict[str, Callable[[Operation], Routine]] = {
     "check.expect_almost_eq": partial(_expect, _almost_equal),
     "check.expect_close": partial(_expect, _close),
     "check.expect_eq": partial(_expect, _equal),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Operation
 
-from nanpass.interpreter.kernels.gather import GatherDimensions, dynamic_slice, dynamic_update_slice, gather
+from nanpass.interpreter.kernels.gather import GatherDimensions, dynamic_slice, gather
 from nanpass.interpreter.kernels.reduction import Fold
 from nanpass.interpreter.kernels.scatter import ScatterDimensions, scatter
 from nanpass.interpreter.machine import Machine
@@ -70,7 +70,6 @@ def _scatter(op: Operation) -> Routine:
 ROWS = {
     "dynamic_gather": Row(Role.MOVE, _dynamic_gather),
     "dynamic_slice": Row(Role.MOVE, lambda op: dynamic_slice(integers(op, "slice_sizes"))),
-    "dynamic_update_slice": Row(Role.MOVE, lambda op: dynamic_update_slice(len(op.operands) - 2)),
     "gather": Row(Role.MOVE, _gather),
     "scatter": Row(Role.STRUCTURED, _scatter),
     "torch_index_select": Row(Role.MOVE, _torch_index_select),

@@ -94,13 +94,13 @@ def _dynamic_reshape(machine: Machine, operand: Value, shape: Value) -> Sequence
 
 
 def _slicer(starts: Sequence[int], limits: Sequence[int], strides: Sequence[int]) -> Kernel:
-    index = (*(slice(*bounds) for bounds in zip(starts, limits, strides, strict=True)), ...)
+    index = tuple(slice(*bounds) for bounds in zip(starts, limits, strides, strict=True))
 
     def kernel(array: Array) -> Array:
         for start, limit, stride, size in zip(starts, limits, strides, array.shape, strict=True):
             if not 0 <= start <= limit <= size or stride < 1:
                 raise ValueError(f"the slice {start}:{limit}:{stride} does not fit in {size} elements")
-        return array[index]
+        return np.asarray(array[index])
 
     return kernel
 
