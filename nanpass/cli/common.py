@@ -19,11 +19,13 @@ from nanpass.spelling import did_you_mean
 
 FINE, FOUND, FAILED = 0, 1, 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_FRAMES_A_LEVEL = 16
+_MOST_FRAMES = 10_000  # many more could overflow the C stack
 _COLOURS = {"error": 31, "warning": 35, "note": 36}
 _LIMIT_HELP = {
     "max_region_depth": "how deeply regions may nest",
     "max_call_depth": "how deeply calls may nest",
-    "max_loop_steps": "the most iterations of one loop",
+    "max_loop_steps": "the most iterations of one loop; a whole run may take five times as many",
     "max_tensor_bytes": "the size of one tensor; K, M, G and T are powers of 1024",
 }
 
@@ -35,6 +37,7 @@ def run_command(command: str, body: Callable[[], int]) -> int:
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    recursion_limit = sys.getrecursionlimit()
     try:
         try:
             with _exiting_on_termination():
@@ -53,6 +56,7 @@ def run_command(command: str, body: Callable[[], int]) -> int:
         tell(command, "error", _message(error))
         return FOUND if isinstance(error, ProgramError) else FAILED
     finally:
+        sys.setrecursionlimit(recursion_limit)
         _drop_unwritable_output()
 
 
@@ -140,8 +144,12 @@ def add_limit_flags(parser: argparse.ArgumentParser, only: Sequence[str] | None 
 
 
 def limits_from(arguments: argparse.Namespace) -> Limits:
+    """Also makes room for those depths on Python's stack, until `run_command` returns."""
     given = {field.name: getattr(arguments, field.name, None) for field in fields(Limits)}
-    return Limits(**{name: value for name, value in given.items() if value is not None})
+    limits = Limits(**{name: value for name, value in given.items() if value is not None})
+    frames = 1000 + _FRAMES_A_LEVEL * (limits.max_region_depth + limits.max_call_depth)
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), min(frames, _MOST_FRAMES)))
+    return limits
 
 
 def _count(text: str) -> int:

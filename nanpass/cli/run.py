@@ -1,6 +1,8 @@
 """The `nanpass-run` command: its flags. Nothing slow is imported until they are known to be right."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         return execute(COMMAND, options)
 
+    if argv is None:  # the process is ours, and need not collect its garbage as it exits
+        atexit.register(gc.freeze)
     return run_command(COMMAND, body)
 
 

@@ -66,9 +66,8 @@ def execute(command: str, options: argparse.Namespace) -> int:
     _mention_idle_allowances(report, options.allow, note)
     is_taken = any(path is not None and is_standard_output(path) for path in (options.json, options.outputs))
     stream = sys.stderr if is_taken else sys.stdout
-    if ranges is not None:
-        print(ranges.render(report.findings), end="\n\n", file=stream)
-    print(report.render(colour=wants_colour(stream), verbose=options.verbose), file=stream)
+    table = "" if ranges is None else ranges.render(report.findings) + "\n\n"
+    stream.write(f"{table}{report.render(colour=wants_colour(stream), verbose=options.verbose)}\n")
     return FOUND if report.fails(options.fail_on) else FINE
 
 

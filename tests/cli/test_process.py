@@ -34,12 +34,23 @@ DYNAMIC = """func.func @main() -> T {
   %0 = OP(%size) : T
   return %0 : T
 }"""
+CUBED = """func.func @main() {
+  affine.for %i = 0 to 900 { affine.for %j = 0 to 900 { affine.for %k = 0 to 900 { } } }
+  return
+}"""
 ARGUMENT = "func.func @main(%x: tensor<1000000x1000000xf32>) { return }"
 
 
 def nested(depth):
     body = "scf.if %true {" * depth + "}" * depth
     return f"func.func @main() {{\n%true = arith.constant true\n{body}\nreturn\n}}"
+
+
+def calls(depth, times):
+    """Each function calls the next so many times."""
+    bodies = [f"func.call @f{level + 1}() : () -> ()\n" * times for level in range(depth)]
+    functions = [f"func.func private @f{i}() {{\n{body}return\n}}\n" for i, body in enumerate([*bodies, ""])]
+    return "".join(functions).replace("private @f0", "@main")
 
 
 def cap():
@@ -54,7 +65,7 @@ def run(model, *flags, **options):
 
 @pytest.mark.filterwarnings("ignore:os.fork:RuntimeWarning")  # JAX, if another test has started it
 @pytest.mark.parametrize(
-    ("model", "flags", "flag"),
+    ("model", "flags", "phrase"),
     [
         (SPLAT, [], "--max-tensor-bytes"),
         (ARGUMENT, ["--random-inputs", "0"], "--max-tensor-bytes"),
@@ -62,23 +73,23 @@ def run(model, *flags, **options):
         (DYNAMIC.replace("OP", "memref.alloc").replace("T", "memref<?xf32>"), [], "--max-tensor-bytes"),
         (ENDLESS, ["--max-loop-steps", "1000"], "--max-loop-steps"),
         (JUMPING, ["--max-loop-steps", "1000"], "--max-loop-steps"),
+        (CUBED, ["--max-loop-steps", "1000"], "--max-loop-steps"),
+        (calls(50, times=2), ["--max-loop-steps", "1000"], "--max-loop-steps"),
         (RECURSIVE, [], "--max-call-depth"),
-        (nested(70), [], "--max-region-depth"),
+        (RECURSIVE, ["--max-call-depth", "1M"], "deeply"),
         (nested(20_000), [], "--max-region-depth"),
+        (nested(20_000), ["--max-region-depth", "1M"], "error"),
     ],
-    ids=["splat", "argument", "empty", "alloc", "while", "branch", "recursion", "deep", "very deep"],
+    ids=lambda value: "" if isinstance(value, list) or "\n" in value or " " in value else value,
 )
-def test_a_limit_is_refused_within_the_cap(model, flags, flag):
+def test_a_limit_is_refused_within_the_cap(model, flags, phrase):
     done = run(model, *flags, preexec_fn=cap)
-    assert done.returncode == 2 and flag.encode() in done.stderr and done.stderr.count(b"error:") == 1, done
+    assert done.returncode == 2 and phrase.encode() in done.stderr and done.stderr.count(b"error:") == 1, done
 
 
-def test_a_limit_can_be_raised(nanpass_run):
-    assert nanpass_run("--max-region-depth", "80", model=nested(70)).status == 0
-
-
-def test_recursion_past_what_python_allows_is_refused(nanpass_run):
-    assert nanpass_run("--max-call-depth", "1000000", model=RECURSIVE).is_refusal("deeply")
+def test_the_depths_can_be_raised(nanpass_run):
+    assert nanpass_run("--max-region-depth", "300", model=nested(290)).status == 0
+    assert nanpass_run("--max-call-depth", "500", model=calls(490, times=1)).status == 0
 
 
 def test_a_closed_pipe_ends_quietly_and_the_files_are_written(tmp_path):
