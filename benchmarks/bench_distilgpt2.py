@@ -1,4 +1,4 @@
-"""distilgpt2 with its real weights, through torch-mlir: load and explain, beside `mlir-opt` reading and printing.
+"""distilgpt2 with its real weights: load and explain, beside `mlir-opt` reading and printing the export.
 
 The first run downloads the model from Hugging Face.
 """

@@ -4,11 +4,12 @@ import argparse
 import atexit
 import codecs
 import gc
+import sys
 from collections.abc import Sequence
 from typing import IO, TYPE_CHECKING, cast
 
 from nanpass.cli.common import FINE, Parser, add_limit_flags, limits_from, run_command
-from nanpass.cli.files import whole_file
+from nanpass.cli.files import is_standard_output, whole_file
 from nanpass.errors import ReadError, UnsupportedError
 from nanpass.report.terminal import printable
 from nanpass.transforms import PASSES
@@ -60,6 +61,7 @@ def _main(arguments: argparse.Namespace) -> int:
 
     passes = [item for pipeline in arguments.passes for item in build_passes(pipeline)]
     limits = limits_from(arguments)
+    to_stdout, printed = is_standard_output(arguments.output_file), False
     with whole_file(arguments.output_file) as binary:
         output = cast(IO[str], codecs.getwriter("utf-8")(binary, "surrogateescape"))
         data, name = loading.read_file(arguments.input)
@@ -72,11 +74,14 @@ def _main(arguments: argparse.Namespace) -> int:
                 is_syntax = isinstance(error, ReadError) and not isinstance(error, VerifyError)
                 if not (arguments.parsing_diagnostics if is_syntax else arguments.verify_diagnostics):
                     raise
-                output.write(printable(str(error)) + "\n")
+                print(printable(str(error)), file=output if to_stdout else sys.stdout)
             else:
                 write_text(
                     module, output, generic=arguments.print_op_generic, locations=arguments.print_debuginfo
                 )
+                printed = True
+        if not printed and not to_stdout:
+            binary.close()  # an existing file stays as it was
     return FINE
 
 

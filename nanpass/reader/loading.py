@@ -18,8 +18,7 @@ from nanpass.reader.text import finished, read_text
 from nanpass.reader.tools import EXPORTED_DIALECTS, Refusal, advice, installed_tools
 
 _BYTECODE = b"ML\xefR"
-_MARKER = re.compile(rb"^[ \t]*// -----[ \t]*(?=\r?$)", re.MULTILINE)
-_ANY_MARKER = re.compile(rb"^[ \t]*// (?:-----|\*\*\* IR Dump ).*", re.MULTILINE)
+_MARKER = re.compile(rb"^[ \t]*// (?:-----(?!-)|\*\*\* IR Dump ).*", re.MULTILINE)
 
 
 def load(path: str | os.PathLike[str], *, limits: Limits | None = None) -> ModuleOp:
@@ -49,17 +48,17 @@ def parse(data: str | bytes, name: str = "<string>", *, limits: Limits | None = 
     try:
         return read_text(data, name, limits)
     except SourceError:
-        if len(chunks := split_chunks(data, _ANY_MARKER)) == 1:
+        if len(chunks := split_chunks(data)) == 1:
             raise
     modules = [module for chunk in chunks if (module := read_text(chunk, name, limits)).ops]
     generic = any(module_note(module, "generic_form") for module in modules)
     return modules[0] if len(modules) == 1 else finished(ModuleOp(modules), Resources(), generic=generic)
 
 
-def split_chunks(data: bytes, marker: re.Pattern[bytes] = _MARKER) -> list[bytes]:
+def split_chunks(data: bytes) -> list[bytes]:
     """The text between `// -----` lines. Blank lines before each chunk keep its line numbers."""
     chunks, lines = [], 0
-    for chunk in [data] if data.startswith(_BYTECODE) else marker.split(data.removeprefix(codecs.BOM_UTF8)):
+    for chunk in [data] if data.startswith(_BYTECODE) else _MARKER.split(data.removeprefix(codecs.BOM_UTF8)):
         chunks.append(b"\n" * lines + chunk)
         lines += chunk.count(b"\n")
     return chunks

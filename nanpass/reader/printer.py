@@ -4,7 +4,7 @@ import io
 from typing import IO, Any
 
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.printer import Printer
 
 from nanpass.ir.constants import from_array, to_array
@@ -78,6 +78,12 @@ class _ModulePrinter(Printer):
         name = self._name(value)
         self.stream.write("%" + name)
         return name
+
+    def print_block_argument(self, arg: BlockArgument, print_type: bool = True) -> None:
+        self.print_ssa_value(arg)
+        if print_type:
+            location = f" loc({self._alias(arg.location)})" if self.print_debuginfo else ""
+            self.stream.write(f": {self._spell(arg.type)}{location}")
 
     def print_attribute(self, attribute: Attribute) -> None:
         self.stream.write(self._spell(attribute))
@@ -199,7 +205,7 @@ def _exact(attr: Attribute) -> Attribute:
 
 def _write_resources(stream: IO[str], blobs: dict[str, Blob], others: dict[tuple[str, ...], str]) -> None:
     tree: dict[str, Any] = {}
-    weights = {
+    weights: dict[tuple[str, ...], Blob] = {
         ("dialect_resources", "builtin", name): blob for name, blob in blobs.items() if blob.data is not None
     }
     for (section, group, name), value in {**weights, **others}.items():

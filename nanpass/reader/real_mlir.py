@@ -115,7 +115,8 @@ def _encoded(text: str) -> bytes:
 
 
 def _without_locations(text: str) -> str:
-    parts, offset = [], 0
+    parts: list[str] = []
+    offset = 0
     for match in _LOCATION.finditer(text):
         if match[2] and match.start() >= offset:
             end = match.end() if match[3] else closing(text, match.end(2) - 1) or match.start(2)
@@ -136,7 +137,7 @@ def _located(refusal: Refusal, tool: Tool, source: Source) -> SourceError:
     match = _DIAGNOSTIC.search(str(refusal))
     if match is None or match[1] == "0":
         return SourceError(f"{source.name}: {summary(refusal, tool)}")
-    kind = SourceError
+    kind: type[SourceError] = SourceError
     if re.match(r"Dialect `\w+' not found", match[3]):
         kind = UnknownSyntax
     elif "see current operation" in str(refusal):

@@ -34,8 +34,8 @@ def decode_text(data: bytes | memoryview) -> str:
 
 def split_resources(data: bytes, name: str) -> tuple[str, Resources]:
     """The text with each `{-# ... #-}` section blank, and what those held."""
-    resources, parts, offset = Resources(), [], 0
-    view = memoryview(data)
+    resources, offset, view = Resources(), 0, memoryview(data)
+    parts: list[str] = []
     while (start := _find_section(data, offset)) is not None:
         parts += _without_long_constants(data, offset, start, resources)
         try:

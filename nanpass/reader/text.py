@@ -14,7 +14,7 @@ from nanpass.reader.custom_forms import new_context
 from nanpass.reader.parser import ModuleParser
 from nanpass.reader.resources import Resources, split_resources
 from nanpass.reader.source import STRING_OR_COMMENT, Source, SourceError, UnknownSyntax, VerifyError
-from nanpass.reader.tools import EXPORTED_DIALECTS, Tool, advice, installed_tools
+from nanpass.reader.tools import EXPORTED_DIALECTS, Tool, advice, installed_tools, no_tool_knows
 from nanpass.reader.verifier import first_fault
 
 _Answer = TypeVar("_Answer")
@@ -45,7 +45,7 @@ def read_text(data: bytes, name: str, limits: Limits) -> ModuleOp:
                 lambda tool: real_mlir.read_text(tool, source, resources.blobs, limits), source, dialects
             )
         except UnknownSyntax:
-            if "nanpass." in _without_strings(text):  # not at the start of a line
+            if "nanpass." in re.sub(STRING_OR_COMMENT, "", text):  # not at the start of a line
                 return _read_with_nanpass_syntax(source, resources, limits)
             raise
         if module is not None:
@@ -55,11 +55,7 @@ def read_text(data: bytes, name: str, limits: Limits) -> ModuleOp:
     try:
         return _read_alone(source, resources, limits)
     except SourceError as error:
-        raise _with_advice(error, source, custom) from None
-
-
-def _without_strings(text: str) -> str:
-    return re.sub(STRING_OR_COMMENT, "", text)
+        raise _with_advice(error, source, dialects, custom) from None
 
 
 def _ask_real_mlir(ask: Callable[[Tool], _Answer], source: Source, dialects: set[str]) -> _Answer | None:
@@ -81,12 +77,15 @@ def _most_telling(errors: list[SourceError]) -> SourceError:
     return max(errors, key=lambda error: (not isinstance(error, UnknownSyntax), error.position))
 
 
-def _with_advice(error: SourceError, source: Source, dialects: set[str]) -> SourceError:
+def _with_advice(error: SourceError, source: Source, dialects: set[str], custom: set[str]) -> SourceError:
     """No real MLIR could be asked, and xDSL refuses some right files."""
+    if no_tool_knows(custom):
+        mixed = ", ".join(sorted(custom & _NOT_PLAIN))
+        return SourceError(f"{source.name}: {_MIXED} ({mixed}); write all but one in generic form")
     if isinstance(error, UnknownSyntax):
         where = f"{source.name}:{error.position[0]}:{error.position[1]}"
         return UnknownSyntax(f"{where}: no installed reader knows {error.reason}: {advice(dialects)}")
-    if dialects:
+    if custom:
         error.args = (f"{error}\nIf the file is right, real MLIR will read it: {advice(dialects)}",)
     return error
 

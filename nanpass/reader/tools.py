@@ -156,6 +156,11 @@ def installed_tools(dialects: Collection[str], *, from_torch: bool = False) -> l
     return [tool for tool in tools if tool.lacks.isdisjoint(dialects)] or tools
 
 
+def no_tool_knows(dialects: Collection[str]) -> bool:
+    """Installed or not."""
+    return all(tool.lacks.intersection(dialects) for tool in (JAXLIB, IREE, TORCH_MLIR_OPT, TORCH_MLIR))
+
+
 def advice(dialects: Collection[str]) -> str:
     """What to install to read these dialects."""
     extra = (

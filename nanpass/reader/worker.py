@@ -63,7 +63,11 @@ def _deserialise_with_iree(module: Any) -> bytes:
     raise ValueError("IREE cannot convert this portable artifact to StableHLO")
 
 
-def _answer(package: str, ir: Any, data: bytes, outline: bool) -> tuple[bool, bytes | str]:
+def _answer(package: str, data: bytes, outline: bool) -> tuple[bool, bytes | str]:
+    try:
+        ir = import_module(f"{package}.ir")
+    except Exception as error:
+        return False, f"cannot import {package}: {error}"
     try:
         module = _parse(package, ir, data)
         return True, module.operation.get_asm(
@@ -85,10 +89,10 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever native code prints is not a reply
     sys.path[:], package = pickle.load(sys.stdin.buffer)
-    ir = import_module(f"{package}.ir")
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        pickle.dump(_answer(package, ir, *pickle.load(sys.stdin.buffer)), replies)
-        replies.flush()
+    with suppress(EOFError):
+        while True:
+            pickle.dump(_answer(package, *pickle.load(sys.stdin.buffer)), replies)
+            replies.flush()
     os._exit(0)
 
 

@@ -178,7 +178,8 @@ def test_constants_of_xdsls_own_classes_are_read_and_printed_right():
     context = Context()
     context.load_dialect(builtin.Builtin)
     context.load_dialect(arith.Arith)
-    text = "%0 = arith.constant dense<[true, false]> : tensor<2xi1>\n%1 = arith.constant dense<[0.0, -0.0]> : tensor<2xf16>"
+    text = """%0 = arith.constant dense<[true, false]> : tensor<2xi1>
+              %1 = arith.constant dense<[0.0, -0.0]> : tensor<2xf16>"""
     module = Parser(context, text).parse_module()
     assert not loaded_by_nanpass(module)
     assert bits(module) == bits(parse(to_text(module))) == [[1, 0], [0, 0x8000]]

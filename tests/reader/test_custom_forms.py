@@ -66,3 +66,8 @@ def test_a_call_inside_an_unknown_op(core):
 def test_mixed_syntaxes_are_named_as_such(form):
     with pytest.raises(ReadError, match="mixes custom syntaxes that no one reader knows"):
         parse(program(f'nanpass.check %x, "x" : f32\n{form}'))
+
+
+def test_two_exporters_syntaxes_in_one_file(core):
+    with pytest.raises(ReadError, match=r"no one reader knows \(sdy, tosa\)"):
+        parse('sdy.mesh @mesh = <["x"=2]>\n' + program("%0 = tosa.abs %t : (tensor<4xf32>) -> tensor<4xf32>"))

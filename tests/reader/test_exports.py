@@ -33,7 +33,7 @@ def test_a_trip_keeps_ops_attributes_locations_and_weights(path):
     tool = exporters_mlir(path)
 
     def meaning(data):
-        """Ops with their locations spelled out, less the places that MLIR makes up; then all the constants."""
+        """Ops and their locations, less those that MLIR makes up; then all the constants."""
         outline = re.sub(rb'loc\("-":\d+:\d+\)', b"loc(unknown)", tool.to_generic(data, outline=True))
         return outline, re.findall(rb'dense<[^>]*>|[\w.]+: "0x\w+"', tool.to_generic(data))
 
@@ -89,7 +89,10 @@ def test_call_sites_ranges_and_places_survive_a_clone():
 
 def test_arguments_keep_their_names_through_real_mlir(only):
     only(tools.JAXLIB)
-    text = "func.func @f(%query: tensor<f32>, %key: tensor<f32>) {\n %0 = stablehlo.abs %key : tensor<f32>\n return\n}"
+    text = """func.func @f(%query: tensor<f32>, %key: tensor<f32>) {
+      %0 = stablehlo.abs %key : tensor<f32>
+      return
+    }"""
     assert [argument.name_hint for argument in parse(text).ops.first.regions[0].block.args] == [
         "query",
         "key",

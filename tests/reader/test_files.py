@@ -97,7 +97,7 @@ def test_a_syntax_error_has_a_line_and_a_caret():
     [
         ("%0 = arith.negf %1 : f32\n%1 = arith.negf %x : f32\nreturn", "2:6: .* not defined before it"),
         (
-            "cf.cond_br %c, ^a, ^b\n^a: %0 = arith.negf %x : f32 cf.br ^b\n^b: %1 = arith.negf %0 : f32 return",
+            "cf.cond_br %c, ^a, ^b\n^a: %0 = math.exp %x : f32 cf.br ^b\n^b: %1 = math.exp %0 : f32 return",
             "4:10: ",
         ),
         ("%0 = arith.negf %y : f32\nreturn", "2:17: %y is used where it is not defined"),

@@ -73,3 +73,10 @@ def test_the_region_limit_can_be_raised():
     text = "func.func @f(%c: i1) {\n" + "scf.if %c {\n" * 120 + "}" * 120 + " return }"
     code = "import sys; from nanpass.cli.opt import main; sys.argv[1:] = ['--max-region-depth=400']; main()"
     assert in_a_new_process(code, text).count("scf.if") == 120
+
+
+def test_a_diagnostic_does_not_replace_the_output_file(path, capsys):
+    path.write_text(wrong := PROGRAM.replace("-> f32", "-> f64"))
+    assert main([str(path), "--verify-diagnostics", "-o", str(path)]) == 0
+    assert "in.mlir:3:3" in capsys.readouterr().out
+    assert path.read_text() == wrong
