@@ -42,13 +42,13 @@ def possible_kinds(type_: Attribute) -> int:
 
 
 def element_kinds(integers: Integers, value: SSAValue, result: Attribute = builtin.i8) -> SSAValue:
-    """Each element's kinds, as `result`. A complex number has those of both its parts."""
+    """Each element's kinds, as `result`. If both parts of a complex number are inf, the real one counts."""
     element = element_type(value.type)
     if element == builtin.i1:
         return integers.select(value, CONDITION, 0, result)
     if isinstance(element, builtin.ComplexType):
-        parts = integers.parts(value, element.element_type)
-        return union(integers, [element_kinds(integers, part, result) for part in parts])
+        real, imag = (element_kinds(integers, p, result) for p in integers.parts(value, element.element_type))
+        return integers.apply("or", real, new_kinds(integers, imag, real))
     if element.name in _NANS:
         mask, nan = _NANS[element.name]
         bits = integers.apply("and", integers.bitcast(value, builtin.i8), mask)

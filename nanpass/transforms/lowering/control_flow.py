@@ -1,6 +1,6 @@
 """Passes the status through blocks, branches, loops and calls."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Sequence
 
 from xdsl.dialects.builtin import MemRefType
@@ -12,7 +12,7 @@ from nanpass.transforms.lowering.flags import Flag, StatusWriter
 from nanpass.transforms.lowering.manual_sharding import status_of_all_devices
 from nanpass.transforms.lowering.probes import Planner, Probe, refusal, source_of
 from nanpass.transforms.lowering.stablehlo_status import StablehloStatus
-from nanpass.transforms.lowering.widening import add_argument, add_operand, add_result, add_to_successors
+from nanpass.transforms.lowering.widening import add_argument, add_operand, add_result, add_to_successor
 
 # The status so far. None stands for the clean one, which need not be merged with what comes next.
 Current = SSAValue | None
@@ -40,13 +40,19 @@ class Threader:
 
     def thread_region(self, region: Region, status: Current = None) -> None:
         """Makes the region hand its status on, as the last operand of its terminators."""
+        edges = Counter(target for block in region.blocks for target in _terminator(block).successors)
+        # A block that one earlier block leads to sees that block's status; any other takes an argument.
+        starts: dict[Block | None, Current] = {region.first_block: status}
         for block in region.blocks:
-            start = status if block is region.first_block else add_argument(block, self.writer.type)
-            end = self._thread_block(block, start)
-            last = _terminator(block)
-            if last.successors:
-                add_to_successors(last, self._value(Emitter.before(last), end))
-            elif op_name(last) not in _UNREACHABLE:
+            if block not in starts:
+                starts[block] = add_argument(block, self.writer.type)
+            end, last = self._thread_block(block, starts[block]), _terminator(block)
+            for position, target in enumerate(last.successors):
+                if edges[target] == 1 and target not in starts:
+                    starts[target] = end
+                else:
+                    add_to_successor(last, position, self._value(Emitter.before(last), end))
+            if not last.successors and op_name(last) not in _UNREACHABLE:
                 add_operand(last, self._value(Emitter.before(last), end))
 
     def _thread_block(self, block: Block, status: Current) -> Current:
@@ -78,7 +84,11 @@ class Threader:
         return self._scanned[value]
 
     def _finish(self, emitter: Emitter, status: Current, run: Sequence[Flag]) -> Current:
-        return self._merge(emitter, status, self.writer.assemble(emitter, run)) if run else status
+        if not run:
+            return status
+        return (
+            self.writer.assemble(emitter, run) if status is None else self.writer.extend(emitter, status, run)
+        )
 
     def _merge(self, emitter: Emitter, earlier: Current, later: SSAValue) -> SSAValue:
         return later if earlier is None else self.writer.merge(emitter, earlier, later)
@@ -94,10 +104,9 @@ class Threader:
     def branches(self, op: Operation, status: Current) -> SSAValue:
         for region in op.regions:
             if not region.blocks:  # an `if` without `else`
-                region.add_block(Block())
-                Emitter(region.block, location=op.location).op(op_name(_terminator(op.regions[0].block)))
-            self.thread_region(region)
-        return self._merge(Emitter.after(op), status, add_result(op, self.writer.type))
+                region.add_block(Block([type(_terminator(op.regions[0].block)).create(location=op.location)]))
+            self.thread_region(region, status)
+        return add_result(op, self.writer.type)
 
     def loop(self, op: Operation, status: Current) -> SSAValue:
         add_operand(op, self._value(Emitter.before(op), status))

@@ -42,6 +42,10 @@ class StatusWriter(ABC):
     def assemble(self, emitter: Emitter, flags: Sequence[Flag]) -> SSAValue:
         """The status of checks that ran one after the other, in the order of their numbers."""
 
+    def extend(self, emitter: Emitter, earlier: SSAValue, flags: Sequence[Flag]) -> SSAValue:
+        """The status after these checks have run as well."""
+        return self.merge(emitter, earlier, self.assemble(emitter, flags))
+
     @abstractmethod
     def merge(self, emitter: Emitter, earlier: SSAValue, later: SSAValue) -> SSAValue:
         """Each entry of `earlier`, or where that is 0 the entry of `later`."""

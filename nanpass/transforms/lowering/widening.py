@@ -6,7 +6,7 @@ from collections.abc import Callable
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, StringAttr
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues
 
-from nanpass.ir.attributes import attribute, decode, decoded
+from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import shape_of
 from nanpass.transforms.lowering.emitter import foreign_attribute
@@ -49,31 +49,23 @@ def add_function_result(function: Operation, type_: Attribute) -> None:
     update(function, "res_attrs", _with_empty_dictionary)
 
 
-def add_to_successors(branch: Operation, value: SSAValue) -> None:
-    """Passes the value to each successor, as its last argument."""
-    match op_name(branch):
-        case "cf.br":
+def add_to_successor(branch: Operation, successor: int, value: SSAValue) -> None:
+    """Passes the value to the successor at this position, as its last argument."""
+    match op_name(branch), successor:
+        case "cf.br", _:
             add_operand(branch, value)
-        case "cf.cond_br":
-            add_operand(branch, value, 1)
-            add_operand(branch, value, 2)
-        case "cf.switch":
-            _add_to_cases(branch, value)
-            add_operand(branch, value, 1)
+        case ("cf.cond_br", _) | ("cf.switch", 0):
+            add_operand(branch, value, 1 + successor)
+        case "cf.switch", _:
+            flag, default, cases = decoded(branch, "operandSegmentSizes")
+            sizes = list(decoded(branch, "case_operand_segments"))
+            position = flag + default + sum(sizes[:successor])
+            branch.operands = (*branch.operands[:position], value, *branch.operands[position:])
+            sizes[successor - 1] += 1
+            update(branch, "case_operand_segments", lambda _: segment_sizes(sizes))
+            update(branch, "operandSegmentSizes", lambda _: segment_sizes([flag, default, cases + 1]))
         case _:
             raise refusal(branch, "the status of the checks cannot be passed through this branch")
-
-
-def _add_to_cases(switch: Operation, value: SSAValue) -> None:
-    flag, default, _ = decoded(switch, "operandSegmentSizes")
-    sizes = decode(attribute(switch, "case_operand_segments") or segment_sizes(()))
-    operands, end = list(switch.operands), flag + default
-    for size in sizes:
-        operands.insert(end + size, value)
-        end += size + 1
-    switch.operands = operands
-    update(switch, "case_operand_segments", lambda _: segment_sizes([size + 1 for size in sizes]))
-    update(switch, "operandSegmentSizes", lambda _: segment_sizes([flag, default, end - flag - default]))
 
 
 def _with_empty_dictionary(old: ArrayAttr[Attribute]) -> Attribute:
