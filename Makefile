@@ -27,7 +27,7 @@ lint: $(DEVELOP)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-bench: $(VENV)/.installed-bench
+bench: $(VENV)/.installed-bench,mlir,jax,torch
 	$(BIN)/python -m benchmarks
 
 $(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
