@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from xdsl.context import Context
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, TypeAttribute
+from xdsl.ir.affine import AffineMap, AffineSet
 from xdsl.parser import Parser
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRTokenKind
@@ -16,6 +17,7 @@ from nanpass.ir.constants import from_array
 from nanpass.ir.exact import Blob, Dense, FloatArray, Resource, Verbatim, VerbatimType
 from nanpass.ir.types import optional_dtype, shape_of
 from nanpass.reader import literals
+from nanpass.reader.affine_parser import LiteralAffineParser
 from nanpass.reader.lexer import Lexer
 from nanpass.reader.source import STRING, Source, closing
 
@@ -86,6 +88,12 @@ class AttributeParser(Parser):
                     "builtin.distinct", self._expanded(start, self._skip_brackets(match.end()))
                 )
         return super().parse_optional_attribute()
+
+    def parse_affine_map(self) -> AffineMap:
+        return LiteralAffineParser(self._parser_state).parse_affine_map()
+
+    def parse_affine_set(self) -> AffineSet:
+        return LiteralAffineParser(self._parser_state).parse_affine_set()
 
     def _skip_brackets(self, opening: int) -> int:
         end = closing(self.text, opening) if self.text.startswith("<", opening) else None

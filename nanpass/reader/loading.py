@@ -81,7 +81,7 @@ def _read_printed(printed: bytes, name: str, limits: Limits) -> ModuleOp:
 
 def _read_bytecode(data: bytes, name: str, limits: Limits) -> ModuleOp:
     dialects = {dialect for dialect in EXPORTED_DIALECTS if dialect.encode() + b"\0" in data}
-    if b"StableHLO_v" in data[:32]:
+    if b"StableHLO_v" in data[:32]:  # the producer's name, in case the rest is cut off
         dialects.add("vhlo")
     reasons = []
     for tool in installed_tools(dialects, from_torch=b"torch_tensor" in data):

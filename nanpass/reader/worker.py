@@ -33,7 +33,7 @@ def _context(package: str, ir: Any) -> Any:
 
 def _parse(package: str, ir: Any, data: bytes) -> Any:
     context = _context(package, ir)
-    if not data.startswith(b"ML\xefR") or b"StableHLO_v" not in data[:32]:
+    if not (b"vhlo\0" in data if data.startswith(b"ML\xefR") else b"vhlo.func_v" in data):
         return ir.Module.parse(data, context)
     if package == "jaxlib.mlir":
         stablehlo = import_module("jaxlib.mlir._mlir_libs._stablehlo")

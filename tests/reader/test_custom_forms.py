@@ -44,6 +44,7 @@ def test_each_form_is_read_right_or_refused(core):
             modules[form] = parse(program(form))
         except ReadError as error:
             assert "pip install" in str(error), form
+    assert all(form in modules for form in FORMS if "affine.apply" in form)
     assert len(modules) > 0.75 * len(FORMS)
     expected = dict(zip(modules, as_mlir_reads(map(program, modules)), strict=True))
     for generic in (False, True):

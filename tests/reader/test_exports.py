@@ -153,7 +153,9 @@ def test_a_portable_artifact(tool, only):
     x = np.float32([1, 4])
     artifact = jax.export.export(jax.jit(lambda x: jax.numpy.sqrt(x) - np.inf))(x).mlir_module_serialized
     only(tool)
+    old_producer = re.sub(rb"(?s)\A(.{5})StableHLO_v", rb"\1MLIR-trunk-", artifact)
     module = parse(artifact)
+    assert names(parse(old_producer)) == names(module)
     root = next(op for op in module.walk() if op_name(op) == "stablehlo.sqrt")
     assert next(source_places(root.location)).file.endswith("test_exports.py")
     assert nanpass.run(module, x)[0].tolist() == [-np.inf, -np.inf]
