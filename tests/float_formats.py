@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property
 
 import ml_dtypes
@@ -54,14 +53,24 @@ class Format:
         return [*finite, 2 * finite[-1] - finite[-2]]
 
     def round(self, number, saturate=False):
-        """The nearest value to a finite int, float or Fraction, with ties to the even bit pattern."""
-        magnitude, last = abs(Fraction(number)), len(self.ladder) - 1
+        """The nearest value to a finite int or float, with ties to the even bit pattern."""
+        magnitude, last = abs(number), len(self.ladder) - 1
         above = min(max(bisect_left(self.ladder, magnitude), 1), last)
-        index = min(above - 1, above, key=lambda i: (abs(Fraction(self.ladder[i]) - magnitude), i % 2))
+        tie = (self.ladder[above - 1] + self.ladder[above]) / 2  # exact, as Python's comparisons are
+        index = above - (magnitude < tie or magnitude == tie and above % 2)
         if index == last and not (saturate or self.specials == "none"):
             return math.copysign(math.inf, number) if self.specials == "ieee" else math.nan
         value = self.ladder[min(index, last - 1)]
         return 0.0 if self.specials == "fnuz" and not value else math.copysign(value, number)
+
+    def around_ties(self, dtype):
+        """Midpoints between neighbouring values, and the numbers of `dtype` on either side of each."""
+        ladder = np.array(self.ladder)
+        ties = (ladder[:-1] / 2 + ladder[1:] / 2).astype(dtype)
+        ties = np.concatenate([ties[:20], ties[20 :: 1 + len(ties) // 300], ties[-20:]])
+        near = np.concatenate([ties, np.nextafter(ties, dtype(0)), np.nextafter(ties, dtype(np.inf))])
+        near = np.append(near, [dtype(0), np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal])
+        return np.concatenate([near, -near])
 
 
 FORMATS = {
@@ -85,9 +94,9 @@ FORMATS = {
 SIGNED_FORMATS = [name for name in FORMATS if name != "f8E8M0FNU"]
 
 
-def assert_same(found, expected):
+def assert_same(found, expected, message=""):
     """Equal as numbers, with the signs of zeros; a NaN equals any NaN."""
     with np.errstate(invalid="ignore"):
         found, expected = np.asarray(found).astype(np.float64), np.asarray(expected).astype(np.float64)
-    np.testing.assert_array_equal(found, expected, strict=True)
-    np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
+    np.testing.assert_array_equal(found, expected, message, strict=True)
+    np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]), message)

@@ -1,5 +1,5 @@
 // RUN: nanpass-opt %s | nanpass-opt | filecheck %s
-// RUN: nanpass-opt %s --print-op-generic | nanpass-opt | filecheck %s
+// RUN: nanpass-opt %s --print-op-generic | xdsl-opt | filecheck %s
 // RUN: xdsl-opt %s | filecheck %s
 
 // CHECK-LABEL: func.func @constants(

@@ -8,7 +8,7 @@ import ml_dtypes
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, TensorType, UnitAttr, f8E8M0FNU
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def, traits_def
-from xdsl.traits import Pure
+from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from nanpass.dialects.kinds import (
@@ -54,7 +54,7 @@ class CastOp(NanpassOp):
     rounding = opt_attr_def(StringAttr)
     saturate = opt_attr_def(UnitAttr)
     result = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     SPELLINGS: ClassVar = {"rounding": Keyword(tuple(ROUNDINGS))}
     FLAGS: ClassVar = ("saturate",)
@@ -91,7 +91,7 @@ class MxOp(NanpassOp):
 
     axis = attr_def(IntegerAttr)
     block_size = attr_def(IntegerAttr)
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     def split(self, shape: Sequence[Any]) -> list[Any]:
         """The values' shape, with `axis` split into the blocks and, after it, the places in a block."""

@@ -17,7 +17,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
+from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from nanpass.dialects.kinds import kind_of, require_sizes, require_type
@@ -123,7 +123,7 @@ class ConstantOp(IRDLOperation):
 
     value = attr_def()
     result = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     def __init__(self, value: Attribute) -> None:
         assert isinstance(value, (ScalarAttr, *_TENSOR_CONSTANTS))
@@ -175,7 +175,7 @@ class FillOp(NanpassOp):
     value = operand_def()
     sizes = var_operand_def(builtin.IndexType)
     result = result_def(builtin.TensorType)
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     def verify_types(self) -> None:
         kind_of(self.result.type)

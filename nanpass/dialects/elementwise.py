@@ -5,7 +5,7 @@ from typing import ClassVar, TypeVar
 from xdsl.dialects.builtin import StringAttr, i1
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, result_def, traits_def
-from xdsl.traits import Pure
+from xdsl.traits import NoMemoryEffect
 
 from nanpass.dialects.kinds import Kind, mask_type, require_kind, require_type
 from nanpass.dialects.syntax import Keyword, NanpassOp
@@ -13,12 +13,16 @@ from nanpass.ir.types import element_type
 
 
 class UniformOp(NanpassOp):
-    """An op whose operands and result all have one type."""
+    """These work element by element. The operands and the result all have one type.
+
+    %sum = nanpass.add %a, %b : tensor<2x?xf32>
+    %root = nanpass.sqrt %x : f16
+    """
 
     KINDS: ClassVar[Kind]
 
     result = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     def verify_types(self) -> None:
         for type_ in self.operand_types:
@@ -99,7 +103,7 @@ class CompareOp(NanpassOp):
     rhs = operand_def()
     predicate = attr_def(StringAttr)
     result = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     SPELLINGS: ClassVar = {"predicate": Keyword(("eq", "ne", "lt", "le", "gt", "ge"))}
 
@@ -123,7 +127,7 @@ class SelectOp(NanpassOp):
     on_true = operand_def()
     on_false = operand_def()
     result = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     def __init__(self, condition: SSAValue, on_true: SSAValue, on_false: SSAValue) -> None:
         super().__init__(operands=[condition, on_true, on_false], result_types=[on_true.type])
@@ -148,7 +152,7 @@ class MaskedFillOp(NanpassOp):
     mask = operand_def()
     value = operand_def()
     result = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     def verify_types(self) -> None:
         require_kind(self.input.type, Kind.ANY)
@@ -168,7 +172,7 @@ class IsNanOp(NanpassOp):
 
     input = operand_def()
     result = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     def __init__(self, value: SSAValue) -> None:
         super().__init__(operands=[value], result_types=[mask_type(value.type)])
@@ -190,7 +194,7 @@ class ReplaceNanOp(NanpassOp):
     input = operand_def()
     replacement = operand_def()
     result = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     def __init__(self, value: SSAValue, replacement: SSAValue) -> None:
         super().__init__(operands=[value, replacement], result_types=[value.type])

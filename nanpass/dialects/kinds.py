@@ -25,7 +25,7 @@ class Kind(Flag):
     ANY = BOOL | INTEGER | ANY_FLOAT
 
 
-_WORDS = {
+KIND_WORDS = {
     Kind.BOOL: "Bool (i1)",
     Kind.FLOAT: "floats",
     Kind.ANY_FLOAT: "floats",
@@ -36,6 +36,8 @@ _WORDS = {
 
 def kind_of(type_: Attribute) -> Kind:
     """The kind of a scalar's, vector's or ranked tensor's elements."""
+    if isinstance(type_, builtin.TensorType) and not isinstance(type_.encoding, builtin.NoneAttr):
+        raise VerifyException(f"a tensor with an encoding is not supported: {type_}")
     element = type_.element_type if isinstance(type_, builtin.TensorType | builtin.VectorType) else type_
     if isinstance(element, builtin.IntegerType | builtin.AnyFloat) and optional_dtype(element) is not None:
         if not isinstance(element, builtin.IntegerType):
@@ -63,7 +65,7 @@ def require_kind(type_: Attribute, kinds: Kind) -> Kind:
         raise VerifyException(f"a Bool mask ({type_}) is not a number; convert it with `nanpass.cast`")
     if kind == Kind.STORAGE and Kind.FLOAT in kinds:
         raise VerifyException(f"{element_type(type_)} has no arithmetic; convert it with `nanpass.cast`")
-    raise VerifyException(f"expected {_WORDS[kinds]}, not {type_}")
+    raise VerifyException(f"expected {KIND_WORDS[kinds]}, not {type_}")
 
 
 def require_type(what: str, found: Attribute, *allowed: Attribute) -> None:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, TensorType
 from xdsl.ir import Operation
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, result_def, traits_def, var_operand_def
-from xdsl.traits import Pure
+from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from nanpass.dialects.elementwise import define
@@ -45,7 +45,7 @@ class MatmulOp(NanpassOp):
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)
     result = result_def(TensorType)
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     def verify_types(self) -> None:
         lhs, rhs, result = self.lhs.type, self.rhs.type, self.result.type
@@ -77,7 +77,7 @@ class ReduceOp(NanpassOp):
     input = operand_def(TensorType)
     axes = attr_def(DenseArrayBase)
     result = result_def(TensorType)
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     @property
     def identity(self) -> float:
@@ -110,7 +110,7 @@ class _ResizeOp(NanpassOp):
     input = operand_def(TensorType)
     sizes = var_operand_def(IndexType)
     result = result_def(TensorType)
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     def verify_types(self) -> None:
         kind_of(self.input.type)
@@ -149,7 +149,7 @@ class TransposeOp(NanpassOp):
     input = operand_def(TensorType)
     permutation = attr_def(DenseArrayBase)
     result = result_def(TensorType)
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect())
 
     SPELLINGS: ClassVar = {"permutation": Integers()}
 

@@ -108,7 +108,11 @@ class IntegerScalar(Scalar):
 class FloatScalar(Scalar):
     def __str__(self) -> str:
         """Decimal digits that `from_f64` reads back as the same number."""
-        return str(self.to_array()[()]) if self.width == 32 else repr(self.to_f64())
+        if self.width == 32:
+            shortest = str(self.to_array()[()])
+            if self.from_f64(float(shortest)) == self:  # by way of f64, a few round to their neighbour
+                return shortest
+        return repr(self.to_f64())
 
     @classmethod
     def _convert(cls, value: float, saturate: bool) -> Self:

@@ -9,16 +9,6 @@ from nanpass.scalars.conversion import fits_integer, round_to, saturate_to_float
 from nanpass.scalars.elements import SIGNED, UNSIGNED
 
 
-def around_ties(format_, dtype):
-    """Midpoints between neighbouring values, and the numbers of `dtype` on either side of each."""
-    ladder = np.array(format_.ladder)
-    ties = (ladder[:-1] / 2 + ladder[1:] / 2).astype(dtype)
-    ties = np.concatenate([ties[:20], ties[20 :: 1 + len(ties) // 300], ties[-20:]])
-    near = np.concatenate([ties, np.nextafter(ties, dtype(0)), np.nextafter(ties, dtype(np.inf))])
-    near = np.append(near, [dtype(0), np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal])
-    return np.concatenate([near, -near])
-
-
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("size", [256, 1 << 16])
 def test_widen_is_exact(name, size):
@@ -32,7 +22,7 @@ def test_widen_is_exact(name, size):
 @pytest.mark.parametrize("source", [np.float32, np.float64])
 def test_floats_round_once(name, source):
     format_ = FORMATS[name]
-    numbers, dtype = around_ties(format_, source), np.dtype(format_.dtype)
+    numbers, dtype = format_.around_ties(source), np.dtype(format_.dtype)
     assert_same(round_to(numbers, dtype), [format_.round(float(x)) for x in numbers])
     assert_same(saturate_to_float(numbers, dtype), [format_.round(float(x), saturate=True) for x in numbers])
 

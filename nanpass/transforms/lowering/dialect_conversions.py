@@ -10,12 +10,17 @@ from nanpass.scalars.elements import extremes
 from nanpass.transforms.lowering.dialect_lanes import Lanes, signless
 from nanpass.transforms.lowering.dialect_small_floats import decode, encode, encode_e8m0
 
+# FP6 is left to `extf` and `truncf`, since the interpreter has no i6.
+_BY_BITS = (4, 8)
+
 
 def computable(lanes: Lanes, value: SSAValue) -> SSAValue:
     """An unsigned integer as a signless one, and a float of 8 bits or fewer as an f32."""
-    if kind_of(value.type) in Kind.ANY_FLOAT:
-        return decode(lanes, value) if bitwidth(value.type) <= 8 else value
-    return lanes.with_sign(value, signless(element_type(value.type)))
+    if kind_of(value.type) not in Kind.ANY_FLOAT:
+        return lanes.with_sign(value, signless(element_type(value.type)))
+    if bitwidth(value.type) in _BY_BITS:
+        return decode(lanes, value)
+    return lanes.cast("arith.extf", value, f32) if bitwidth(value.type) < 8 else value
 
 
 def widened(lanes: Lanes, value: SSAValue) -> SSAValue:
@@ -51,8 +56,10 @@ def convert(
 
 
 def _float_to_float(lanes: Lanes, value: SSAValue, element: Attribute, saturate: bool) -> SSAValue:
-    if bitwidth(element) <= 8:
+    if bitwidth(element) in _BY_BITS:
         return encode(lanes, value, element, saturate=saturate)
+    if kind_of(element) == Kind.STORAGE:
+        value, saturate = lanes.select(lanes.is_nan(value), 0, value), True
     if element == f64:
         value = lanes.cast("arith.extf", value, f64)
     if saturate:

@@ -83,6 +83,9 @@ class Tensors:
         inputs = [(operand, range(len(sizes)) if operand in tensors else ()) for operand in operands]
         return self.gather(inputs, sizes, element, body)
 
+    def copy(self, tensor: SSAValue, loops: Loops, sizes: Sequence[Size]) -> SSAValue:
+        return self.gather([(tensor, loops)], sizes, element_type(tensor.type), lambda _, element: element)
+
     def convert(self, tensor: SSAValue, element: Attribute) -> SSAValue:
         if element_type(tensor.type) == element:
             return tensor
@@ -99,25 +102,38 @@ class Tensors:
 
     def reshape(self, tensor: SSAValue, sizes: Sequence[Size]) -> SSAValue:
         """By way of a flat tensor."""
+        if not sizes or not shape_of(tensor.type):
+            return self.copy(tensor, [None] * len(shape_of(tensor.type)), sizes)
         result = _type(sizes, element_type(tensor.type))
         flat = self.cast(self._regroup(tensor, _flat(tensor.type), ()), _flat(result))
+        if len(_dynamic(sizes)) > 1:  # MLIR 22 crashes on such an `expand_shape`
+            return self.gather([], sizes, element_type(result), lambda lanes: _extract(lanes, flat, sizes))
         return self._regroup(flat, result, _dynamic(sizes))
 
     def cast(self, tensor: SSAValue, type_: Attribute) -> SSAValue:
         return tensor if tensor.type == type_ else self.emitter.value("tensor.cast", [tensor], type_)
 
     def _regroup(self, tensor: SSAValue, type_: Attribute, dynamic: Sequence[SSAValue]) -> SSAValue:
-        """Joins all axes into one, or splits the only one. A tensor of rank 0 has no group of axes."""
+        """Joins all axes into one, or splits the only one."""
         fewer, more = sorted(ranks := [len(shape_of(tensor.type)), len(shape_of(type_))])
         if fewer == more:
             return tensor
-        groups = ArrayAttr([ArrayAttr([IntegerAttr(axis, builtin.i64) for axis in range(more)])] * fewer)
+        groups = ArrayAttr([ArrayAttr([IntegerAttr(axis, builtin.i64) for axis in range(more)])])
         if ranks[0] == more:
             return self.emitter.value("tensor.collapse_shape", [tensor], type_, reassociation=groups)
         shape = i64_array([_MLIR_DYNAMIC if size < 0 else size for size in shape_of(type_)])
         return self.emitter.value(
             "tensor.expand_shape", [tensor, *dynamic], type_, reassociation=groups, static_output_shape=shape
         )
+
+
+def _extract(lanes: Lanes, flat: SSAValue, sizes: Sequence[Size]) -> SSAValue:
+    """The element of `flat` at the loops' row-major position."""
+    position = lanes.constant(0, IndexType())
+    for axis, size in enumerate(sizes):
+        index = lanes.emitter.value("linalg.index", [], IndexType(), dim=IntegerAttr(axis, builtin.i64))
+        position = lanes.apply("arith.addi", lanes.apply("arith.muli", position, size), index)
+    return lanes.emitter.value("tensor.extract", [flat, position], element_type(flat.type))
 
 
 def _dynamic(sizes: Sequence[Size]) -> list[SSAValue]:

@@ -1,4 +1,4 @@
-"""Floats of 8 bits or fewer, to and from f32 or f64 in integer ops: LLVM has no conversions for them."""
+"""FP8, FP4 and E8M0, to and from f32 or f64 in integer ops: LLVM has no conversions for them."""
 
 import math
 from typing import NamedTuple

@@ -20,7 +20,7 @@ from nanpass.transforms.lowering.conditions import flag_op
 from nanpass.transforms.lowering.dialect_conversions import convert, widened
 from nanpass.transforms.lowering.dialect_elementwise import RULES, is_far, stock_name
 from nanpass.transforms.lowering.dialect_lanes import Lanes, signless
-from nanpass.transforms.lowering.dialect_loops import Loops, Size, Tensors
+from nanpass.transforms.lowering.dialect_loops import Size, Tensors
 from nanpass.transforms.lowering.dialect_small_floats import encode_e8m0
 from nanpass.transforms.lowering.dialect_stablehlo import lower_to_stablehlo
 from nanpass.transforms.lowering.emitter import Emitter
@@ -97,16 +97,12 @@ def _reduce(tensors: Tensors, op: ReduceOp) -> Sequence[SSAValue]:
 def _transpose(tensors: Tensors, op: TransposeOp) -> Sequence[SSAValue]:
     order = decode(op.permutation)
     sizes = [tensors.size(op.input, axis) for axis in order]
-    return _copy(tensors, op.input, [order.index(axis) for axis in range(len(order))], sizes)
+    return [tensors.copy(op.input, [order.index(axis) for axis in range(len(order))], sizes)]
 
 
 def _broadcast(tensors: Tensors, op: BroadcastOp) -> Sequence[SSAValue]:
     loops = [None if size == 1 else axis for size, axis in zip(shape_of(op.input.type), decode(op.axes))]
-    return _copy(tensors, op.input, loops, _result_sizes(op))
-
-
-def _copy(tensors: Tensors, tensor: SSAValue, loops: Loops, sizes: Sequence[Size]) -> Sequence[SSAValue]:
-    return [tensors.gather([(tensor, loops)], sizes, element_type(tensor.type), lambda _, element: element)]
+    return [tensors.copy(op.input, loops, _result_sizes(op))]
 
 
 def _with_scales(
