@@ -16,7 +16,7 @@ from nanpass.transforms.analysis.bad_constants import BadConstants
 from nanpass.transforms.analysis.checkable import may_be_bad
 from nanpass.transforms.analysis.structure import References, is_function, terminators, walk
 
-_HANDS_INFS_ON = frozenset({Role.MOVE, Role.SELECT, Role.EXACT, Role.KEEPING, Role.CAST, Role.STRUCTURED})
+_HANDS_INFS_ON = frozenset({Role.MOVE, Role.SELECT, Role.EXACT, Role.KEEPING, Role.CAST, Role.STRUCTURED, Role.SORT})
 
 
 def float_inputs(op: Operation) -> list[SSAValue]:
@@ -32,6 +32,9 @@ class Flow:
     def __init__(self, entry: Operation, ops: Sequence[Operation], references: References) -> None:
         self.entry, self._ops = entry, ops
         self.constants = BadConstants(references)
+        self.sole_calls = {
+            users[0] for symbol, users in references.users.items() if len(users) == 1 and is_function(symbol)
+        }
         self.sources: dict[SSAValue, list[SSAValue]] = defaultdict(list)
         """For block arguments and the results of control flow: every value that they may be a copy of."""
         for op in ops:

@@ -40,7 +40,7 @@ _BAD = Sought.NAN | Sought.INF
 _UNINTENDED = Sought.NAN | Sought.COMPUTED_INF
 # These drop a bad element or hand it on, but never give something finite for it.
 _NEVER_DESTROY = frozenset(
-    {Role.MOVE, Role.SELECT, Role.TEST, Role.SHAPE, Role.CONTROL, Role.MEMORY, Role.EFFECT, Role.EMPTY}
+    {Role.MOVE, Role.SELECT, Role.PART, Role.TEST, Role.SHAPE, Role.CONTROL, Role.MEMORY, Role.EFFECT}
 )
 _KEEP = frozenset({Role.EXACT, Role.KEEPING, Role.CONTRACT})
 _MAY_GIVE_POSITIONS = frozenset({Role.REDUCE, Role.SORT, Role.STRUCTURED, Role.OPAQUE, None})
@@ -133,6 +133,8 @@ class _Planner:
                 return ()
         if kind is Sought.COMPUTED_INF and value.owner is self._flow.entry.regions[0].first_block:
             return ()
+        if role is Role.CONTROL and owner in self._flow.sole_calls:
+            return self._flow.sources[value]  # as exact, and the label names the op that made the value
         can_stand = self._can_stand(value) and value not in self._undefined
         is_exact = kind is not Sought.COMPUTED_INF or value not in self._masked
         if not (can_stand and is_exact):

@@ -25,19 +25,23 @@ def execute(job: Job) -> Outcome:
         # LAPACK is on the CPU only, and XLA crashes unless JAX has loaded it, which lowering a call does.
         device = jax.devices("cpu")[0]
         jax.jit(jax.lax.linalg.cholesky).trace(np.eye(1)).lower(lowering_platforms=("cpu",))
-    try:
-        with mlir.make_ir_context(), ir.Location.unknown():
-            module = _specialise(ir.Module.parse(job.text), job)
-            options = get_compile_options(num_replicas=1, num_partitions=1)
-            executable = device.client.compile_and_load(module, DeviceList((device,)), options)
-    except (ir.MLIRError, RuntimeError, ValueError) as error:
-        raise cannot_compile("XLA", str(error)) from None
+    executable = compile_for(device, job)
     flushes = flushes_subnormals(device.platform)
     try:
         results = executable.execute([jax.device_put(array, device) for array in job.arguments])
         return Outcome(tuple(map(np.array, results)), flushes)
     except RuntimeError as error:
         return Outcome((), flushes, gist(str(error)))
+
+
+def compile_for(device: Any, job: Job) -> Any:
+    try:
+        with mlir.make_ir_context(), ir.Location.unknown():
+            module = _specialise(ir.Module.parse(job.text), job)
+            options = get_compile_options(num_replicas=1, num_partitions=1)
+            return device.client.compile_and_load(module, DeviceList((device,)), options)
+    except (ir.MLIRError, RuntimeError, ValueError) as error:
+        raise cannot_compile("XLA", str(error)) from None
 
 
 def _specialise(module: Any, job: Job) -> Any:

@@ -65,7 +65,7 @@ class Executables:
         static = {"static_argnums": statics.positions, "static_argnames": statics.names}
         jax.jit(function, **static, **jit_options)  # refuses wrong options now, in its own words
         # As a jit of its own, the function is traced once however many programs are made of it.
-        self._traced_once = jax.jit(function, **static, inline=True)
+        self._traced_once = jax.jit(function, **static)
         self._function = function
         self._options = {name: value for name, value in jit_options.items() if not name.startswith("donate_")}
         self._options |= {**static, "keep_unused": True}
