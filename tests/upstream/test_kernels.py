@@ -1,6 +1,7 @@
 """What LLVM cannot judge, against exact arithmetic and Python's own functions."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -75,6 +76,13 @@ def test_the_number_picks_drop_a_nan_and_order_the_zeros():
     t = "tensor<5xf32>"
     assert_same(run_op(f"arith.maxnumf %a, %b : {t}", t, a, b, types=[t, t]), [1, 2, 0.0, 0.0, np.nan])
     assert_same(run_op(f"arith.minnumf %a, %b : {t}", t, a, b, types=[t, t]), [1, 2, -0.0, -0.0, np.nan])
+
+
+def test_fma_recovers_the_rounding_error_of_a_product():
+    a, b = np.random.default_rng(0).normal(size=(2, 50))
+    t = "tensor<50xf64>"
+    errors = run_op(f"math.fma %a, %b, %c : {t}", t, a, b, -(a * b), types=[t] * 3)
+    assert errors.tolist() == [Fraction(x) * Fraction(y) - Fraction(x * y) for x, y in zip(a, b)]
 
 
 def test_a_large_odd_power_keeps_the_sign():

@@ -24,9 +24,11 @@ LOWERINGS = {
 TO_LLVM = """
     --lower-vector-mask --one-shot-bufferize=bufferize-function-boundaries --convert-bufferization-to-memref
     --convert-linalg-to-loops --lower-vector-multi-reduction --convert-vector-to-scf=full-unroll
-    --scf-forall-to-for --expand-realloc --memref-expand --expand-strided-metadata --affine-expand-index-ops --lower-affine
+    --scf-forall-to-for --expand-realloc --memref-expand --expand-strided-metadata
+    --affine-expand-index-ops --lower-affine
     --convert-scf-to-cf --convert-complex-to-standard --convert-math-to-funcs --convert-vector-to-llvm
-    --convert-math-to-llvm --convert-math-to-libm --convert-to-llvm --reconcile-unrealized-casts
+    --convert-math-to-llvm
+    --convert-math-to-libm --convert-to-llvm --reconcile-unrealized-casts
 """
 
 

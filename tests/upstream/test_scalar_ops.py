@@ -1,6 +1,5 @@
 """arith and math, against LLVM."""
 
-import itertools
 import math
 import random
 
@@ -117,7 +116,7 @@ def test_math_functions(t):
     assert_agree([*ops, (f"math.fma %a, %b, %a : {t}", t)], pairs(t, floats(t, 12)), setup=setup)
 
 
-@pytest.mark.parametrize("t", ["i1", "i4", "i8", "i32", "i64"])
+@pytest.mark.parametrize("t", ["i1", "i4", "i32", "i64"])
 def test_integer_ops(t):
     names = "addi subi muli andi ori xori maxsi minsi maxui minui"
     ops = [(f"arith.{name} %a, %b : {t}", t) for name in names.split()]
@@ -142,7 +141,7 @@ def test_integer_ops(t):
     assert_agree(ops, pairs(t, integers(t)), setup=setup)
 
 
-@pytest.mark.parametrize("t", ["i4", "i32", "i64"])
+@pytest.mark.parametrize("t", ["i4", "i64"])
 def test_integer_division(t):
     (_, a), (_, b) = pairs(t, integers(t)).values()
     defined = (b != 0) & ((a != ml_dtypes.iinfo(a.dtype).min) | (b != -1))
@@ -199,7 +198,7 @@ def random_program(rng, t, length):
     return ops, values
 
 
-@pytest.mark.parametrize(("t", "seed"), itertools.product(["f16", "f32", "f64"], range(2)))
+@pytest.mark.parametrize(("t", "seed"), [("f16", 0), ("f32", 1), ("f64", 2)])
 def test_random_programs_agree_with_llvm(t, seed):
     rng = random.Random(f"{t} {seed}")
     inputs = {

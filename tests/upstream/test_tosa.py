@@ -20,7 +20,8 @@ RESCALE = "scale32 = true, input_unsigned = false, per_channel = true"
 # The op and its attributes, its operands and its result. `value:type` is a constant, and a list is a shape.
 CASES = [
     (f"conv2d {CONVOLUTION}, acc_type = i32", "2x5x4x3xi8 4x3x2x3xi8 4xi32 -3:1xi8 2:1xi8", "2x3x4x4xi32"),
-    (f"depthwise_conv2d {CONVOLUTION}, acc_type = f32", "2x5x4x3xf32 3x2x3x2xf32 6xf32 0.:1xf32 0.:1xf32", "2x3x4x6xf32"),
+    (f"depthwise_conv2d {CONVOLUTION}, acc_type = f32",
+     "2x5x4x3xf32 3x2x3x2xf32 6xf32 0.:1xf32 0.:1xf32", "2x3x4x6xf32"),
     ("matmul", "2x3x4xi8 2x4x5xi8 7:1xi8 -2:1xi8", "2x3x5xi32"),
     (f"avg_pool2d {WINDOW}, acc_type = f32", "2x5x4x3xf32 0.:1xf32 0.:1xf32", "2x3x4x3xf32"),
     (f"avg_pool2d {WINDOW}, acc_type = i32", "2x5x4x3xi8 5:1xi8 -9:1xi8", "2x3x4x3xi8"),

@@ -7,6 +7,7 @@ import numpy as np
 
 from nanpass.errors import ProgramError
 from nanpass.interpreter.kernels.bits import as_signed, bit_width, native, on_native
+from nanpass.interpreter.kernels.comparison import select
 from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Row, elementwise
 from nanpass.scalars.elements import Array
@@ -74,9 +75,18 @@ def _round_half_away(array: Array) -> Any:
 
 
 def _fused_multiply_add(a: Array, b: Array, c: Array) -> Any:
-    """The product of two f32 is exact in f64, and that of two f64 is exact enough in a long double."""
-    wide = np.float64 if a.itemsize < 8 else np.longdouble
-    return (a.astype(wide) * b + c).astype(np.float64)
+    """The product of two f32 is exact in f64, as that of two halves of an f64 is in a long double."""
+    if a.itemsize < 8:
+        return a.astype(np.float64) * b + c
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    total = a_high * b_high + c + (a_high * b_low + a_low * b_high) + a_low * b_low
+    plain = a.astype(np.longdouble) * b + c
+    return np.where(np.isfinite(total) & (total != 0), total, plain).astype(np.float64)
+
+
+def _halves(array: Array) -> tuple[Any, Any]:
+    high = np.asarray(array.view(np.int64) & -(1 << 27)).view(np.float64).astype(np.longdouble)
+    return high, array - high
 
 
 def _ordering_zeros(pick: np.ufunc, merge_bits: np.ufunc) -> Callable[[Array, Array], Array]:
@@ -86,7 +96,8 @@ def _ordering_zeros(pick: np.ufunc, merge_bits: np.ufunc) -> Callable[[Array, Ar
         result = np.asarray(pick(native(lhs), native(rhs)))
         if result.dtype.kind == "f" and (equal := lhs == rhs).any():
             bits = f"u{result.itemsize}"
-            merge_bits(lhs.view(bits), rhs.view(bits), out=result.view(bits), where=equal)
+            merged = np.asarray(merge_bits(lhs.view(bits), rhs.view(bits)))
+            return select(np.asarray(equal), merged.view(result.dtype), result)
         return result
 
     return kernel

@@ -73,7 +73,7 @@ def round_directed(array: Array, dtype: DType, mode: str) -> Array:
     if mode == "to_nearest_away":
         size = np.where(size - below >= spacing / 2, below + spacing, below)
     else:
-        away = {"downward": negative, "upward": ~negative, "toward_zero": False}[mode]
+        away = {"downward": negative, "upward": ~negative, "toward_zero": np.zeros_like(negative)}[mode]
         size = np.where(away, np.ceil(size / spacing) * spacing, np.minimum(below, largest))
     return round_to(np.where(np.isfinite(exact), np.copysign(size, exact), exact), dtype)
 

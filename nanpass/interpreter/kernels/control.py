@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -46,6 +46,19 @@ def counted_loop(
             next_iteration()
             carried = machine.run(body, [*point, *carried])
     return carried
+
+
+def while_loop(
+    machine: Machine, test: Callable[[Sequence[Value]], Sequence[Value]], body: Body, carried: Sequence[Value]
+) -> Sequence[Value]:
+    """`test` gives the condition, and then the values for the body or for the loop's results."""
+    with machine.loop() as next_iteration:
+        while True:
+            next_iteration()
+            condition, *carried = test(carried)
+            if not machine.use(condition).item():
+                return carried
+            carried = machine.run(body, carried)
 
 
 def _is_lane(value: SSAValue) -> bool:

@@ -82,6 +82,8 @@ def storage_positions(memref: MemRef, indices: Sequence[Any]) -> Any:
 
 
 def _extract(array: Array, *indices: Array) -> Any:
+    if not indices:
+        return array  # a 0-d tensor, or the lanes that stand for one
     check_indices(indices, array.shape)
     return array[indices]
 

@@ -12,6 +12,8 @@ from nanpass.interpreter.rows import elementwise
 from nanpass.scalars.elements import Array, DType
 
 _NODES_PER_UNIT = 64
+# So many elements keep the temporaries in the cache.
+_BLOCK = 1 << 14
 
 
 @cache
@@ -28,6 +30,9 @@ def _taylor_table(function: Callable[[float], float], end: int, degree: int, dty
 
 def _from_table(function: Callable[[float], float], end: int, degree: int, array: Array) -> Any:
     """`function(abs(array))`, which is constant from `end` on."""
+    if array.size > _BLOCK:
+        blocks = np.array_split(array.reshape(-1), array.size // _BLOCK + 1)
+        return np.concatenate([_from_table(function, end, degree, x) for x in blocks]).reshape(array.shape)
     highest, *others = _taylor_table(function, end, degree, array.dtype)
     magnitude = np.minimum(np.abs(array), end)
     nearest = np.rint(magnitude * _NODES_PER_UNIT)

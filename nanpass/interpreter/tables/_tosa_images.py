@@ -168,7 +168,9 @@ def _fourier(op: Operation) -> Primitive:
             spectrum = np.fft.ifft2(signal, norm="forward") if inverse else np.fft.fft2(signal)
         return casts.convert(spectrum.real, dtype), casts.convert(spectrum.imag, dtype)
 
-    return Primitive(Role.OPAQUE, kernel, reach=lambda _, mask, operands: mask.any((1, 2), keepdims=True))
+    return Primitive(
+        Role.OPAQUE, kernel, reach=lambda _, mask, operands: np.asarray(mask.any((1, 2), keepdims=True))
+    )
 
 
 ROWS = {

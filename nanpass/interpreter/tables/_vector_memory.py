@@ -1,7 +1,7 @@
 """The `vector` ops that read and write memrefs and tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,7 +113,7 @@ def _store(machine: Machine, vector: Value, base: Value, *at: Value) -> Sequence
     return write_lanes(machine, base, *_block(machine, base, at, vector.shape), vector)
 
 
-def _masked(locate: Any, *, writes: bool) -> Row:
+def _masked(locate: Callable[..., Lanes], *, writes: bool) -> Row:
     """The last operand is the vector to write, or the one that gives the lanes that are not read."""
 
     def routine(machine: Machine, base: Value, *operands: Value) -> Sequence[Value]:

@@ -1,13 +1,20 @@
 """The `scf` dialect. Parallel loops run one step after another."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from xdsl.ir import BlockArgument, Operation
 
 from nanpass.interpreter.body import prepare_region, prepare_step
 from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, from_bits
-from nanpass.interpreter.kernels.control import branch_on_lanes, counted_loop, iteration_space, runs_on_lanes
+from nanpass.interpreter.kernels.control import (
+    branch_on_lanes,
+    counted_loop,
+    iteration_space,
+    runs_on_lanes,
+    while_loop,
+)
 from nanpass.interpreter.kernels.positions import integers, merged
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Role
@@ -33,18 +40,7 @@ def _for(op: Operation) -> Routine:
 
 def _while(op: Operation) -> Routine:
     before, after = map(prepare_region, op.regions)
-
-    def routine(machine: Machine, *initial: Value) -> Sequence[Value]:
-        carried: Sequence[Value] = initial
-        with machine.loop() as next_iteration:
-            while True:
-                next_iteration()
-                condition, *carried = machine.run(before, carried)
-                if not machine.use(condition):
-                    return carried
-                carried = machine.run(after, carried)
-
-    return routine
+    return lambda machine, *initial: while_loop(machine, partial(machine.run, before), after, initial)
 
 
 def _if(op: Operation) -> Routine:

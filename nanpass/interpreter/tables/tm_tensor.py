@@ -151,7 +151,7 @@ def _attention(op: Operation) -> Routine:
                 excluded = identity(machine, "maximumf", dtype)
                 mask = machine.apply(Primitive(Role.SELECT, select), mask, np.zeros((), dtype), excluded)
             scores = compute(Role.KEEPING, np.add, scores, mask)
-        peaks = fold(np.maximum, scores, ml_dtypes.finfo(dtype).min)
+        peaks = fold(np.maximum, scores, float(ml_dtypes.finfo(dtype).min))
         weights = compute(Role.ARITHMETIC, np.exp, compute(Role.KEEPING, np.subtract, scores, peaks))
         totals = fold(np.add, weights, 0)
         shares = compute(

@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.kernels import arithmetic, bits, casts, fixed_point, transcendental
 from nanpass.interpreter.kernels.comparison import SELECT, comparison
+from nanpass.interpreter.kernels.control import while_loop
 from nanpass.interpreter.kernels.reduction import reduction
 from nanpass.interpreter.kernels.sorting import reorder
 from nanpass.interpreter.lanes import move
@@ -146,13 +147,7 @@ def _while_loop(op: Operation) -> Routine:
     condition, body = map(prepare_region, op.regions)
 
     def routine(machine: Machine, *initial: Value) -> Sequence[Value]:
-        carried: Sequence[Value] = initial
-        with machine.loop() as next_iteration:
-            while True:
-                next_iteration()
-                if not machine.use(machine.run(condition, carried)[0]).item():
-                    return carried
-                carried = machine.run(body, carried)
+        return while_loop(machine, lambda values: [*machine.run(condition, values), *values], body, initial)
 
     return routine
 
