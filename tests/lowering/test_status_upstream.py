@@ -10,9 +10,10 @@ from support import FAULTS, MODELS
 
 import nanpass
 from nanpass.errors import InputError, UnsupportedError
+from nanpass.interpreter.entry import find_entry
 from nanpass.reader import parse, to_text
 from nanpass.transforms.lowering.conditions import flag_op
-from nanpass.transforms.lowering.status import Failure, decode_status
+from nanpass.transforms.lowering.status import Failure, decode_status, failure_in_results
 from nanpass.transforms.lowering.threading import lower_to_status
 
 # In the loops, the later op fails an iteration before the earlier one does.
@@ -168,3 +169,11 @@ def test_each_nested_module_has_its_own_table():
         assert decode_status(inner, np.int32([33, 0, 1])).first.label == "again"
     with pytest.raises(InputError, match="several nested modules"):
         decode_status(outer, np.int32([0, 0, 0]))
+
+
+def test_a_failure_is_read_from_a_functions_results():
+    module = lowered(TWO_CHECKS, "status")
+    main, unused = find_entry(module, None), np.zeros(2, bool)
+    assert failure_in_results(main, nanpass.run(module, np.float32([1, 2, 3]), unused)) is None
+    failure = failure_in_results(main, nanpass.run(module, np.float32([1, np.nan, 3]), unused))
+    assert str(failure) == 'NaN in `100% "é"\n` (the first of 2 checks that failed)'

@@ -102,12 +102,10 @@ class Runtime:
             **properties,
         )
 
-    def call(
-        self, emitter: Emitter, stem: str, arguments: Sequence[SSAValue], body: Body, variant: Hashable = None
-    ) -> Operation:
-        """Calls the function for this stem, variant and these argument types, which `body` defines."""
+    def call(self, emitter: Emitter, stem: str, arguments: Sequence[SSAValue], body: Body) -> Operation:
+        """Calls the function for this stem and these argument types, which `body` defines."""
         types = tuple(argument.type for argument in arguments)
-        found = self._functions.get((stem, variant, types))
+        found = self._functions.get((stem, types))
         if found is None:
             region = self.emitter.region(types, "func.return", body)
             assert region.block.last_op is not None
@@ -116,7 +114,7 @@ class Runtime:
             self.define(
                 "func.func", name, [region], function_type=FunctionType.from_lists(types, result_types)
             )
-            found = self._functions[stem, variant, types] = SymbolRefAttr(name), result_types
+            found = self._functions[stem, types] = SymbolRefAttr(name), result_types
         call = emitter.op("func.call", arguments, found[1], callee=found[0])
         call.attributes[RUNTIME] = StringAttr(stem)
         return call

@@ -122,6 +122,6 @@ def _known_kinds(value: SSAValue) -> int | None:
     if all_finite(array):
         return 0
     parts = np.stack([array.real, array.imag]) if array.dtype.kind == "c" else widen(array)
-    tests = {NAN: np.isnan, POSITIVE_INF: np.isposinf, NEGATIVE_INF: np.isneginf}
     with np.errstate(invalid="ignore"):
-        return sum(kind for kind, test in tests.items() if test(parts).any())
+        masks = {NAN: np.isnan(parts), POSITIVE_INF: parts == np.inf, NEGATIVE_INF: parts == -np.inf}
+    return sum(kind for kind, mask in masks.items() if mask.any())

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.ir import Operation
 
-from nanpass.errors import InputError, UnsupportedError
+from nanpass.errors import InputError, ProgramError, UnsupportedError
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import op_name
+from nanpass.scalars.elements import Array
 
 VERSION = 1
 VERSION_ATTRIBUTE, LABELS_ATTRIBUTE = "nanpass_status.version", "nanpass_status.labels"
@@ -65,15 +66,27 @@ def decode_status(module: Operation | Sequence[str], status: ArrayLike) -> Statu
             f"not {array.dtype} of shape {array.shape}"
         )
     head, flags = int(array[0]), array[1:]
-    failures = {
-        int(check): Failure(int(check), labels[check], _kind_names(int(flags[check])))
-        for check in np.flatnonzero(flags)
-    }
+    failed: list[int] = np.flatnonzero(flags).tolist()
+    failures = {check: Failure(check, labels[check], _kind_names(int(flags[check]))) for check in failed}
     first = failures.get(head // KINDS_END - 1)
     consistent = head == 0 and not failures if first is None else head % KINDS_END == flags[first.check]
     if not consistent or ((flags < 0) | (flags >= KINDS_END)).any():
         raise InputError("the array is not a status of this module")
     return Status(first, tuple(failures.values()))
+
+
+def failure_in_results(function: Operation, results: Sequence[Array]) -> ProgramError | None:
+    """The first failed check that the results name, if the function was lowered in status mode."""
+    module = function.parent_op()
+    if module is None or LABELS_ATTRIBUTE not in module.attributes or not results:
+        return None
+    status = decode_status(module, results[-1])
+    if status.first is None:
+        return None
+    count = len(status.failures)
+    return ProgramError(
+        f"{status.first}" + (f" (the first of {count} checks that failed)" if count > 1 else "")
+    )
 
 
 def _kind_names(kinds: int) -> tuple[str, ...]:
