@@ -74,4 +74,6 @@ def _both(work: str, peer: str, ours: Way, theirs: Way, step: float, first_call:
 
 def results() -> Iterator[Result]:
     yield from _both("`nanpass.jax.checked`", "`jax.jit`", _checked, _jit, step=1.05, first_call=1.5)
-    yield from _both("A check after every op on XLA", "`checkify`", _every_op, _checkify, step=1, first_call=1)
+    yield from _both(
+        "A check after every op on XLA", "`checkify`", _every_op, _checkify, step=1, first_call=1
+    )

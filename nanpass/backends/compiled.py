@@ -17,12 +17,17 @@ from nanpass.backends.replay import CompiledRun, explain_run, failed_check
 from nanpass.errors import BackendError, LimitError, NanCheckError, ProgramError, UnsupportedError
 from nanpass.interpreter.entry import find_entry, fit_arrays
 from nanpass.interpreter.program import Program, signature
+from nanpass.ir.locations import describe
+from nanpass.ir.ops import op_name
 from nanpass.ir.types import optional_dtype
 from nanpass.limits import Limits
 from nanpass.reader import to_text
 from nanpass.report.report import Report
 from nanpass.scalars.elements import Array
 from nanpass.scalars.scan import first_bad
+from nanpass.transforms.analysis.structure import walk
+
+_NOT_ON_XLA = ("linalg.", "tosa.", "math.", "scf.", "nanpass.")
 
 
 def explain_compiled(
@@ -80,6 +85,12 @@ def _prepare(
 ) -> tuple[Operation, list[Array]]:
     require_backend(backend)
     function = find_entry(module, entry)
+    if backend == "xla":
+        for op in walk(function):
+            if op_name(op).startswith(_NOT_ON_XLA) and op_name(op) != "nanpass.check":
+                raise BackendError(
+                    f"XLA itself cannot compile {describe(op)}: it takes StableHLO. Try --backend iree"
+                )
     types = signature(function)
     for type_ in (*types.inputs, *types.outputs):
         if backend == "xla":

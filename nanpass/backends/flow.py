@@ -16,7 +16,9 @@ from nanpass.transforms.analysis.bad_constants import BadConstants
 from nanpass.transforms.analysis.checkable import may_be_bad
 from nanpass.transforms.analysis.structure import References, is_function, terminators, walk
 
-_HANDS_INFS_ON = frozenset({Role.MOVE, Role.SELECT, Role.EXACT, Role.KEEPING, Role.CAST, Role.STRUCTURED, Role.SORT})
+_HANDS_INFS_ON = frozenset(
+    {Role.MOVE, Role.SELECT, Role.EXACT, Role.KEEPING, Role.CAST, Role.STRUCTURED, Role.SORT}
+)
 
 
 def float_inputs(op: Operation) -> list[SSAValue]:

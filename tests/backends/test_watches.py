@@ -1,0 +1,184 @@
+"""The reduced set of checks fires whenever the tracer finds an error, or for a back end a warning.
+
+The checked programs run on the interpreter, so that many can be tried.
+"""
+
+import random
+
+import numpy as np
+import pytest
+from support import FAULTS, MODELS, need_module
+
+import nanpass
+from nanpass.backends.program import with_watches
+from nanpass.interpreter.entry import find_entry, fit_arguments
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.program import Program
+from nanpass.reader import from_mlir, parse
+
+AWKWARD = [0.0, -1.0, 100.0, -200.0, 3e9, 2e38, -2e38, 1e-30]
+
+
+def fires(program, arrays):
+    if program.blind or not program.subjects:
+        return bool(program.blind)
+    status = Machine(Program(program.entry)).run_entry(fit_arguments(program.entry, arrays))[-1]
+    return bool(program.failures(status))
+
+
+def awkward_arrays(chance, count):
+    arrays = [np.array([chance.uniform(0.5, 2) for _ in range(4)], np.float32) for _ in range(count)]
+    for _ in range(chance.randrange(4)):
+        chance.choice(arrays)[chance.randrange(4)] = chance.choice(3 * AWKWARD + [np.nan, np.inf, -np.inf])
+    return arrays
+
+
+def assert_sound(module, chance, count):
+    """Gives the worst severity of each run, and whether the set for errors fired."""
+    entry, seen = find_entry(module), []
+    # The guess at where masks are must not matter.
+    guess = {
+        "infinite_arguments": chance.choice([[], [0], range(count)]),
+        "pessimistic": chance.random() < 0.3,
+    }
+    for_errors, for_warnings = (with_watches(entry, warnings=level, **guess) for level in (False, True))
+    for _ in range(5):
+        arrays = awkward_arrays(chance, count)
+        report = nanpass.explain(module, *arrays)
+        fired = fires(for_errors, arrays)
+        assert fired or not report.fails("error"), f"{arrays}\n{report}"
+        assert not report.fails("warning") or fires(for_warnings, arrays), f"{arrays}\n{report}"
+        seen.append((report.findings[0].severity if report.findings else None, fired))
+    return seen
+
+
+def assert_varied(seen):
+    assert {("error", True), ("warning", False), ("note", False), (None, False)} <= set(seen)
+
+
+def jax_steps(jax):
+    jnp, lax = jax.numpy, jax.lax
+    keep = np.array([True, False, True, True])
+    unary = [jnp.exp, jnp.log, jnp.sqrt, jnp.tanh, jnp.negative, jnp.floor, jnp.sign, lax.rsqrt, jnp.sort]
+    unary += [jnp.cumsum, lax.cummax, jnp.flip, jax.nn.softmax, jax.nn.sigmoid, jnp.nan_to_num]
+    return [
+        *(lambda a, b, f=f: f(a) for f in unary),
+        *(jnp.add, jnp.subtract, jnp.multiply, jnp.divide, jnp.maximum, jnp.minimum, jnp.power),
+        lambda a, b: jnp.where(a > 1, a, b),
+        lambda a, b: jnp.where(keep, a, -jnp.inf),
+        lambda a, b: jnp.where(keep, a, -jnp.inf) * b,
+        lambda a, b: a + jnp.where(keep, b, jnp.inf),
+        lambda a, b: a.at[np.array([0, 0])].max(b[:2]),
+        lambda a, b: a.at[1].set(-jnp.inf) / b,
+        lambda a, b: b + a.max(),
+        lambda a, b: jnp.outer(a, b) @ b,
+        lambda a, b: b * jnp.argmax(a),
+        lambda a, b: b[jnp.argsort(a)],
+        lambda a, b: jnp.take(b, a.astype(jnp.int32)),
+        lambda a, b: a.astype(jnp.uint8).astype(jnp.float32),
+        lambda a, b: a.astype(jnp.float16).astype(jnp.float32),
+        lambda a, b: a.astype(jnp.float4_e2m1fn).astype(jnp.float32),
+        lambda a, b: jnp.signbit(a) * b,
+        lambda a, b: jnp.abs(lax.complex(a, b)),
+        lambda a, b: lax.fori_loop(0, 2, lambda i, pair: (pair[1] * pair[0], pair[0]), (a, b))[0],
+        lambda a, b: lax.cond(a[0] > 1, jnp.square, jnp.reciprocal, b),
+        lambda a, b: jnp.concatenate([a[:2], b[2:]]),
+    ]
+
+
+def random_function(chance, steps):
+    plan = [(chance.choice(steps), chance.randrange(n + 2)) for n in range(chance.randrange(1, 6))]
+
+    def function(*values):
+        for step, other in plan:
+            values += (step(values[-1], values[other]),)
+        return values[-1]
+
+    return function
+
+
+def test_random_stablehlo_programs(programs=25, seed=0):
+    jax, chance, seen = need_module("jax"), random.Random(seed), []
+    for _ in range(programs):
+        traced = jax.jit(random_function(chance, jax_steps(jax)), keep_unused=True).trace(
+            *np.ones((2, 4), "f")
+        )
+        seen += assert_sound(from_mlir(traced.lower(lowering_platforms=("cpu",)).compiler_ir()), chance, 2)
+    assert_varied(seen)
+
+
+# Each makes {0} from {1} and {2}.
+SCALAR_STEPS = [
+    *(f"{{0}} = {name} {{1}} : f32" for name in ("math.exp", "math.log", "math.tanh", "arith.negf")),
+    *(f"{{0}} = arith.{name}f {{1}}, {{2}} : f32" for name in ("add", "mul", "div", "maximum", "maxnum")),
+    "{0} = arith.mulf {1}, {2} fastmath<nnan,ninf> : f32",
+    "{0}c = arith.cmpf ogt, {2}, %one : f32\n{0} = arith.select {0}c, {1}, %mask : f32",
+    "{0}c = arith.cmpf uno, {1}, {1} : f32\n{0} = arith.select {0}c, {2}, {1} : f32",
+    "{0}i = arith.fptosi {1} : f32 to i8\n{0} = arith.sitofp {0}i : i8 to f32",
+]
+
+
+def random_generic(chance, result, first, second):
+    reduces = chance.random() < 0.3
+    values, lines = ["%b", *["%out"] * reduces, "%a"], []
+    for number in range(chance.randrange(1, 4)):
+        lines.append(chance.choice(SCALAR_STEPS).format(f"%s{number}x", values[-1], chance.choice(values)))
+        values.append(f"%s{number}x")
+    loops, other = ("(i, j)", "j") if reduces else ("(i)", "i")
+    maps = ", ".join(f"affine_map<{loops} -> ({index})>" for index in ("i", other, "i"))
+    kinds = '"parallel", "reduction"' if reduces else '"parallel"'
+    body = "\n".join(lines)
+    return f"""{result} = linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}}
+        ins({first}, {second} : !t, !t) outs({second if reduces else "%empty"} : !t) {{
+        ^bb0(%a: f32, %b: f32, %out: f32):
+          {body}
+          linalg.yield {values[-1]} : f32
+        }} -> !t"""
+
+
+def test_random_linalg_programs(programs=25, seed=0):
+    chance, seen = random.Random(seed), []
+    for _ in range(programs):
+        count = chance.randrange(1, 4)
+        ops = (
+            random_generic(chance, f"%v{n + 2}", f"%v{n + 1}", f"%v{chance.randrange(n + 2)}")
+            for n in range(count)
+        )
+        text = f"""!t = tensor<4xf32>
+        func.func @main(%v0: !t, %v1: !t) -> !t {{
+          %one = arith.constant 1.0 : f32
+          %mask = arith.constant 0xFF800000 : f32
+          %empty = tensor.empty() : !t
+          {" ".join(ops)}
+          return %v{count + 1} : !t
+        }}"""
+        seen += assert_sound(parse(text), chance, 2)
+    assert_varied(seen)
+
+
+def checked_sample(folder):
+    inputs = np.load(folder / "inputs.npz")
+    program = with_watches(find_entry(nanpass.load(folder / "model.mlir")), warnings=True)
+    return program, [inputs[f"arg{n}"] for n in range(len(inputs))]
+
+
+@pytest.mark.parametrize("name", sorted(folder.name for folder in FAULTS.iterdir()))
+def test_each_sample_fault_fires_a_check(name):
+    need_module("jax" if name.startswith("jax") else "torch_mlir")
+    program, arrays = checked_sample(FAULTS / name)
+    assert not program.blind
+    assert fires(program, arrays)
+
+
+@pytest.mark.parametrize("name", ["jax_transformer_grad", "jax_sampling", "torch_gpt2", "torch_resnet"])
+def test_masks_and_identities_fire_none(name):
+    need_module("jax" if name.startswith("jax") else "torch_mlir")
+    assert not fires(*checked_sample(MODELS / name))
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"), [(127.99, False), (128, True), (-128.99, False), (-129, True), (np.nan, True)]
+)
+def test_a_cast_is_watched_exactly_at_its_bounds(value, expected):
+    module = parse("func.func @main(%x: f32) -> i8 { %0 = arith.fptosi %x : f32 to i8\n return %0 : i8 }")
+    assert fires(with_watches(find_entry(module), warnings=False), [np.float32(value)]) == expected
