@@ -74,6 +74,10 @@ CASES = {
         lambda z: (abs(z), jnp.log(z), z**z, jnp.sign(z), z.conj() @ z.T, jnp.sort(z)),
         X + 1j * X[::-1],
     ),
+    "complex extremes": (
+        lambda z: (lax.logistic(z[0]), lax.log1p(z[1]), lax.pow(z[2], z[1])),
+        np.complex64([-100 + 0.5j, complex(-2, -0.0), 1e20]),
+    ),
     "integers": (lambda i: (i // 3, i % -2, i << 30, lax.clz(i), i**2, lax.mulhi(i, i << 28)), INDICES),
     "sub-byte": (lambda x: ((4 * x).astype(jnp.int4) + 7, x.astype(jnp.float4_e2m1fn).T[::2]), X),
     "control flow": (loops, X),

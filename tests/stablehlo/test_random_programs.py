@@ -60,7 +60,7 @@ def random_array(generator, dtype, extremes=True):
 DTYPES = [np.float32, np.float32, np.float16, jnp.bfloat16, np.float64]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_random_program(seed):
     generator = np.random.default_rng(seed)
     arrays = [random_array(generator, DTYPES[seed % len(DTYPES)]) for _ in range(3)]

@@ -52,6 +52,8 @@ def power(base: Array, exponent: Array) -> Any:
     # Squares and cubes are in every norm and GELU, and `np.power` is slow, above all on a negative base.
     if base.dtype.kind == "f" and exponent.size == 1 and exponent.item() in (2, 3):
         return base * base if exponent.item() == 2 else base * base * base
+    if base.dtype == np.complex64:  # NumPy multiplies whole powers out, and a step could overflow
+        return np.power(base.astype(np.complex128), exponent)
     if base.dtype.kind != "i":
         return np.power(base, exponent)
     negative = exponent < 0

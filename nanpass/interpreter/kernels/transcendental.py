@@ -61,7 +61,15 @@ def _log1p(array: Array) -> Any:
     wide = array.astype(np.complex128)
     result, x, y = np.array(np.log(1 + wide)), wide.real, wide.imag
     result.real = np.where(np.abs(wide) < 0.5, np.log1p(x * (2 + x) + y * y) / 2, result.real)
+    result.imag = np.arctan2(y, 1 + x)  # adding 1 + 0j loses the sign of -0, which picks the branch
     return result
+
+
+def _logistic(array: Array) -> Any:
+    exponential = np.exp(-array)
+    result = np.reciprocal(1 + exponential)
+    # The reciprocal of a complex infinity would be NaN.
+    return np.where(np.isinf(exponential), np.exp(array), result) if array.dtype.kind == "c" else result
 
 
 def _cbrt(array: Array) -> Any:
@@ -82,7 +90,7 @@ LOG = elementwise(Role.KEEPING, np.log)
 LOG2 = elementwise(Role.KEEPING, np.log2)
 LOG10 = elementwise(Role.KEEPING, np.log10)
 LOG1P = elementwise(Role.KEEPING, _log1p)
-LOGISTIC = elementwise(Role.ARITHMETIC, lambda x: np.reciprocal(1 + np.exp(-x)))
+LOGISTIC = elementwise(Role.ARITHMETIC, _logistic)
 SQRT = elementwise(Role.KEEPING, np.sqrt)
 RSQRT = elementwise(Role.ARITHMETIC, lambda x: np.reciprocal(np.sqrt(x)))
 CBRT = elementwise(Role.KEEPING, _cbrt)
