@@ -38,8 +38,10 @@ def refuse_undefined_division(lhs: Array, rhs: Array, *, may_overflow: bool) -> 
 
 
 def _divide(lhs: Array, rhs: Array) -> Any:
-    if lhs.dtype.kind in "fc":
+    if lhs.dtype.kind == "f":
         return np.divide(lhs, rhs)
+    if lhs.dtype.kind == "c":  # NumPy gives NaN where both parts of the divisor are infinite
+        return np.where(np.isfinite(lhs) & np.isinf(rhs), 0, np.divide(lhs, rhs))
     return np.where(rhs == 0, ~np.zeros((), lhs.dtype), truncating_divide(lhs, rhs))
 
 

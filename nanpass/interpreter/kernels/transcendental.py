@@ -65,13 +65,6 @@ def _log1p(array: Array) -> Any:
     return result
 
 
-def _logistic(array: Array) -> Any:
-    exponential = np.exp(-array)
-    result = np.reciprocal(1 + exponential)
-    # The reciprocal of a complex infinity would be NaN.
-    return np.where(np.isinf(exponential), np.exp(array), result) if array.dtype.kind == "c" else result
-
-
 def _cbrt(array: Array) -> Any:
     return np.power(array, 1 / 3) if array.dtype.kind == "c" else np.cbrt(array)
 
@@ -90,7 +83,7 @@ LOG = elementwise(Role.KEEPING, np.log)
 LOG2 = elementwise(Role.KEEPING, np.log2)
 LOG10 = elementwise(Role.KEEPING, np.log10)
 LOG1P = elementwise(Role.KEEPING, _log1p)
-LOGISTIC = elementwise(Role.ARITHMETIC, _logistic)
+LOGISTIC = elementwise(Role.ARITHMETIC, lambda x: np.reciprocal(1 + np.exp(-x)))
 SQRT = elementwise(Role.KEEPING, np.sqrt)
 RSQRT = elementwise(Role.ARITHMETIC, lambda x: np.reciprocal(np.sqrt(x)))
 CBRT = elementwise(Role.KEEPING, _cbrt)
