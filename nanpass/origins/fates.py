@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from xdsl.ir import Operation
 
 from nanpass.interpreter.primitives import Primitive, Role
 from nanpass.interpreter.values import Value, compact, peek
+from nanpass.ir.ops import op_name
 from nanpass.origins.findings import Severity
 from nanpass.origins.flow import carried, reached
 from nanpass.origins.marks import (
@@ -184,10 +186,11 @@ class Passage:
         if self.arrays[0] is self.arrays[1]:
             return np.asarray(True)
         with_inf = in_state(marks_of(self.operands[1 - position]), State.INTENDED)
-        if self.primitive.equality or mark.state is State.INF:
-            return with_inf
-        # `x < inf` asks whether x is finite. `x > -inf` asks whether it is masked, and loses a NaN.
-        return np.asarray(with_inf & (widen(self.arrays[1 - position]).real > 0))
+        # `abs(x) < inf` asks whether x is finite. `x < best`, with `best` still inf, only loses a NaN.
+        asks = (
+            self.primitive.equality or mark.state is State.INF or _is_magnitude(self.tracer.step.op, position)
+        )
+        return np.asarray(with_inf & asks)
 
     def _bear(self) -> Array:
         """Makes this op the origin of the bad elements that no operand explains. Gives the new infs."""
@@ -220,3 +223,8 @@ class Passage:
 
     def _reached(self, position: int, mask: Array) -> Array:
         return reached(self.primitive, position, np.asarray(mask), self.arrays, self.result)
+
+
+def _is_magnitude(op: Operation, position: int) -> bool:
+    producer = op.operands[position].owner
+    return isinstance(producer, Operation) and op_name(producer).endswith((".abs", ".absf"))

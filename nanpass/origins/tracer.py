@@ -8,10 +8,11 @@ from xdsl.ir import Operation
 
 from nanpass.errors import NanCheckError, ProgramError
 from nanpass.interpreter.body import values_read
+from nanpass.interpreter.kernels.buffers import contents
 from nanpass.interpreter.machine import Observer
 from nanpass.interpreter.primitives import ELEMENTWISE, Primitive, Role
 from nanpass.interpreter.program import Program
-from nanpass.interpreter.values import MemRef, Value, compact, peek
+from nanpass.interpreter.values import Value, compact, peek
 from nanpass.origins.fates import Passage
 from nanpass.origins.ledger import Ledger
 from nanpass.origins.lineage import Lineage
@@ -97,7 +98,7 @@ class Tracer(Lineage):
             return
         self.failure = error
         if isinstance(error, NanCheckError):
-            value = self.load(value) if isinstance(value, MemRef) else value
+            value = contents(self, value)
             end = Event("check", Site.running(self), error.label)
             for mark, mask in marks_of(value).items():
                 if mark.state in BAD and (number := np.broadcast_to(mask, value.shape).flat[error.index]):
@@ -154,7 +155,7 @@ class Tracer(Lineage):
         birth.subject = op if alone else host
         for value in values_read(birth.subject):
             if not birth.subject.is_ancestor(value.owner) and (seen := self.frame.get(id(value))) is not None:
-                birth.seen[value] = peek(self.load(seen) if isinstance(seen, MemRef) else seen)
+                birth.seen[value] = peek(contents(self, seen))
         if host is not op or not isinstance(self.step.action, Primitive):
             self._unplaced.setdefault(host, []).append(birth)
 

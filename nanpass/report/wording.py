@@ -22,7 +22,7 @@ _EVENTS: dict[str, tuple[str | None, str]] = {
     "result": (None, "{value} reaches result {detail}"),
     "argument": (None, "{value} is left in argument {detail}"),
     "index": (None, "{value} is an index of {op}"),
-    "control": (None, "{value} decides a branch, an index or a size in {op}"),
+    "control": (None, "{value} is used by {op}"),
     "check": (None, "{value} fails the check `{detail}`"),
 }
 

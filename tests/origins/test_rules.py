@@ -98,6 +98,8 @@ ENDS = {
     "isnan": (lambda x: jnp.isnan(jnp.sqrt(x)), [-1.0], ["note sqrt nan"]),
     "isinf": (lambda x: jnp.isinf(1 / x), [0.0], ["note divide +inf"]),
     "isfinite": (lambda x: jnp.isfinite(1 / x), [0.0], ["note divide +inf"]),
+    "below inf in magnitude": (lambda x: abs(jnp.log(x)) < INF, [-1.0], ["note log nan"]),
+    "a first minimum loses a NaN": (lambda x: jnp.log(x) < INF, [-1.0], ["warning log nan"]),
     "a mask test loses a NaN": (lambda x: jnp.log(x) > -INF, [-1.0], ["warning log nan"]),
     "loses to another inf": (
         lambda x: jnp.stack([jnp.log(x), 1 / x]).max(),

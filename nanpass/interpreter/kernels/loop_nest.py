@@ -11,12 +11,13 @@ from xdsl.ir.affine import AffineMap
 
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import Body, prepare_fragment, values_read
+from nanpass.interpreter.kernels.buffers import contents, delivered, new_buffer
 from nanpass.interpreter.kernels.contraction import align, contraction
 from nanpass.interpreter.kernels.indexing_maps import Indexing, loop_sizes
 from nanpass.interpreter.kernels.reduction import Fold, combining_ufunc
 from nanpass.interpreter.lanes import broadcast, move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.values import MemRef, Value, compact, peek
+from nanpass.interpreter.values import Value, compact, peek
 from nanpass.ir.ops import op_name
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import is_float
@@ -58,10 +59,7 @@ class LoopNest:
             results = self._whole(machine, operands, sizes, orders)
         else:
             results = self._pointwise(machine, operands, sizes)
-        for output, result in zip(outputs, results):
-            if isinstance(output, MemRef):
-                machine.store(output, result)
-        return [result for output, result in zip(outputs, results) if not isinstance(output, MemRef)]
+        return delivered(machine, outputs, results)
 
     def _whole(
         self, machine: Machine, operands: Sequence[Value], sizes: tuple[int, ...], orders: list[list[int]]
@@ -78,7 +76,9 @@ class LoopNest:
             )
             shape = [sizes[loop] for loop in kept]
             starts = [
-                move(machine, lambda x, i=indexing: i.view(x, sizes).reshape(shape), _tensor(machine, output))
+                move(
+                    machine, lambda x, i=indexing: i.view(x, sizes).reshape(shape), contents(machine, output)
+                )
                 for output, indexing in zip(operands[self.inputs :], self.indexings[self.inputs :])
             ]
             results = self.reducer(machine, views[: self.inputs], starts, sizes, kept)
@@ -100,7 +100,7 @@ class LoopNest:
         used = list(zip(self.block.args, operands, self.indexings))
         for argument, operand, indexing in used:
             if argument.first_use is not None and (id(operand), indexing.map) not in views:
-                value = _tensor(machine, operand)
+                value = contents(machine, operand)
                 if indexing.map.results and indexing.loops != list(range(len(sizes))):
                     value = move(machine, partial(indexing.view, sizes=sizes), value)
                 views[id(operand), indexing.map] = value
@@ -108,10 +108,8 @@ class LoopNest:
 
     def _pointwise(self, machine: Machine, operands: Sequence[Value], sizes: tuple[int, ...]) -> list[Value]:
         """For bodies with control flow or stores, and outputs that no permutation of the loops describes."""
-        inputs = [_tensor(machine, operand) for operand in operands[: self.inputs]]
-        buffers = [MemRef.allocate(output.shape, output.dtype) for output in operands[self.inputs :]]
-        for buffer, output in zip(buffers, operands[self.inputs :]):
-            machine.store(buffer, _tensor(machine, output))
+        inputs = [contents(machine, operand) for operand in operands[: self.inputs]]
+        buffers = [new_buffer(machine, contents(machine, output)) for output in operands[self.inputs :]]
         with machine.loop() as next_iteration:
             for point in np.ndindex(sizes):
                 next_iteration()
@@ -124,10 +122,6 @@ class LoopNest:
                 for buffer, place, result in zip(buffers, places, results):
                     machine.write(buffer.storage, place, result)
         return [machine.load(buffer) for buffer in buffers]
-
-
-def _tensor(machine: Machine, operand: Value) -> Value:
-    return machine.load(operand) if isinstance(operand, MemRef) else operand
 
 
 class _Reducer:

@@ -7,6 +7,7 @@ from xdsl.ir import Operation
 from xdsl.ir.affine import AffineMap
 
 from nanpass.errors import UnsupportedError
+from nanpass.interpreter.kernels.buffers import contents, delivered
 from nanpass.interpreter.kernels.indexing_maps import einsum_maps, window_maps
 from nanpass.interpreter.kernels.loop_nest import LoopNest, loop_index
 from nanpass.interpreter.kernels.reduction import reduction
@@ -14,7 +15,7 @@ from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Role
 from nanpass.interpreter.rows import YIELD, Routine, Row, rounded
-from nanpass.interpreter.values import MemRef, Value
+from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import dtype_of, shape_of
@@ -98,13 +99,9 @@ def _softmax(op: Operation) -> Routine:
             folded = machine.apply(reduction(ufunc, [axis]), value, np.asarray(start, dtype))
             return move(machine, lambda x: np.expand_dims(x, axis), folded)
 
-        scores = machine.load(operand) if isinstance(operand, MemRef) else operand
+        scores = contents(machine, operand)
         weights = machine.apply(exp, machine.apply(subtract, scores, fold(np.fmax, scores, np.nan)))
-        result = machine.apply(divide, weights, fold(np.add, weights, 0))
-        if isinstance(output, MemRef):
-            machine.store(output, result)
-            return []
-        return [result]
+        return delivered(machine, [output], [machine.apply(divide, weights, fold(np.add, weights, 0))])
 
     return routine
 
