@@ -143,9 +143,10 @@ def _elementwise(birth: Birth, element: Sample) -> tuple[str, str | None]:
 
 
 def _row_is_masked(birth: Birth, element: Sample) -> bool:
-    """Whether the left operand is -inf all along an axis on which its maximum, the right, is broadcast."""
+    """Whether the left operand is -inf all along an axis on which the right is broadcast, or the last."""
     lhs, rhs = (np.broadcast_to(operand, birth.result.shape) for operand in birth.operands)
-    axes = [axis for axis, stride in enumerate(rhs.strides) if stride == 0 and rhs.shape[axis] > 1]
+    axes = [axis for axis, size in enumerate(rhs.shape) if size > 1]
+    axes = [axis for axis in axes if rhs.strides[axis] == 0] or axes[-1:]
     rows = (np.moveaxis(lhs, axis, -1)[element.at[:axis] + element.at[axis + 1 :]] for axis in axes)
     return any(bool(np.isneginf(widen(row)).all()) for row in rows)
 

@@ -60,7 +60,9 @@ def _on_lanes(birth: Birth, element: Sample) -> list[Operation]:
 
 def _has_other_faults(birth: Birth) -> bool:
     """Whether other elements would give findings of their own. An inf that only passes through does not."""
-    floats = [widen(array) for array in birth.operands if can_be_bad(array.dtype)]
+    floats = [
+        widen(array) for array in birth.operands if can_be_bad(array.dtype) and birth.role is not Role.SELECT
+    ]
     result = widen(birth.result)
     bad_operand = union(~np.isfinite(array) for array in floats)
     return bool(
