@@ -57,7 +57,7 @@ def measure(folder: Path) -> Iterator[Result]:
 
 def results() -> Iterator[Result]:
     with TemporaryDirectory() as folder:
-        # A child's peak memory starts at its parent's, so the export must not be made in this process.
+        # In its own process, which gives back the gigabytes that an export takes.
         subprocess.run([sys.executable, "-m", __name__, folder], check=True, stdout=sys.stderr)
         yield from measure(Path(folder))
 

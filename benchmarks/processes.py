@@ -1,14 +1,20 @@
 """Time and peak memory of whole commands."""
 
-import os
 import subprocess
+import sys
 import sysconfig
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 Command = Sequence[str | Path]
+# A child's peak memory starts at its parent's, so a small process stands between.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Cost(NamedTuple):
@@ -23,10 +29,6 @@ def script(name: str) -> Path:
 
 
 def cost(command: Command) -> Cost:
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
+    report = subprocess.check_output([sys.executable, "-S", "-c", _MEASURE, *command], text=True)
+    seconds, kibibytes = map(float, report.split())
+    return Cost(seconds, kibibytes * 1024 / 1e6)

@@ -18,6 +18,7 @@ from nanpass.reader.text import finished, read_text
 from nanpass.reader.tools import EXPORTED_DIALECTS, Refusal, advice, installed_tools
 
 _BYTECODE = b"ML\xefR"
+_LONE_CR = re.compile(rb"\r(?!\n)")
 _MARKER = re.compile(rb"^[ \t]*// (?:-----(?!-)|\*\*\* IR Dump ).*", re.MULTILINE)
 
 
@@ -45,6 +46,7 @@ def parse(data: str | bytes, name: str = "<string>", *, limits: Limits | None = 
     if data.startswith(_BYTECODE):
         return _read_bytecode(data, name, limits)
     _refuse_binary(data, name)
+    data = _LONE_CR.sub(b"\n", data) if b"\r" in data else data  # it ends a comment, as in MLIR
     try:
         return read_text(data, name, limits)
     except SourceError:

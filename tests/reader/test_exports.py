@@ -142,6 +142,17 @@ def test_truncated_bytecode(bytecode, length):
         parse(bytecode[:length])
 
 
+def test_damaged_bytecode_is_read_or_refused(bytecode, only):
+    only(tools.MLIR_OPT_22 if tools.MLIR_OPT_22.is_installed() else tools.MLIR_OPT)
+    refusals = 0
+    for offset in range(10, 2000, 199):
+        try:
+            parse(bytecode[:offset] + b"\xfe" + bytecode[offset + 1 :])
+        except ReadError:
+            refusals += 1
+    assert refusals
+
+
 def test_bytecode_needs_real_mlir(bytecode, core):
     with pytest.raises(ReadError, match=r"pip install 'nanpass\[mlir\]'"):
         parse(bytecode)

@@ -46,6 +46,10 @@ def test_ordinary_files(variant, op, tmp_path):
     assert file_place(negation).line == text[: text.index(op)].count("\n") + 1
 
 
+def test_a_lone_carriage_return_ends_a_comment():
+    assert to_text(parse(("// a comment\n" + PLAIN).replace("\n", "\r"))) == to_text(parse(PLAIN))
+
+
 def test_chunks_that_clash_get_a_module_each():
     module = parse(PLAIN + "// -----// IR Dump After CSE (cse) //----- //\n" + PLAIN)
     assert [file_place(inner.ops.first).line for inner in module.ops] == [1, 7]
