@@ -1,7 +1,10 @@
 """nanpass on PyTorch models, with no file."""
 
+import sys
+import traceback
 from collections.abc import Callable
 from importlib.util import find_spec
+from itertools import takewhile
 from typing import Any
 
 import ml_dtypes
@@ -18,11 +21,25 @@ if not all(map(find_spec, ("torch", "torch_mlir"))):
     raise BackendError("nanpass.torch needs the `torch` extra: pip install 'nanpass[torch]'")
 
 import torch
+from torch.fx import traceback as fx_traceback
 from torch.utils import _pytree as pytree
 from torch_mlir import fx
 from torch_mlir.compiler_utils import TorchMlirCompilerError
 
 __all__ = ["explain"]
+
+_PLUMBING = ("torch._", "torch.export.", "torch.fx.", "torch.overrides", "torch.nn.modules.module")
+
+
+class _EveryFrame(torch.overrides.TorchFunctionMode):
+    """Records the whole stack at each op. `torch.export` alone keeps only the frames called `forward`."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        frames = traceback.walk_stack(sys._getframe(1))
+        inner = takewhile(lambda item: item[0].f_code.co_filename != __file__, frames)
+        own = [item for item in inner if not item[0].f_globals.get("__name__", "").startswith(_PLUMBING)]
+        fx_traceback.set_stack_trace(traceback.StackSummary.extract(reversed(own)).format())
+        return function(*args, **(kwargs or {}))
 
 
 def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
@@ -43,7 +60,8 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
             remaining = iter(given)
             filled = [next(remaining) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
             args, kwargs = pytree.tree_unflatten(filled, tree)
-            results = pytree.tree_leaves(self.model(*args, **kwargs))
+            with fx_traceback.preserve_node_meta(), _EveryFrame():
+                results = pytree.tree_leaves(self.model(*args, **kwargs))
             return [result for result in results if isinstance(result, torch.Tensor)]
 
     # `torch.export` takes a tensor that is passed twice for one, and its errors are best left as they are.

@@ -79,8 +79,9 @@ def _unseen_failures(run: CompiledRun, limits: Limits | None) -> list[Failure]:
         status = machine.run_entry(fit_arguments(entry, run.arrays))[-1]
     except ProgramError:
         return []  # the replay has reported it, and anything may follow undefined behaviour
-    seen = {failure.check for failure in run.program.failures(status)}
-    return [failure for failure in run.failures if failure.check not in seen]
+    seen = {failure.check: failure.kind for failure in run.program.failures(status)}
+    # An inf, which may be intended, does not explain a NaN.
+    return [each for each in run.failures if each.check not in seen or each.kind == "nan" != seen[each.check]]
 
 
 def _about_check(run: CompiledRun, failures: Sequence[Failure], why: str) -> Finding:

@@ -12,6 +12,7 @@ from jax._src.interpreters.mlir import refine_polymorphic_shapes
 from jax.extend.backend import get_compile_options
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 from jaxlib.xla_client import DeviceList
 
 from nanpass.backends.process import Job, Outcome, cannot_compile, gist
@@ -41,7 +42,7 @@ def compile_for(device: Any, job: Job) -> Any:
             options = get_compile_options(num_replicas=1, num_partitions=1)
             return device.client.compile_and_load(module, DeviceList((device,)), options)
     except (ir.MLIRError, RuntimeError, ValueError) as error:
-        raise cannot_compile("XLA", str(error)) from None
+        raise cannot_compile("XLA", str(error.__cause__ or error)) from None
 
 
 def _specialise(module: Any, job: Job) -> Any:
@@ -57,6 +58,10 @@ def _specialise(module: Any, job: Job) -> Any:
     if all(argument.type.has_static_shape for argument in arguments):
         return module
     for argument, array in zip(arguments, job.arguments):
+        # The body goes on seeing the declared type, until refinement has carried the shape through it.
+        with ir.InsertionPoint.at_block_begin(entry.regions[0].blocks[0]):
+            as_declared = stablehlo.ConvertOp(argument.type, argument)
+        argument.replace_all_uses_except(as_declared.result, as_declared.operation)
         argument.set_type(ir.RankedTensorType.get(array.shape, argument.type.element_type))
     results = ir.TypeAttr(entry.attributes["function_type"]).value.results
     entry.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(list(arguments.types), results))

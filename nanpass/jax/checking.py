@@ -133,6 +133,8 @@ def _replay(
 
 
 def _raise_on_error(report: Report) -> None:
+    if report.failure is not None:
+        raise report.failure
     if report.findings and report.findings[0].severity == "error":
         first = report.findings[0]
         place = users_place(first.source_places)

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, i32
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, TensorType, i32
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.backends import xla
@@ -82,6 +82,10 @@ class Executables:
         if xla.module_of(lowered) not in self._by_module:
             module = read(lowered)
             entry = find_entry(module)
+            if _results(entry)[-1].type != TensorType(i32, [self._capacity]):
+                raise UnsupportedError(
+                    "nanpass.jax.checked cannot check a function that writes to a `jax.Ref`"
+                )
             result_attributes = entry.properties.get("res_attrs")
             _set_results(entry, _results(entry)[:-1], result_attributes)
             program = with_watches(
