@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from xdsl.context import Context
@@ -27,7 +28,9 @@ from nanpass.report.ranges import Ranges
 from nanpass.report.report import Report
 from nanpass.report.terminal import wants_colour
 from nanpass.scalars.elements import Array
+from nanpass.scalars.scan import scan_enabled
 from nanpass.spelling import did_you_mean
+from nanpass.transforms.lowering.status import failure_in_results
 
 
 def execute(command: str, options: argparse.Namespace) -> int:
@@ -46,12 +49,15 @@ def execute(command: str, options: argparse.Namespace) -> int:
             module = load(options.model, limits=limits)
         if options.model == "-" and not module.ops:
             raise InputError(f"no model is given, and standard input holds none; see {command} --help")
-        arrays = _inputs(find_entry(module, options.entry), options, limits, note)
+        entry = find_entry(module, options.entry)
+        arrays = _inputs(entry, options, limits, note)
         with progress.stage("running" if options.backend == "numpy" else f"running on {options.backend}"):
-            observer = _all_of(
-                [o for o in (ranges, progress if progress.is_shown else None) if o is not None]
-            )
+            if options.first:
+                _insert_checks(module, entry)
+            observer = _all_of(ranges, progress if progress.is_shown else None)
             report = _run(module, arrays, options, limits, observer)
+        if report.failure is None and report.outputs is not None:  # lowered checks return their verdict
+            report = replace(report, failure=failure_in_results(entry, report.outputs))
 
         if json_file is not None:
             json_file.write(report.to_json().encode())
@@ -67,7 +73,10 @@ def execute(command: str, options: argparse.Namespace) -> int:
     is_taken = any(path is not None and is_standard_output(path) for path in (options.json, options.outputs))
     stream = sys.stderr if is_taken else sys.stdout
     table = "" if ranges is None else ranges.render(report.findings) + "\n\n"
-    stream.write(f"{table}{report.render(colour=wants_colour(stream), verbose=options.verbose)}\n")
+    text = report.render(colour=wants_colour(stream), verbose=options.verbose)
+    if options.first and report.failure is None:  # nothing was traced, so no more can be said
+        text = "ok: no check failed" if scan_enabled() else "no check ran: NANPASS_SCAN turns them off"
+    stream.write(f"{table}{text}\n")
     return FOUND if report.fails(options.fail_on) else FINE
 
 
@@ -79,7 +88,17 @@ def _inputs(entry: Operation, options: argparse.Namespace, limits: Limits, note:
     return random_inputs(entry, options.random_inputs, limits)
 
 
-def _all_of(observers: Sequence[Observer]) -> Observer | None:
+def _insert_checks(module: ModuleOp, entry: Operation) -> None:
+    from nanpass.transforms.insert_checks import InsertChecksPass
+
+    for named in (entry.properties, entry.attributes):  # only a public function's arguments are checked
+        named.pop("sym_visibility", None)
+    InsertChecksPass().apply(Context(), module)
+
+
+def _all_of(*optional: Observer | None) -> Observer | None:
+    observers = [observer for observer in optional if observer is not None]
+
     def observe(op: Operation, results: Sequence[Value]) -> None:
         for observer in observers:
             observer(op, results)
@@ -94,10 +113,6 @@ def _run(
     limits: Limits,
     observer: Observer | None,
 ) -> Report:
-    if options.first:
-        from nanpass.transforms.insert_checks import InsertChecksPass
-
-        InsertChecksPass().apply(Context(), module)
     running = {"entry": options.entry, "limits": limits}
     reporting = {"allow": options.allow, "source_roots": options.source_root}
     if options.backend != "numpy":

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import FAULTS, ROOT, need_module
 
+from nanpass.cli import opt
 from nanpass.cli.run import parser
 from nanpass.report.terminal import one_line, printable
 
@@ -72,6 +73,21 @@ def test_first_names_the_source_line_of_a_torch_fault(nanpass_run, folder):
     done = nanpass_run(folder / "model.mlir", "--inputs", folder / "inputs.npz", "--first")
     assert done.status == 1
     assert re.search(rf"at index \d+ of `{expected['op']} .*{expected['line']}:", done.out)
+
+
+def test_first_checks_the_arguments_of_a_private_entry(nanpass_run):
+    model = program("%y = arith.negf %x : T").replace("@main", "private @helper")
+    assert nanpass_run(*INPUTS, "--first", model=model).out == "ok: no check failed\n"
+    np.save("x.npy", np.float32([0, 0, np.nan]))
+    done = nanpass_run(*INPUTS, "--first", model=model)
+    assert done.status == 1 and "NaN at index 2 of `argument 0" in done.out
+
+
+def test_a_check_that_was_lowered_to_a_status_still_fails_the_run(nanpass_run):
+    Path("checked.mlir").write_text(CHECKED.replace("return %y", "return %x"))
+    assert not opt.main(["checked.mlir", "-p", "nanpass-lower{mode=status}", "-o", "lowered.mlir"])
+    done = nanpass_run("lowered.mlir", *INPUTS, "--fail-on", "never")
+    assert done.status == 1 and "`logits`" in done.out
 
 
 def test_a_misspelt_allowance_is_mentioned(nanpass_run):
