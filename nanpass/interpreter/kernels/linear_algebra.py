@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nanpass.interpreter.kernels.comparison import select
 from nanpass.interpreter.kernels.scipy_modules import scipy_module
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
@@ -54,7 +56,7 @@ def triangle(
     """One triangle of each matrix, and elsewhere `rest`, or zero."""
     inside = np.tri(matrices.shape[-1], k=0 if diagonal else -1, dtype=bool)
     rest = np.zeros((), matrices.dtype) if rest is None else rest
-    return move(machine, lambda x, y: np.where(inside if lower else inside.T, x, y), matrices, rest)
+    return move(machine, partial(select, inside if lower else inside.T), matrices, rest)
 
 
 def cholesky(machine: Machine, matrices: Value, lower: bool) -> Value:
