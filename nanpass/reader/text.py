@@ -82,9 +82,14 @@ def _with_advice(error: SourceError, source: Source, dialects: set[str], custom:
     if no_tool_knows(custom):
         mixed = ", ".join(sorted(custom & _NOT_PLAIN))
         return SourceError(f"{source.name}: {_MIXED} ({mixed}); write all but one in generic form")
+    where = f"{source.name}:{error.position[0]}:{error.position[1]}"
     if isinstance(error, UnknownSyntax):
-        where = f"{source.name}:{error.position[0]}:{error.position[1]}"
         return UnknownSyntax(f"{where}: no installed reader knows {error.reason}: {advice(dialects)}")
+    if custom & EXPORTED_DIALECTS:  # an exporter's file is most likely right
+        reason = error.reason.partition("\n")[0]
+        return type(error)(
+            f"{where}: xDSL cannot read this ({reason}), so it needs real MLIR: {advice(dialects)}"
+        )
     if custom:
         error.args = (f"{error}\nIf the file is right, real MLIR will read it: {advice(dialects)}",)
     return error

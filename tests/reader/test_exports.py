@@ -112,6 +112,18 @@ def test_one_line_names_the_missing_extra(core, op, extra):
         parse(f"func.func @f(%x: tensor<f32>) {{\n{op}\nreturn\n}}", "m.mlir")
 
 
+@pytest.mark.parametrize("path", sorted(MODELS.glob("torch_*/model.mlir")), ids=lambda path: path.parent.name)
+def test_the_core_install_reads_a_torch_export_right_or_names_the_extra(path, core):
+    try:
+        module = load(path)
+    except ReadError as error:
+        assert re.fullmatch(r".*: pip install 'nanpass\[\w+\]'", str(error))
+    else:
+        results = nanpass.run(module, *np.load(path.with_name("inputs.npz")).values())
+        for result, expected in zip(results, np.load(path.with_name("expected.npz")).values(), strict=True):
+            np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
+
+
 def test_a_wrong_op_gets_the_error_of_its_dialect_at_its_line_in_the_file():
     exporters_mlir(GRADIENT)
     wrong = GRADIENT.read_text().replace("dims = []", "dims = [5]", 1)
