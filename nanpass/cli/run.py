@@ -135,7 +135,3 @@ def _seed(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"the seed is a whole number from 0 up, not {text!r}")
     return int(text)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -2,14 +2,21 @@
 
 import os
 import pty
-import resource
 import signal
 import subprocess
 import sys
 
 import pytest
 
-COMMAND = [sys.executable, "-m", "nanpass.cli.run"]
+CAPPED = """
+import resource, signal, sys
+resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+from nanpass.cli.run import main
+sys.exit(main())
+"""
+COMMAND = [sys.executable, "-c", CAPPED]
 ENVIRONMENT = os.environ | {"OPENBLAS_NUM_THREADS": "1", "TERM": "xterm"}
 
 NAN = """func.func @main() -> f32 {
@@ -53,17 +60,11 @@ def calls(depth, times):
     return "".join(functions).replace("private @f0", "@main")
 
 
-def cap():
-    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
-    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-
-
 def run(model, *flags, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": ENVIRONMENT} | options
     return subprocess.run([*COMMAND, *flags], input=model.encode(), **options)
 
 
-@pytest.mark.filterwarnings("ignore:os.fork:RuntimeWarning")  # JAX, if another test has started it
 @pytest.mark.parametrize(
     ("model", "flags", "phrase"),
     [
@@ -83,7 +84,7 @@ def run(model, *flags, **options):
     ids=lambda value: "" if isinstance(value, list) or "\n" in value or " " in value else value,
 )
 def test_a_limit_is_refused_within_the_cap(model, flags, phrase):
-    done = run(model, *flags, preexec_fn=cap)
+    done = run(model, *flags)
     assert done.returncode == 2 and phrase.encode() in done.stderr and done.stderr.count(b"error:") == 1, done
 
 
