@@ -2,7 +2,6 @@
 
 import math
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute
@@ -10,7 +9,7 @@ from xdsl.ir import Attribute
 from nanpass.errors import LimitError, UnsupportedError
 from nanpass.ir.exact import Dense, ExactFloat, Resource
 from nanpass.ir.types import dtype_of, shape_of
-from nanpass.scalars.elements import BOOL, Array, DType, is_float, is_integer
+from nanpass.scalars.elements import Array, DType, bit_width, is_float
 
 
 def to_array(attr: Attribute) -> Array:
@@ -57,14 +56,6 @@ def from_bytes(data: bytes | Array, dtype: DType) -> Array:
     width = bit_width(dtype)
     flat = np.frombuffer(data, np.uint8)
     return (flat if width == 8 else flat & np.uint8(2**width - 1)).view(dtype)
-
-
-def bit_width(dtype: DType) -> int:
-    if dtype == BOOL:
-        return 1
-    if dtype.itemsize > 1:
-        return 8 * dtype.itemsize
-    return int((ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo)(dtype).bits)
 
 
 def _shaped(flat: Array, type_: Attribute) -> Array:

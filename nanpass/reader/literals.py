@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from nanpass.ir.constants import bit_width, from_bytes
+from nanpass.ir.constants import from_bytes
 from nanpass.ir.spelling import nest
 from nanpass.scalars.conversion import round_to
-from nanpass.scalars.elements import BOOL, FLOATS, UNSIGNED, Array, DType, is_float, mlir_name
+from nanpass.scalars.elements import BOOL, FLOATS, UNSIGNED, Array, DType, bit_width, is_float, mlir_name
 
 NUMBER = r"-?\s*(?:0x[0-9A-Fa-f]++|[0-9]++(?:\.[0-9]*+(?:[eE][-+]?[0-9]++)?)?)"
 _LITERAL = re.compile(NUMBER + "|true|false")

@@ -56,6 +56,14 @@ def can_be_bad(dtype: DType) -> bool:
     return dtype in _CAN_BE_BAD
 
 
+def bit_width(dtype: DType) -> int:
+    if dtype == BOOL:
+        return 1
+    if dtype.itemsize > 1:
+        return 8 * dtype.itemsize
+    return int((ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo)(dtype).bits)
+
+
 def mlir_name(dtype: DType) -> str:
     return _NAMES.get(dtype, str(dtype))
 

@@ -13,12 +13,12 @@ from xdsl.parser import Parser
 
 from nanpass.errors import ReadError, UnsupportedError
 from nanpass.ir.attributes import attribute
-from nanpass.ir.constants import bit_width, from_array, to_array
+from nanpass.ir.constants import from_array, to_array
 from nanpass.ir.locations import loaded_by_nanpass
 from nanpass.ir.ops import create, op_name
 from nanpass.ir.types import type_of
 from nanpass.reader import parse, to_text
-from nanpass.scalars.elements import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED
+from nanpass.scalars.elements import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED, bit_width
 
 DTYPES = [*FLOATS.values(), *COMPLEX.values(), *SIGNED.values(), *UNSIGNED.values(), BOOL]
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from nanpass.errors import ProgramError
-from nanpass.interpreter.kernels.bits import as_signed, bit_width, native, on_native
+from nanpass.interpreter.kernels.bits import as_signed, native, on_native
 from nanpass.interpreter.kernels.comparison import select
 from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Row, elementwise
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import Array, bit_width
 
 
 def _row(role: Role, function: Callable[..., Any]) -> Row:

@@ -4,23 +4,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Row, elementwise
-from nanpass.scalars.elements import BOOL, Array, DType, is_float, is_integer
+from nanpass.scalars.elements import Array, DType, bit_width, is_integer
 
 
 @cache
-def bit_width(dtype: DType) -> int:
-    if dtype == BOOL:
-        return 1
-    if is_integer(dtype):
-        return int(ml_dtypes.iinfo(dtype).bits)
-    return int(ml_dtypes.finfo(dtype).bits) if is_float(dtype) else 8 * dtype.itemsize
-
-
 def as_unsigned(array: Array) -> Array:
     """The bits of bools, integers or floats, zero-extended to one of NumPy's own unsigned types."""
     bits, width = array.view(f"u{array.itemsize}"), bit_width(array.dtype)

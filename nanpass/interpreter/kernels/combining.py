@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, bit_width, from_bits
+from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, from_bits
 from nanpass.interpreter.kernels.reduction import reduction
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Role
 from nanpass.interpreter.values import Value
-from nanpass.scalars.elements import Array, DType, is_float
+from nanpass.scalars.elements import Array, DType, bit_width, is_float
 
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,

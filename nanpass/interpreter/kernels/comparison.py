@@ -7,13 +7,13 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, bit_width, native
+from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, native
 from nanpass.interpreter.primitives import Primitive, Role
 from nanpass.interpreter.rows import Row, elementwise, primitive, rounded
 from nanpass.interpreter.values import compact
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.conversion import widen
-from nanpass.scalars.elements import BOOL, FLOATS, Array, is_float
+from nanpass.scalars.elements import BOOL, FLOATS, Array, bit_width, is_float
 
 RELATIONS: dict[str, np.ufunc] = {
     "eq": np.equal,

@@ -29,7 +29,7 @@ def reduction(ufunc: np.ufunc, axes: Sequence[int]) -> Primitive:
         if any(array.shape[axis] == 0 for axis in axes):
             return np.broadcast_to(start, [size for axis, size in enumerate(array.shape) if axis not in axes])
         array, start = _computable(array), _computable(start)
-        result = np.asarray(ufunc(start, ufunc.reduce(array, axes, dtype=start.dtype)))
+        result = np.asarray(ufunc(start, ufunc.reduce(array, axes, dtype=start.dtype, initial=None)))
         if picks and is_float(dtype) and not result.all():
             result = _order_zeros(result, array, start, axes, ufunc in (np.minimum, np.fmin))
         return round_to(result, dtype) if is_float(dtype) else result.astype(dtype, copy=False)

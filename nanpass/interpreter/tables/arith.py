@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels import arithmetic, bits, casts
-from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, bit_width, from_bits, on_bits, signless
+from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, from_bits, on_bits, signless
 from nanpass.interpreter.kernels.comparison import comparison, float_test, select
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Role
@@ -21,7 +21,7 @@ from nanpass.ir.constants import to_array
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.conversion import fits_integer, saturate_to_integer
-from nanpass.scalars.elements import BOOL, FLOATS, SIGNED, UNSIGNED, Array, DType
+from nanpass.scalars.elements import BOOL, FLOATS, SIGNED, UNSIGNED, Array, DType, bit_width
 
 _E8M0 = FLOATS["f8E8M0FNU"]
 # In the order in which MLIR numbers them.

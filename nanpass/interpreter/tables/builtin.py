@@ -4,11 +4,10 @@ from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels import casts
-from nanpass.interpreter.kernels.bits import bit_width
 from nanpass.interpreter.primitives import Primitive, Role
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.ir.types import element_type, with_element
-from nanpass.scalars.elements import is_integer
+from nanpass.scalars.elements import bit_width, is_integer
 
 
 def _unrealized_cast(op: Operation) -> Primitive | Routine:

@@ -11,7 +11,6 @@ from xdsl.ir import Operation
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.kernels import arithmetic, casts
-from nanpass.interpreter.kernels.bits import bit_width
 from nanpass.interpreter.kernels.comparison import select
 from nanpass.interpreter.kernels.positions import check_indices, integers, merged, updated
 from nanpass.interpreter.lanes import move
@@ -23,7 +22,7 @@ from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.ops import children, op_name
 from nanpass.ir.types import shape_of
-from nanpass.scalars.elements import Array, is_float
+from nanpass.scalars.elements import Array, bit_width, is_float
 
 _MASKABLE = [
     "transfer_read",

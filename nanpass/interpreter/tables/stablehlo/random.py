@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.interpreter.kernels.bits import bit_width, from_bits
+from nanpass.interpreter.kernels.bits import from_bits
 from nanpass.interpreter.kernels.random_bits import philox, three_fry
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Role
@@ -15,7 +15,7 @@ from nanpass.interpreter.tables.stablehlo.decoding import case, static_shape, us
 from nanpass.interpreter.values import Value
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.conversion import round_to
-from nanpass.scalars.elements import Array, DType, is_float
+from nanpass.scalars.elements import Array, DType, bit_width, is_float
 
 # The default is that of XLA on a CPU.
 _GENERATORS = {"DEFAULT": philox, "PHILOX": philox, "THREE_FRY": three_fry}
