@@ -1,4 +1,4 @@
-"""The transformer on XLA: `nanpass.jax.checked` beside `jax.jit`, and a check after every op beside checkify."""
+"""The transformer on XLA: `checked` beside `jax.jit`, and a check after every op beside checkify."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp, TensorType, VectorType
 from xdsl.ir import Operation
 
 from nanpass import api
-from nanpass.backends.iree_form import box_scalars, inline_narrow_weights
+from nanpass.backends.iree_form import respell_for_iree
 from nanpass.backends.process import Job, execute, require_backend
 from nanpass.backends.program import CheckedProgram, with_own_checks, with_watches
 from nanpass.backends.replay import CompiledRun, explain_run, failed_check
@@ -48,7 +48,7 @@ def explain_compiled(
     if not (run.failures or program.blind or stopped):
         return Report(findings=(), outputs=run.outputs)
     report = explain_run(run, module, entry, limits)
-    if stopped is not None and report.failure is None:
+    if stopped is not None and not report.fails():
         raise stopped
     return replace(report.allowing(allow), source_roots=tuple(map(Path, source_roots)))
 
@@ -111,8 +111,7 @@ def _run(
     program: CheckedProgram, arrays: Sequence[Array], backend: str
 ) -> tuple[CompiledRun, BackendError | None]:
     if backend == "iree":
-        inline_narrow_weights(program.module)
-        box_scalars(program.entry)
+        respell_for_iree(program.module, program.entry)
     outcome = execute(backend, Job(to_text(program.module, generic=True), program.name, arrays))
     run = CompiledRun(
         backend=backend.upper(),
@@ -123,7 +122,7 @@ def _run(
         flushes_subnormals=outcome.flushes_subnormals,
     )
     if outcome.stopped is not None:
-        return run, BackendError(f"the program stopped on {run.backend}: {outcome.stopped}")
+        return run, BackendError(outcome.stopped)
     if program.subjects:
         run = replace(run, outputs=outcome.results[:-1], failures=program.failures(outcome.results[-1]))
     return run, None

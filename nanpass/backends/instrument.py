@@ -118,7 +118,7 @@ def _scalar_tests(generic: Operation, value: OpResult, sought: Sought) -> list[S
 
 
 def _flag_from_body(generic: Operation, tests: Sequence[SSAValue]) -> Operation:
-    """No check can stand in a scalar body, so the op gets one more result, which says where a test was true."""
+    """No check can stand in a scalar body, so the op gets one more result: where a test was true."""
     label = op_label(generic, scalar_suspects(generic))
     inputs, outputs = decoded(generic, "operandSegmentSizes")
     body, output = generic.regions[0].block, generic.operands[inputs]

@@ -1,6 +1,7 @@
 """IREE, on the host's CPU."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,22 +18,27 @@ _FLAGS = [
     "--iree-llvmcpu-target-cpu=host",
     # By default f64 is computed in f32, where other things overflow.
     "--iree-input-demote-f64-to-f32=false",
+    # One run gains nothing from it, and it fails on checks of constant tensors.
+    "--iree-opt-const-eval=false",
 ]
 # IREE's own loader has no libm, which f64 `exp` and its like need.
 _WITH_LIBM = "--iree-llvmcpu-link-embedded=false"
 
 
-def execute(job: Job) -> Outcome:
+def execute(job: Job, has_compiled: Callable[[bool], None] = lambda flushes_subnormals: None) -> Outcome:
     config = runtime.Config("local-task")
     module = runtime.VmModule.copy_buffer(config.vm_instance, _compile(job.text))
     function = runtime.load_vm_module(module, config)[job.entry]
     arguments = [_to_device(config.device, array) for array in job.arguments]
+    has_compiled(True)
     try:
         results = function(*arguments)
         results = results if isinstance(results, tuple) else () if results is None else (results,)
         return Outcome(tuple(np.array(result.to_host()) for result in results), flushes_subnormals=True)
     except (RuntimeError, ValueError, IndexError) as error:
-        return Outcome((), flushes_subnormals=True, stopped=gist(str(error)))
+        return Outcome(
+            (), flushes_subnormals=True, stopped=f"the program stopped on IREE: {gist(str(error))}"
+        )
 
 
 def _compile(text: str) -> bytes:

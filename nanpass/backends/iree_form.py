@@ -7,13 +7,33 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from nanpass.interpreter.program import signature
 from nanpass.ir.constants import from_array, to_array
 from nanpass.ir.exact import Resource
-from nanpass.ir.ops import create
+from nanpass.ir.ops import create, op_name
 from nanpass.ir.types import optional_dtype
 from nanpass.scalars.elements import is_float
 from nanpass.transforms.analysis.structure import terminators, walk
+from nanpass.transforms.lowering.emitter import Emitter
 
 
-def inline_narrow_weights(module: Operation) -> None:
+def respell_for_iree(module: Operation, entry: Operation) -> None:
+    _inline_narrow_weights(module)
+    _fill_dynamic_splats(module)
+    _box_scalars(entry)
+
+
+def _fill_dynamic_splats(module: Operation) -> None:
+    for op in [op for op in walk(module) if op_name(op) == "tensor.splat" and len(op.operands) > 1]:
+        emitter, (value, *sizes) = Emitter.before(op), op.operands
+        fill = emitter.op(
+            "linalg.fill",
+            [value, emitter.value("tensor.empty", sizes, op.results[0].type)],
+            op.result_types,
+            [emitter.region([value.type] * 2, "linalg.yield", lambda inner, element, old: [element])],
+            operandSegmentSizes=builtin.DenseArrayBase.from_list(builtin.i32, [1, 1]),
+        )
+        Rewriter.replace_op(op, [], fill.results)
+
+
+def _inline_narrow_weights(module: Operation) -> None:
     """IREE widens bf16 and FP8 constants for a CPU, and fails on those that are a `dense_resource`."""
     for op in walk(module):
         for name, attr in op.properties.items():
@@ -22,7 +42,7 @@ def inline_narrow_weights(module: Operation) -> None:
                 op.properties[name] = from_array(to_array(attr), attr.type)  # type: ignore[attr-defined]
 
 
-def box_scalars(entry: Operation) -> None:
+def _box_scalars(entry: Operation) -> None:
     """Passes scalars in and out as tensors of rank 0: IREE's calling convention has few scalar types."""
     block = entry.regions[0].blocks[0]
     for argument in tuple(block.args):

@@ -4,13 +4,15 @@ A compiler may abort on odd input, compiled code does not check its bounds, and 
 loop. A child also keeps JAX's configuration and its hold on a GPU out of the caller's process.
 """
 
+import io
 import os
 import pickle
 import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -53,11 +55,17 @@ def execute(backend: str, job: Job) -> Outcome:
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({backend!r})"]
     child = subprocess.run(command, input=pickle.dumps(job), capture_output=True, env=environment)
-    if child.returncode != 0:
+    answer: Outcome | BackendError | None = None
+    with suppress(EOFError, pickle.UnpicklingError), io.BytesIO(child.stdout) as answers:
+        while True:
+            answer = pickle.load(answers)
+    if child.returncode != 0 or answer is None:
         how = signal.strsignal(-child.returncode) if child.returncode < 0 else f"status {child.returncode}"
         said = gist(child.stderr.decode(errors="replace"))
-        raise BackendError(f"{backend.upper()} crashed on this program ({how})" + (said and f": {said}"))
-    answer: Outcome | BackendError = pickle.loads(child.stdout)
+        crash = f"{backend.upper()} crashed on this program ({how})" + (said and f": {said}")
+        answer = (
+            replace(answer, results=(), stopped=crash) if isinstance(answer, Outcome) else BackendError(crash)
+        )
     if isinstance(answer, BackendError):
         raise answer
     return answer
@@ -68,8 +76,14 @@ def serve(backend: str) -> None:
     with os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(2, 1)  # native code may print
         job = pickle.load(sys.stdin.buffer)
+
+        def has_compiled(flushes_subnormals: bool) -> None:
+            # Tells a crash of the program, which a replay may explain, from one of the compiler.
+            pickle.dump(Outcome((), flushes_subnormals), answers)
+            answers.flush()
+
         try:
-            answer = import_module(f"nanpass.backends.{backend}").execute(job)
+            answer = import_module(f"nanpass.backends.{backend}").execute(job, has_compiled)
         except BackendError as error:
             answer = error
         except Exception as error:

@@ -49,13 +49,12 @@ def explain_run(
     try:
         flush = run.flushes_subnormals
         report = api.explain(module, *run.arrays, entry=entry, flush_subnormals=flush, limits=limits)
-        unseen = _unseen_failures(run, limits)
     except (UnsupportedError, LimitError) as error:
         if not run.failures:
             raise
         finding = _about_check(run, run.failures, f"the interpreter cannot replay the program ({error})")
         return Report(findings=(replace(finding, hint=None),), outputs=run.outputs)
-    if unseen:
+    if unseen := _unseen_failures(run, limits):
         extra: Finding | None = _about_check(run, unseen, "the replay on the interpreter cannot explain it")
     else:
         extra = _about_outputs(run, report.outputs or ())
@@ -74,11 +73,13 @@ def _unseen_failures(run: CompiledRun, limits: Limits | None) -> list[Failure]:
     if not run.failures:
         return []
     entry = run.program.entry
-    machine = Machine(Program(entry, limits), flush_subnormals=run.flushes_subnormals)
     try:
+        machine = Machine(Program(entry, limits), flush_subnormals=run.flushes_subnormals)
         status = machine.run_entry(fit_arguments(entry, run.arrays))[-1]
     except ProgramError:
         return []  # the replay has reported it, and anything may follow undefined behaviour
+    except (UnsupportedError, LimitError):
+        return list(run.failures)
     seen = {failure.check: failure.kind for failure in run.program.failures(status)}
     # An inf, which may be intended, does not explain a NaN.
     return [each for each in run.failures if each.check not in seen or each.kind == "nan" != seen[each.check]]

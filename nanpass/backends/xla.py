@@ -1,7 +1,7 @@
 """XLA through JAX. Every use of what JAX does not promise to keep is in this file."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -18,7 +18,7 @@ from jaxlib.xla_client import DeviceList
 from nanpass.backends.process import Job, Outcome, cannot_compile, gist
 
 
-def execute(job: Job) -> Outcome:
+def execute(job: Job, has_compiled: Callable[[bool], None] = lambda flushes_subnormals: None) -> Outcome:
     """Compiles and runs on JAX's default device. This sets JAX's options, so it is for a child process."""
     jax.config.update("jax_enable_x64", True)  # or 64-bit arguments are narrowed without a word
     device = jax.devices()[0]
@@ -28,11 +28,12 @@ def execute(job: Job) -> Outcome:
         jax.jit(jax.lax.linalg.cholesky).trace(np.eye(1)).lower(lowering_platforms=("cpu",))
     executable = compile_for(device, job)
     flushes = flushes_subnormals(device.platform)
+    has_compiled(flushes)
     try:
         results = executable.execute([jax.device_put(array, device) for array in job.arguments])
         return Outcome(tuple(map(np.array, results)), flushes)
     except RuntimeError as error:
-        return Outcome((), flushes, gist(str(error)))
+        return Outcome((), flushes, f"the program stopped on XLA: {gist(str(error))}")
 
 
 def compile_for(device: Any, job: Job) -> Any:

@@ -138,6 +138,22 @@ def test_iree_keeps_f64_and_takes_scalars(iree, no_replay):
     assert output == pytest.approx(200 * np.log(10), rel=1e-14)
 
 
+def test_iree_sees_an_inf_that_never_leaves_a_body_of_dynamic_shape(iree):
+    module = parse("""#each = affine_map<(i) -> (i)>
+    func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+      %0 = linalg.generic {indexing_maps = [#each, #each], iterator_types = ["parallel"]}
+          ins(%x : tensor<?xf32>) outs(%x : tensor<?xf32>) {
+      ^bb0(%a: f32, %out: f32):
+        %square = arith.mulf %a, %a : f32
+        %ratio = arith.divf %a, %square : f32
+        linalg.yield %ratio : f32
+      } -> tensor<?xf32>
+      return %0 : tensor<?xf32>
+    }""")
+    (finding,) = explain_compiled(module, [np.array([1, 1e30], np.float32)], backend=iree).findings
+    assert (finding.severity, finding.op, finding.index) == ("warning", "arith.mulf", (1,))
+
+
 OWN_CHECK = """func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
   %0 = "stablehlo.log"(%x) : (tensor<3xf32>) -> tensor<3xf32>
   "nanpass.check"(%0) {label = "logs"} : (tensor<3xf32>) -> ()
@@ -178,6 +194,15 @@ def test_a_crash_in_the_back_end_is_an_error(xla, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(BackendError, match="XLA crashed on this program"):
         explain_compiled(parse(OWN_CHECK), [np.ones(3, np.float32)], backend=xla)
+
+
+def test_a_program_that_stops_is_replayed(xla, monkeypatch):
+    monkeypatch.setattr(compiled, "execute", lambda *_: process.Outcome((), True, stopped="it crashed"))
+    module = exported(lambda x: x.astype(np.int32), np.float32(0))
+    report = explain_compiled(module, [np.float32("nan")], backend=xla)
+    assert (report.findings[0].op, report.outputs) == ("argument", None)
+    with pytest.raises(BackendError, match="it crashed"):
+        explain_compiled(module, [np.float32(1)], backend=xla)
 
 
 def test_refusals_come_before_any_compiler_starts(xla, monkeypatch):
