@@ -16,7 +16,7 @@ def arguments(dtype: Any = np.float32) -> tuple[list[dict[str, Any]], Any, Any]:
     def normal(*shape: int, scale: float = 1.0) -> Any:
         return (generator.standard_normal(shape) * scale).astype(dtype)
 
-    shapes = {name: (WIDTH, WIDTH) for name in ("query", "key", "value", "out")}
+    shapes = dict.fromkeys(("query", "key", "value", "out"), (WIDTH, WIDTH))
     shapes |= {"up": (WIDTH, 4 * WIDTH), "down": (4 * WIDTH, WIDTH)}
     layers = [{name: normal(*s, scale=s[0] ** -0.5) for name, s in shapes.items()} for _ in range(LAYERS)]
     return layers, normal(BATCH, SEQUENCE, WIDTH), normal(BATCH, SEQUENCE, WIDTH)

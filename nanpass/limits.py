@@ -13,7 +13,7 @@ class Limits:
 
     max_region_depth: int = 64
     max_call_depth: int = 100
-    max_loop_steps: int = 1_000_000
+    max_loop_steps: int = 300_000
     max_tensor_bytes: int = 16 << 30
 
     def exceeded(self, field: str, what: str) -> LimitError:

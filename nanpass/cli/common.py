@@ -25,7 +25,7 @@ _COLOURS = {"error": 31, "warning": 35, "note": 36}
 _LIMIT_HELP = {
     "max_region_depth": "how deeply regions may nest",
     "max_call_depth": "how deeply calls may nest",
-    "max_loop_steps": "the most iterations of one loop; a whole run may take five times as many",
+    "max_loop_steps": "the most iterations of one loop; a whole run may take ten times as many",
     "max_tensor_bytes": "the size of one tensor; K, M, G and T are powers of 1024",
 }
 

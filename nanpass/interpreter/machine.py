@@ -20,7 +20,7 @@ from nanpass.scalars.elements import Array
 # Called after each op, with its results.
 Observer = Callable[[Operation, Sequence[Value]], None]
 
-_LOOPS_IN_A_RUN = 5
+_LOOPS_IN_A_RUN = 10
 
 
 class Machine:
