@@ -1,7 +1,6 @@
 """Integers as bits: widths, signed and unsigned readings, logic, shifts and counts."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from nanpass.interpreter.rows import Row, elementwise
 from nanpass.scalars.elements import Array, DType, bit_width, is_integer
 
 
-@cache
 def as_unsigned(array: Array) -> Array:
     """The bits of bools, integers or floats, zero-extended to one of NumPy's own unsigned types."""
     bits, width = array.view(f"u{array.itemsize}"), bit_width(array.dtype)
