@@ -73,13 +73,9 @@ def test_every_type_on_xla():
 
 
 @pytest.mark.parametrize("wide", ["f80", "f128"])
-@pytest.mark.parametrize(("value", "kind"), [(1e308, 0), (np.nan, 1), (np.inf, 2), (-np.inf, 4)])
-def test_types_wider_than_numpy_has(wide, value, kind):
-    module = lowered(
-        f"""func.func @main(%x: f64) {{
-          %y = arith.extf %x : f64 to {wide}
-          nanpass.check %y, "y" : {wide}
-          return }}""",
-        "status",
+def test_types_wider_than_numpy_has(wide):
+    checks = "".join(
+        f'%w{x} = arith.extf %{x} : f64 to {wide} nanpass.check %w{x}, "{x}" : {wide}\n' for x in "abcd"
     )
-    assert llvm_tools.run(module, value)[0][1] == kind
+    module = lowered(f"func.func @main(%a: f64, %b: f64, %c: f64, %d: f64) {{ {checks} return }}", "status")
+    assert llvm_tools.run(module, 1e308, np.nan, np.inf, -np.inf)[0][1:].tolist() == [0, 1, 2, 4]

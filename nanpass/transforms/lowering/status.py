@@ -80,6 +80,8 @@ def failure_in_results(function: Operation, results: Sequence[Array]) -> Program
     module = function.parent_op()
     if module is None or LABELS_ATTRIBUTE not in module.attributes or not results:
         return None
+    if results[-1].dtype != np.int32 or results[-1].shape != (1 + len(_labels(module)),):
+        return None  # a private function that runs no check
     status = decode_status(module, results[-1])
     if status.first is None:
         return None
