@@ -1,7 +1,7 @@
 """Tells a call's static arguments from its arrays, as `jax.jit` does."""
 
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -22,7 +22,7 @@ class Statics:
 
     def split(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], Mapping[str, Any], Hashable]:
+    ) -> tuple[tuple[Any, ...], Mapping[str, Any], tuple[Any, ...]]:
         """The other arguments, the other keyword arguments, and a key for the static ones."""
         if not self.positions and not self.names:
             return args, kwargs, ()
