@@ -100,7 +100,7 @@ class _Planner:
             self.seek(op.operands[0], _BAD)
             if self._warnings or primitive.poisons:
                 self._watch_range(op, primitive)
-        elif self._warnings and _may_destroy(op, role, primitive):
+        elif self._warnings and (_may_destroy(op, role, primitive) or _may_be_elided(op)):
             for value in float_inputs(op):
                 self.seek(value, _UNINTENDED)
         elif role in _MAY_GIVE_POSITIONS and any(map(_is_used_integer, op.results)):
@@ -203,6 +203,14 @@ def _may_destroy(op: Operation, role: Role | None, primitive: Primitive | None) 
     if primitive.role is Role.CAST:
         return not _keeps_bad_elements(primitive, dtype_of(op.operands[0].type))
     return primitive.combiner not in _KEEP and primitive.swallows
+
+
+def _may_be_elided(op: Operation) -> bool:
+    """On a GPU, XLA deletes a narrowing cast together with the widening one after it, and so its overflow."""
+    if op_name(op) != "stablehlo.convert":
+        return False
+    source, target = (optional_dtype(value.type) for value in (op.operands[0], op.results[0]))
+    return source is not None and target is not None and source.itemsize < target.itemsize
 
 
 def _keeps_bad_elements(cast: Primitive, dtype: DType) -> bool:

@@ -106,15 +106,17 @@ class Passage:
             add(self.marks, mark.then(Event("picks", self.site), State.NAN, "error"), saw * (mask != 0))
 
     def _pass_bad(self, position: int, mark: Mark, mask: Array, incoming: list[Marks]) -> None:
-        keeps = self._keeps
+        keeps, picks = self._keeps, Role.PICK in (self.role, self.primitive.combiner)
         if not keeps:
-            self._end(position, mark, mask * ~self.bad)
+            survives = self.nan if picks and mark.state in _NANS else self.bad
+            self._end(position, mark, mask * ~survives)
+            mask = mask * survives
         if mark.state in _NANS:
             mark = mark if self.role in _KEEPS_CONSTANTS else mark.as_nan()
-            add(self.marks, mark, mask if keeps and self.role is not Role.OPAQUE else mask * self.bad)
+            add(self.marks, mark, mask * self.bad if self.role is Role.OPAQUE else mask)
             return
         inf = self.bad & ~self.nan
-        if Role.PICK in (self.role, self.primitive.combiner):
+        if picks:
             own = marks_of(self.operands[position])[mark]
             positive = widen(self.arrays[position]).real > 0
             up, down = (self._reached(position, own * side) for side in (positive, ~positive))

@@ -194,6 +194,16 @@ def test_an_argmax_over_nan_is_what_the_loop_gives():
     assert_agrees([ARGMAX], spoil)
 
 
+def test_a_fold_may_read_values_from_around_it_and_may_drop_elements():
+    body = "%s = arith.addf %o, %x : f32 %r = arith.mulf %s, %two : f32 linalg.yield %r : f32"
+    cases = [generic("pr", ["i, j", "i"], "1x3xf32 1xf32", UNARY, b) for b in (body, "linalg.yield %x : f32")]
+    text = program(cases)[0].replace("{\n", "{\n%two = arith.constant 2.0 : f32\n", 1)
+    start = np.zeros(1, np.float32)
+    report = nanpass.explain(parse(text), np.float32([[1, 2, 3]]), start, np.float32([[np.nan, 2, 3]]), start)
+    assert [output.item() for output in report.outputs] == [((1 * 2 + 2) * 2 + 3) * 2, 3]
+    assert [finding.severity for finding in report.findings] == ["note"]
+
+
 def test_softmax():
     x = np.array([[1, 2, -np.inf], [90, 91, 92]], np.float32)
     module = parse("""func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {

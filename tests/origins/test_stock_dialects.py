@@ -91,6 +91,12 @@ def test_maxnumf_swallows_a_nan():
     assert summary(nanpass.explain(module, f32(-1))) == [("warning", "math.log", "nan")]
 
 
+def test_maxnumf_swallows_a_nan_beside_an_inf():
+    body = "%y = math.log %x : f32\n%r = arith.maxnumf %y, %inf : f32\nreturn %r : f32"
+    module = function("%inf = arith.constant 0x7F800000 : f32\n" + body, "f32")
+    assert not nanpass.explain(module, f32(-1)).fails("error")
+
+
 def test_a_nan_left_in_a_memref_argument_is_a_result():
     module = parse("""func.func @main(%x: f32, %m: memref<f32>, %mask: memref<f32>) {
         %y = math.log %x : f32

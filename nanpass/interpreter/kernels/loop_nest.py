@@ -139,8 +139,9 @@ class _Reducer:
             else:
                 folding.append(op)
                 accumulated.update(op.results)
-        read = dict.fromkeys(value for op in (*folding, terminator) for value in op.operands)
-        elements = [value for value in read if value not in accumulated]
+        read = dict.fromkeys(value for op in (*folding, terminator) for value in values_read(op))
+        mapped = {*arguments, *(result for op in mapping for result in op.results)}
+        elements = [value for value in read if value in mapped]
         self.map = prepare_fragment(arguments, mapping, elements)
         self.fold = Fold(accumulators, elements, folding, terminator.operands)
         self.shows_body = shows_body

@@ -29,6 +29,8 @@ def only_selects(
         if not (step.lanewise and known.issuperset(step.operands) and (chooses or on_truths)):
             return None
         known.update(step.results)
+    if not set(body.inputs).isdisjoint(body.outputs or ()):
+        return None  # handing an argument on is no choice
     pairing: list[int] = []
     for accumulator in accumulators:
         free = [
