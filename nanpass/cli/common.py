@@ -1,6 +1,8 @@
 """What both commands share: flags, messages and exit status."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
@@ -71,6 +73,12 @@ def _exiting_on_termination() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def collect_garbage_rarely() -> None:
+    """For a process that is ours. Imports and IR make many objects that all stay alive."""
+    gc.set_threshold(200_000, 50, 50)
+    atexit.register(gc.freeze)
 
 
 def tell(command: str, level: str, message: str) -> None:

@@ -1,14 +1,12 @@
 """`nanpass-opt`: reads IR, runs passes on it and prints it."""
 
 import argparse
-import atexit
 import codecs
-import gc
 import sys
 from collections.abc import Sequence
 from typing import IO, TYPE_CHECKING, cast
 
-from nanpass.cli.common import FINE, Parser, add_limit_flags, limits_from, run_command
+from nanpass.cli.common import FINE, Parser, add_limit_flags, collect_garbage_rarely, limits_from, run_command
 from nanpass.cli.files import is_standard_output, whole_file
 from nanpass.errors import ReadError, UnsupportedError
 from nanpass.report.terminal import printable
@@ -20,9 +18,8 @@ if TYPE_CHECKING:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:  # the process is ours. Nearly every object lives to its end, so collections find little.
-        gc.set_threshold(200_000, 50, 50)
-        atexit.register(gc.freeze)
+    if argv is None:
+        collect_garbage_rarely()
     return run_command("nanpass-opt", lambda: _main(_parser().parse(argv)))
 
 

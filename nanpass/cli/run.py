@@ -1,13 +1,11 @@
 """The `nanpass-run` command: its flags. Nothing slow is imported until they are known to be right."""
 
 import argparse
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Sequence
 
-from nanpass.cli.common import Parser, add_limit_flags, run_command
+from nanpass.cli.common import Parser, add_limit_flags, collect_garbage_rarely, run_command
 from nanpass.cli.files import is_one_file, is_standard_output, refuse_overwriting
 from nanpass.errors import InputError
 
@@ -21,8 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         return execute(COMMAND, options)
 
-    if argv is None:  # the process is ours, and need not collect its garbage as it exits
-        atexit.register(gc.freeze)
+    if argv is None:
+        collect_garbage_rarely()
     return run_command(COMMAND, body)
 
 
