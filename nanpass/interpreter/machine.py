@@ -35,8 +35,8 @@ class Machine:
         self.flush_subnormals = flush_subnormals
         self.observer = observer
         self.calls: tuple[Operation, ...] = ()
-        self.iterations: list[tuple[Operation, int]] = []
-        """The loops that are running, outermost first, each with its count from 0."""
+        self.iterations: list[int] = []
+        """For each loop that is running, outermost first, its count from 0."""
         self.state: dict[Any, Any] = {}
         """What tables keep for the length of a run: globals, a random generator."""
         self.frame: dict[int, Value] = {}
@@ -123,16 +123,16 @@ class Machine:
     @contextmanager
     def loop(self) -> Iterator[Callable[[], None]]:
         """Gives a function to call as each iteration of the running op begins."""
-        op, depth = self.step.op, len(self.iterations)
+        depth = len(self.iterations)
 
         def next_iteration() -> None:
-            count = self.iterations[depth][1] + 1
+            count = self.iterations[depth] + 1
             if count >= self.limits.max_loop_steps:
                 raise self.limits.exceeded("max_loop_steps", "the loop takes too many steps")
             self._count_step()
-            self.iterations[depth] = (op, count)
+            self.iterations[depth] = count
 
-        self.iterations.append((op, -1))
+        self.iterations.append(-1)
         try:
             yield next_iteration
         finally:

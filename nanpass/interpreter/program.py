@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from xdsl.dialects.builtin import ArrayAttr, FunctionType, ShapedType, SymbolRefAttr
+from xdsl.dialects.builtin import FunctionType, ShapedType
 from xdsl.ir import Attribute, Operation
 
 from nanpass.errors import NanpassError, UnsupportedError
 from nanpass.interpreter.body import Body, locate, prepare_region
 from nanpass.ir.attributes import attribute, decoded
-from nanpass.ir.ops import Symbols, children, op_name
+from nanpass.ir.ops import Symbols, children, op_name, symbol_references
 from nanpass.ir.types import optional_dtype
 from nanpass.limits import Limits
 
@@ -67,11 +67,9 @@ class Program:
     def _callees(self, op: Operation) -> Iterator[Operation]:
         if decoded(op, "nanpass_runtime", None) == "fail":  # it prints and aborts; its row stands in for that
             return
-        for attr in (*op.properties.values(), *op.attributes.values()):
-            for item in attr.data if type(attr) is ArrayAttr else (attr,):
-                if type(item) is SymbolRefAttr:
-                    target = self.symbols.lookup(op, item)
-                    if target is not None and is_defined_function(target):
-                        yield target
-                    elif op_name(op) == "func.call":
-                        raise UnsupportedError(f"the function {item} has no body in this module")
+        for reference in symbol_references(op):
+            target = self.symbols.lookup(op, reference)
+            if target is not None and is_defined_function(target):
+                yield target
+            elif op_name(op) == "func.call":
+                raise UnsupportedError(f"the function {reference} has no body in this module")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import cast
 
-from xdsl.dialects.builtin import LocationAttr, StringAttr, SymbolRefAttr, UnregisteredOp
+from xdsl.dialects.builtin import ArrayAttr, LocationAttr, StringAttr, SymbolRefAttr, UnregisteredOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from nanpass.ir.attributes import decoded
@@ -59,6 +59,14 @@ def children(op: Operation) -> Iterator[Operation]:
     for region in op.regions:
         for block in region.blocks:
             yield from block.ops
+
+
+def symbol_references(op: Operation) -> Iterator[SymbolRefAttr]:
+    """The symbols that the op's attributes name, alone or in a list."""
+    for attr in (*op.properties.values(), *op.attributes.values()):
+        for item in attr.data if type(attr) is ArrayAttr else (attr,):
+            if type(item) is SymbolRefAttr:
+                yield item
 
 
 class Symbols:

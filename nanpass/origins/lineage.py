@@ -112,7 +112,7 @@ class Lineage(Machine, ABC):
             site=site,
             value=value,
             order=next(self._order),
-            iterations=tuple(iteration for _, iteration in self.iterations if iteration >= 0),
+            iterations=tuple(iteration for iteration in self.iterations if iteration >= 0),
             role=role,
             operands=tuple(map(peek, operands)),
             result=result,

@@ -7,20 +7,17 @@ from xdsl.ir import Operation
 
 from nanpass.dialects.checks import HELD_INF, HELD_NAN, CheckOp
 from nanpass.errors import NanCheckError
+from nanpass.interpreter.kernels.buffers import contents
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.redundancy import never_fails
 from nanpass.interpreter.rows import Routine, Row
-from nanpass.interpreter.values import MemRef, Value, compact, peek
+from nanpass.interpreter.values import Value, compact, peek
 from nanpass.scalars.scan import first_bad, scan_enabled
 
 
-def _contents(machine: Machine, value: Value) -> Value:
-    return machine.load(value) if isinstance(value, MemRef) else value
-
-
 def _held(machine: Machine, value: Value) -> int:
-    array = compact(peek(_contents(machine, value)))
+    array = compact(peek(contents(machine, value)))
     if array.dtype == np.int8:
         return int(array)
     return (HELD_NAN if first_bad(array, inf=False) else 0) | (HELD_INF if first_bad(array, nan=False) else 0)
@@ -35,7 +32,7 @@ def _prepare_check(op: Operation) -> Routine:
     def check(machine: Machine, value: Value, *reads: Value) -> Sequence[Value]:
         if not scan_enabled():
             return ()
-        value = _contents(machine, value)
+        value = contents(machine, value)
         hit = first_bad(peek(value), nan=nan, inf=inf)
         if hit and reads:
             held = 0

@@ -23,8 +23,7 @@ def runtime_call(op: Operation, callee: SymbolRefAttr) -> Routine:
             return machine.untraced().call(callee, [peek(argument) for argument in arguments])
         except NanCheckError as error:
             failure = NanCheckError(error.kind, error.index, error.label if label is None else label)
-        checked = arguments[0]
-        machine.fail_check(failure, machine.load(checked) if isinstance(checked, MemRef) else checked)
+        machine.fail_check(failure, arguments[0])
         return ()
 
     return call

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from xdsl.dialects.builtin import ArrayAttr, SymbolRefAttr
 from xdsl.ir import Block, Operation
 
 from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.attributes import attribute, decoded, enum_case
-from nanpass.ir.ops import Symbols, children, op_name
+from nanpass.ir.ops import Symbols, children, op_name, symbol_references
 
 # Every region of these dialects that the tables do not call control flow is applied element by element.
 _TENSOR_DIALECTS = ("linalg.", "stablehlo.", "chlo.", "tensor.", "sparse_tensor.")
@@ -74,11 +73,10 @@ class References:
         self.users: dict[Operation, list[Operation]] = defaultdict(list)
         symbols = Symbols()
         for op in ops:
-            for attr in (*op.properties.values(), *op.attributes.values()):
-                for item in attr.data if type(attr) is ArrayAttr else (attr,):
-                    if type(item) is SymbolRefAttr and (target := symbols.lookup(op, item)) is not None:
-                        self.targets.setdefault(op, []).append(target)
-                        self.users[target].append(op)
+            for reference in symbol_references(op):
+                if (target := symbols.lookup(op, reference)) is not None:
+                    self.targets.setdefault(op, []).append(target)
+                    self.users[target].append(op)
 
     def functions(self, op: Operation) -> list[Operation]:
         """The functions with a body that the op names."""

@@ -1,7 +1,6 @@
 """Status mode: checks become flags in a value that is passed through control flow and calls, and returned."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import ArrayAttr, SymbolRefAttr
@@ -10,7 +9,7 @@ from xdsl.ir import Operation
 from nanpass.dialects.checks import HeldOp
 from nanpass.errors import UnsupportedError
 from nanpass.ir.attributes import decoded
-from nanpass.ir.ops import children, op_name
+from nanpass.ir.ops import children, op_name, symbol_references
 from nanpass.transforms.lowering import status
 from nanpass.transforms.lowering.control_flow import Threader
 from nanpass.transforms.lowering.emitter import Emitter, Runtime
@@ -70,16 +69,9 @@ def _lower_module(module: Operation, ops: list[Operation]) -> list[Operation]:
 def _symbol_users(ops: list[Operation]) -> _Users:
     users: _Users = defaultdict(list)
     for op in ops:
-        for name in _symbols_named(op):
-            users[name].append(op)
+        for reference in symbol_references(op):
+            users[reference.root_reference.data].append(op)
     return users
-
-
-def _symbols_named(op: Operation) -> Iterator[str]:
-    for attr in (*op.properties.values(), *op.attributes.values()):
-        for item in attr.data if isinstance(attr, ArrayAttr) else (attr,):
-            if isinstance(item, SymbolRefAttr):
-                yield item.root_reference.data
 
 
 def _is_entry(function: Operation, users: list[Operation]) -> bool:
