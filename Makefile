@@ -26,6 +26,7 @@ lint: $(DEVELOP)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/.installed-bench,mlir,jax,torch
 	$(BIN)/python -m benchmarks

@@ -12,10 +12,10 @@ from benchmarks import transformer
 from benchmarks.harness import Result, compare
 from nanpass.backends import xla
 from nanpass.backends.process import Job
-from nanpass.backends.program import with_own_checks
 from nanpass.interpreter.entry import find_entry
 from nanpass.jax import checked
 from nanpass.reader import from_mlir, to_text
+from nanpass.transforms.compiled.checked_module import with_own_checks
 from nanpass.transforms.insert_checks import InsertChecksPass
 
 Step = Callable[[], object]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from nanpass.reader import load
     from nanpass.report.report import Report
     from nanpass.scalars.scan import scan, scan_enabled, set_scan_enabled
-    from nanpass.transforms.lowering.status import decode_status
+    from nanpass.status import decode_status
 
 __all__ = [
     "Finding",
@@ -47,7 +47,7 @@ _HOMES = {
     "reader": ("load",),
     "report.report": ("Report",),
     "scalars.scan": ("scan", "scan_enabled", "set_scan_enabled"),
-    "transforms.lowering.status": ("decode_status",),
+    "status": ("decode_status",),
 }
 
 

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from nanpass.interpreter.entry import find_entry, fit_arguments
 from nanpass.interpreter.machine import Observer
 from nanpass.interpreter.program import Program
+from nanpass.interpreter.values import Value
 from nanpass.limits import Limits
 from nanpass.origins.poison import PoisonMachine
 from nanpass.origins.tracer import Tracer
@@ -63,7 +64,7 @@ def explain(
     return report.allowing([allow] if isinstance(allow, str) else allow)
 
 
-def _own(results: Sequence[Array], arguments: Sequence[Array]) -> tuple[Array, ...]:
+def _own(results: Sequence[Array], arguments: Sequence[Value]) -> tuple[Array, ...]:
     """Arrays that the caller may write to: no view of a constant, an argument or another result."""
     taken = {id(_base(argument)) for argument in arguments if isinstance(argument, np.ndarray)}
     owned = []

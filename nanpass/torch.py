@@ -10,10 +10,10 @@ from typing import Any
 import ml_dtypes
 
 from nanpass import api
-from nanpass.backends.own_sources import with_sources
 from nanpass.backends.process import gist
 from nanpass.errors import BackendError, UnsupportedError
 from nanpass.reader import from_mlir
+from nanpass.report.own_sources import with_sources
 from nanpass.report.report import Report
 from nanpass.scalars.elements import Array
 

@@ -13,8 +13,8 @@ from support import need_tool
 from xdsl.dialects import builtin
 
 from nanpass.interpreter.entry import find_entry
-from nanpass.interpreter.program import signature
 from nanpass.ir.attributes import decoded
+from nanpass.ir.functions import signature
 from nanpass.ir.types import dtype_of, element_type, shape_of
 from nanpass.reader import parse, to_text
 

@@ -8,9 +8,9 @@ from nanpass.interpreter.entry import find_entry, fit_arguments
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.program import Program
 from nanpass.reader import from_mlir, load, parse, to_text
+from nanpass.status import decode_status
 from nanpass.transforms.insert_checks import InsertChecksPass
 from nanpass.transforms.lower import LowerPass
-from nanpass.transforms.lowering.status import decode_status
 
 
 def checked(module, **options):

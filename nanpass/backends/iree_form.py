@@ -1,20 +1,20 @@
-"""Respells what IREE would refuse although it can compute it."""
+"""Rewrites what IREE would refuse although it can compute it."""
 
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from nanpass.interpreter.program import signature
+from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.build.linalg import LinalgBuilder
 from nanpass.ir.constants import from_array, to_array
 from nanpass.ir.exact import Resource
-from nanpass.ir.ops import create, op_name
+from nanpass.ir.functions import signature
+from nanpass.ir.ops import op_name, terminators, walk
 from nanpass.ir.types import optional_dtype
 from nanpass.scalars.elements import is_float
-from nanpass.transforms.analysis.structure import terminators, walk
-from nanpass.transforms.lowering.emitter import Emitter
 
 
-def respell_for_iree(module: Operation, entry: Operation) -> None:
+def rewrite_for_iree(module: Operation, entry: Operation) -> None:
     _inline_narrow_weights(module)
     _fill_dynamic_splats(module)
     _box_scalars(entry)
@@ -22,15 +22,9 @@ def respell_for_iree(module: Operation, entry: Operation) -> None:
 
 def _fill_dynamic_splats(module: Operation) -> None:
     for op in [op for op in walk(module) if op_name(op) == "tensor.splat" and len(op.operands) > 1]:
-        emitter, (value, *sizes) = Emitter.before(op), op.operands
-        fill = emitter.op(
-            "linalg.fill",
-            [value, emitter.value("tensor.empty", sizes, op.results[0].type)],
-            op.result_types,
-            [emitter.region([value.type] * 2, "linalg.yield", lambda inner, element, old: [element])],
-            operandSegmentSizes=builtin.DenseArrayBase.from_list(builtin.i32, [1, 1]),
-        )
-        Rewriter.replace_op(op, [], fill.results)
+        builder, (value, *sizes) = OpBuilder.before(op), op.operands
+        empty = builder.value("tensor.empty", sizes, op.results[0].type)
+        Rewriter.replace_op(op, [], [LinalgBuilder(builder).fill_into(empty, value)])
 
 
 def _inline_narrow_weights(module: Operation) -> None:
@@ -48,17 +42,15 @@ def _box_scalars(entry: Operation) -> None:
     for argument in tuple(block.args):
         if _is_scalar(argument.type):
             boxed = block.insert_arg(builtin.TensorType(argument.type, []), argument.index)
-            extract = create("tensor.extract", [boxed], [argument.type])
-            Rewriter.insert_op(extract, InsertPoint.at_start(block))
-            argument.replace_all_uses_with(extract.results[0])
+            builder = OpBuilder(InsertPoint.at_start(block))
+            argument.replace_all_uses_with(builder.value("tensor.extract", [boxed], argument.type))
             block.erase_arg(argument)
     results = signature(entry).outputs.data
     for terminator in terminators(entry):
         for position, value in enumerate(tuple(terminator.operands)):
             if _is_scalar(value.type):
-                box = create("tensor.from_elements", [value], [builtin.TensorType(value.type, [])])
-                Rewriter.insert_op(box, InsertPoint.before(terminator))
-                terminator.operands[position] = box.results[0]
+                builder, box = OpBuilder(InsertPoint.before(terminator)), builtin.TensorType(value.type, [])
+                terminator.operands[position] = builder.value("tensor.from_elements", [value], box)
         results = tuple(terminator.operand_types)
     entry.attributes.pop("function_type", None)
     entry.properties["function_type"] = builtin.FunctionType.from_lists(block.arg_types, results)

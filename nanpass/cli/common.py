@@ -16,14 +16,13 @@ from typing import Any, NoReturn
 
 from nanpass.errors import InputError, NanpassError, ProgramError
 from nanpass.limits import Limits
-from nanpass.report.terminal import printable, wants_colour
-from nanpass.spelling import did_you_mean
+from nanpass.suggestions import did_you_mean
+from nanpass.terminal import printable, styled, wants_colour
 
 FINE, FOUND, FAILED = 0, 1, 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 _FRAMES_A_LEVEL = 16
 _MOST_FRAMES = 10_000  # many more could overflow the C stack
-_COLOURS = {"error": 31, "warning": 35, "note": 36}
 _LIMIT_HELP = {
     "max_region_depth": "how deeply regions may nest",
     "max_call_depth": "how deeply calls may nest",
@@ -83,7 +82,7 @@ def collect_garbage_rarely() -> None:
 
 def tell(command: str, level: str, message: str) -> None:
     """Prints an "error", a "warning" or a "note" to standard error."""
-    tag = f"\x1b[1;{_COLOURS[level]}m{level}:\x1b[0m" if wants_colour(sys.stderr) else f"{level}:"
+    tag = styled(level, f"{level}:") if wants_colour(sys.stderr) else f"{level}:"
     with suppress(OSError):
         print(f"{command}: {tag} {printable(message)}", file=sys.stderr)
 

@@ -13,7 +13,7 @@ from nanpass.interpreter.entry import fit_arrays
 from nanpass.interpreter.parameters import Parameters
 from nanpass.limits import Limits
 from nanpass.scalars.elements import Array
-from nanpass.spelling import did_you_mean
+from nanpass.suggestions import did_you_mean
 
 _NUMBERED = re.compile(r"%?(?:arg|arr_|out)([0-9]{1,9})")
 

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, cast
 from nanpass.cli.common import FINE, Parser, add_limit_flags, collect_garbage_rarely, limits_from, run_command
 from nanpass.cli.files import is_standard_output, whole_file
 from nanpass.errors import ReadError, UnsupportedError
-from nanpass.report.terminal import printable
+from nanpass.terminal import printable
 from nanpass.transforms import PASSES
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _apply(passes: "list[ModulePass]", module: "ModuleOp") -> None:
 
     from nanpass.ir.locations import describe
     from nanpass.reader.custom_forms import new_context
-    from nanpass.reader.verifier import first_fault
+    from nanpass.reader.verifier import first_violation
 
     context = new_context()
     for item in passes:
@@ -95,5 +95,5 @@ def _apply(passes: "list[ModulePass]", module: "ModuleOp") -> None:
             item.apply(context, module)
         except DiagnosticException as error:
             raise UnsupportedError(f"{item.name} failed: {error}") from None
-    if passes and (fault := first_fault(module)):
-        raise UnsupportedError(f"the passes left {describe(fault[0])} invalid: {fault[1]}")
+    if passes and (violation := first_violation(module)):
+        raise UnsupportedError(f"the passes left {describe(violation[0])} invalid: {violation[1]}")

@@ -9,7 +9,7 @@ from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from nanpass.errors import InputError
-from nanpass.spelling import did_you_mean
+from nanpass.suggestions import did_you_mean
 from nanpass.transforms import PASSES
 
 

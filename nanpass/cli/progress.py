@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TextIO
 
-from nanpass.report.terminal import is_terminal, one_line
+from nanpass.terminal import is_terminal, one_line
 
 if TYPE_CHECKING:
     from xdsl.ir import Operation

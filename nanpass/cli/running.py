@@ -26,11 +26,11 @@ from nanpass.limits import Limits
 from nanpass.reader import load
 from nanpass.report.ranges import Ranges
 from nanpass.report.report import Report
-from nanpass.report.terminal import wants_colour
 from nanpass.scalars.elements import Array
 from nanpass.scalars.scan import scan_enabled
-from nanpass.spelling import did_you_mean
-from nanpass.transforms.lowering.status import failure_in_results
+from nanpass.status import failure_in_results
+from nanpass.suggestions import did_you_mean
+from nanpass.terminal import wants_colour
 
 
 def execute(command: str, options: argparse.Namespace) -> int:
@@ -116,7 +116,7 @@ def _run(
     running = {"entry": options.entry, "limits": limits}
     reporting = {"allow": options.allow, "source_roots": options.source_root}
     if options.backend != "numpy":
-        from nanpass.backends import explain_compiled, run_first
+        from nanpass.compare.compiled import explain_compiled, run_first
 
         if options.first:
             return Report((), *run_first(module, arrays, backend=options.backend, **running))

@@ -11,17 +11,9 @@ from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, r
 from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
-from nanpass.dialects.kinds import (
-    Kind,
-    bitwidth,
-    kind_of,
-    require_axes,
-    require_kind,
-    require_shape,
-    require_type,
-)
+from nanpass.dialects.kinds import Kind, kind_of, require_axes, require_kind, require_shape, require_type
 from nanpass.dialects.syntax import Integer, Keyword, NanpassOp
-from nanpass.ir.types import dtype_of, element_type, shape_of, with_element
+from nanpass.ir.types import dtype_of, element_type, element_width, shape_of, with_element
 from nanpass.scalars.e8m0 import ROUNDINGS
 
 
@@ -100,11 +92,11 @@ class MxOp(NanpassOp):
 
     def verify_blocks(self, wide: Attribute, elements: Attribute, scales: Attribute) -> None:
         require_kind(wide, Kind.FLOAT)
-        if bitwidth(wide) < 16:
+        if element_width(wide) < 16:
             raise VerifyException(f"the values must be f16, bf16, f32 or f64, not {wide}")
         if (
             kind_of(elements) not in Kind.ANY_FLOAT
-            or bitwidth(elements) > 8
+            or element_width(elements) > 8
             or element_type(elements) == f8E8M0FNU
         ):
             raise VerifyException(f"the elements must be FP8, FP6 or FP4, not {elements}")

@@ -26,15 +26,12 @@ from xdsl.utils.exceptions import VerifyException
 
 from nanpass.ir.types import element_type
 
-# The bits of the mask that `nanpass.held` gives.
-HELD_NAN, HELD_INF = 1, 2
-
 # In `mlir-opt --irdl-file`, a variadic operand has one type. So the IRDL text declares this many groups of
 # reads, and each check says in `operandSegmentSizes` how its reads fall into runs of one type.
 READ_GROUPS = 8
 
 
-class Site(StrEnum):
+class Placement(StrEnum):
     """Where `nanpass-insert-checks` put a check."""
 
     ARGUMENT = "argument"
@@ -103,15 +100,15 @@ class CheckOp(IRDLOperation):
         reads: Sequence[SSAValue] = (),
         nan: bool = True,
         inf: bool = True,
-        site: Site | None = None,
+        placement: Placement | None = None,
     ) -> None:
         attributes: dict[str, Attribute] = {"label": StringAttr(label)}
         if not inf:
             attributes["nan_only"] = UnitAttr()
         if not nan:
             attributes["inf_only"] = UnitAttr()
-        if site is not None:
-            attributes["inserted"] = StringAttr(site.value)
+        if placement is not None:
+            attributes["inserted"] = StringAttr(placement.value)
         # IRDL's own constructor takes several times as long, and a pass builds one check for each op.
         Operation.__init__(self, operands=(value, *reads), attributes=attributes)
 
@@ -128,9 +125,9 @@ class CheckOp(IRDLOperation):
         return "nan_only" not in self.attributes
 
     @property
-    def site(self) -> Site | None:
+    def placement(self) -> Placement | None:
         """None for a check that the user wrote."""
-        return None if self.inserted is None else Site(self.inserted.data)
+        return None if self.inserted is None else Placement(self.inserted.data)
 
     def verify_(self) -> None:
         value, *reads = self.operands
@@ -140,8 +137,8 @@ class CheckOp(IRDLOperation):
                 _verify_floats(read)
         if not (self.finds_nan or self.finds_inf):
             raise VerifyException("a check cannot be both `nan_only` and `inf_only`")
-        if self.inserted is not None and self.inserted.data not in tuple(Site):
-            raise VerifyException(f"`inserted` must be one of: {', '.join(Site)}")
+        if self.inserted is not None and self.inserted.data not in tuple(Placement):
+            raise VerifyException(f"`inserted` must be one of: {', '.join(Placement)}")
 
     def print(self, printer: Printer) -> None:
         value, *reads = self.operands

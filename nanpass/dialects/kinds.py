@@ -51,12 +51,6 @@ def kind_of(type_: Attribute) -> Kind:
     )
 
 
-def bitwidth(type_: Attribute) -> int:
-    element = element_type(type_)
-    assert isinstance(element, builtin.FixedBitwidthType)
-    return element.bitwidth
-
-
 def require_kind(type_: Attribute, kinds: Kind) -> Kind:
     kind = kind_of(type_)
     if kind in kinds:

@@ -27,7 +27,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 
-class Spelling(Protocol):
+class AttributeSyntax(Protocol):
     """How an attribute is written after `key =`. `expected` says what `fits` accepts."""
 
     @property
@@ -60,7 +60,7 @@ class Keyword:
         printer.print_string(attr.data)
 
 
-class Integers:
+class IntegerList:
     expected = "an array of i64"
 
     def fits(self, attr: Attribute) -> bool:
@@ -142,7 +142,7 @@ def _parse_i64(parser: Parser) -> int:
 class NanpassOp(IRDLOperation):
     """An op with the shared syntax. Its verifier is `verify_types`."""
 
-    SPELLINGS: ClassVar[Mapping[str, Spelling]] = {}
+    SPELLINGS: ClassVar[Mapping[str, AttributeSyntax]] = {}
     """The attributes that are written `key = value`, in order."""
     FLAGS: ClassVar[tuple[str, ...]] = ()
     """The unit attributes that are written as a bare word."""

@@ -12,7 +12,6 @@ from xdsl.utils.exceptions import VerifyException
 from nanpass.dialects.elementwise import define
 from nanpass.dialects.kinds import (
     Kind,
-    bitwidth,
     kind_of,
     require_axes,
     require_kind,
@@ -20,9 +19,9 @@ from nanpass.dialects.kinds import (
     require_sizes,
     require_type,
 )
-from nanpass.dialects.syntax import Integers, NanpassOp
+from nanpass.dialects.syntax import IntegerList, NanpassOp
 from nanpass.ir.attributes import decode
-from nanpass.ir.types import dtype_of, element_type, shape_of
+from nanpass.ir.types import dtype_of, element_type, element_width, shape_of
 from nanpass.scalars.elements import extremes
 
 
@@ -52,7 +51,7 @@ class MatmulOp(NanpassOp):
         kind = require_kind(lhs, Kind.NUMBER)
         require_kind(rhs, Kind.NUMBER)
         require_type("the second operand's elements", element_type(rhs), element_type(lhs))
-        is_wider = kind_of(result) == kind and bitwidth(result) > bitwidth(lhs)
+        is_wider = kind_of(result) == kind and element_width(result) > element_width(lhs)
         if element_type(result) != element_type(lhs) and not is_wider:
             raise VerifyException(
                 f"the result's elements must be {element_type(lhs)} or a wider type like it"
@@ -72,7 +71,7 @@ class ReduceOp(NanpassOp):
     """
 
     KINDS: ClassVar[Kind]
-    SPELLINGS: ClassVar = {"axes": Integers()}
+    SPELLINGS: ClassVar = {"axes": IntegerList()}
 
     input = operand_def(TensorType)
     axes = attr_def(DenseArrayBase)
@@ -151,7 +150,7 @@ class TransposeOp(NanpassOp):
     result = result_def(TensorType)
     traits = traits_def(NoMemoryEffect())
 
-    SPELLINGS: ClassVar = {"permutation": Integers()}
+    SPELLINGS: ClassVar = {"permutation": IntegerList()}
 
     def verify_types(self) -> None:
         kind_of(self.input.type)
@@ -176,7 +175,7 @@ class BroadcastOp(_ResizeOp):
 
     axes = attr_def(DenseArrayBase)
 
-    SPELLINGS: ClassVar = {"axes": Integers()}
+    SPELLINGS: ClassVar = {"axes": IntegerList()}
 
     def verify_types(self) -> None:
         super().verify_types()

@@ -10,7 +10,7 @@ from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine
 from nanpass.interpreter.tables import find_row
 from nanpass.ir.attributes import fastmath_flags
-from nanpass.ir.locations import describe, file_place
+from nanpass.ir.locations import locate
 from nanpass.ir.ops import op_name
 
 # What NumPy or a table raises on IR that no verifier has seen.
@@ -46,19 +46,6 @@ class Body:
         return all(step.lanewise for step in self.steps)
 
 
-def locate(error: Exception, op: Operation) -> NanpassError:
-    """The error with the op and its location in its message, once."""
-    if not isinstance(error, NanpassError):
-        error = UnsupportedError(f"the op is malformed, or has a form that is not supported ({error})")
-    if len(error.args) == 1 and not hasattr(error, "op"):
-        where, place = describe(op), file_place(op)
-        if place is not None and not where.endswith(str(place)):
-            where += f" ({place})"
-        error.args = (f"{where}: {error}",)
-        error.op = op  # type: ignore[attr-defined]
-    return error
-
-
 def prepare_step(op: Operation) -> Step:
     try:
         row = find_row(op_name(op))
@@ -69,7 +56,7 @@ def prepare_step(op: Operation) -> Step:
             row.prepare(op),
             tuple(map(id, op.operands)),
             tuple(map(id, op.results)),
-            row.lanewise(op) if callable(row.lanewise) else row.lanewise,
+            row.is_lanewise(op),
             row.branches,
             fastmath_flags(op) & {"nnan", "ninf"},
         )

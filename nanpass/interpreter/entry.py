@@ -10,17 +10,17 @@ from xdsl.ir import Attribute, Operation
 from nanpass.errors import InputError
 from nanpass.interpreter.fitting import Misfit, fit_element_type, reads_integers_as_signed
 from nanpass.interpreter.parameters import Parameters, is_token
-from nanpass.interpreter.program import is_defined_function, signature
 from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import decoded
+from nanpass.ir.functions import is_defined_function, signature
 from nanpass.ir.ops import children, op_name
 from nanpass.scalars.elements import Array
-from nanpass.spelling import did_you_mean
+from nanpass.suggestions import did_you_mean
 
 _MOST_LISTED = 12
 
 # The names of the modules around a function, then its own. An unnamed module goes by its number.
-Path = tuple[str, ...]
+_SymbolPath = tuple[str, ...]
 
 
 def find_entry(module: Operation, name: str | None = None) -> Operation:
@@ -46,8 +46,8 @@ def find_entry(module: Operation, name: str | None = None) -> Operation:
     return found[0]
 
 
-def _functions(module: Operation) -> Iterator[tuple[Operation, Path]]:
-    pending: list[tuple[Operation, Path]] = [(module, ())]
+def _functions(module: Operation) -> Iterator[tuple[Operation, _SymbolPath]]:
+    pending: list[tuple[Operation, _SymbolPath]] = [(module, ())]
     for scope, path in pending:
         modules = 0
         for op in children(scope):
@@ -58,7 +58,7 @@ def _functions(module: Operation) -> Iterator[tuple[Operation, Path]]:
                 pending.append((op, (*path, decoded(op, "sym_name", str(modules)))))
 
 
-def _listed(ops: Sequence[Operation], functions: dict[Operation, Path]) -> str:
+def _listed(ops: Sequence[Operation], functions: dict[Operation, _SymbolPath]) -> str:
     paths = [functions[op] for op in ops]
     is_unique = len({path[-1] for path in paths}) == len(paths)
     names = [path[-1] if is_unique else "::".join(path) for path in paths]

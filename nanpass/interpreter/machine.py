@@ -3,18 +3,20 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import MemRefType, SymbolRefAttr
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.errors import LimitError, NanpassError, ProgramError, UnsupportedError
-from nanpass.interpreter.body import MALFORMED, Body, Step, locate
+from nanpass.interpreter.body import MALFORMED, Body, Step
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.program import Program, signature
+from nanpass.interpreter.program import Program
 from nanpass.interpreter.subnormals import flushing
-from nanpass.interpreter.values import MemRef, Storage, Value, peek
+from nanpass.interpreter.values import Annotated, MemRef, Shaped, Storage, Tensor, Value, bare, peek
+from nanpass.ir.functions import signature
+from nanpass.ir.locations import locate
 from nanpass.scalars.elements import Array
 
 # Called after each op, with its results.
@@ -45,33 +47,36 @@ class Machine:
 
     # Data
 
-    def apply(self, primitive: Primitive, *operands: Value) -> Value:
-        """Runs a primitive. The result is a tuple if the kernel's is."""
-        return self.compute(primitive, operands)
+    def apply(self, primitive: Primitive, *operands: Tensor) -> Tensor:
+        """Runs a primitive that has one result."""
+        return self.apply_many(primitive, *operands)[0]
 
-    def compute(self, primitive: Primitive, arrays: Sequence[Array]) -> Any:
+    def apply_many(self, primitive: Primitive, *operands: Tensor) -> Sequence[Tensor]:
+        return self.compute(primitive, cast(Sequence[Array], operands))  # only a subclass annotates
+
+    def compute(self, primitive: Primitive, arrays: Sequence[Array]) -> tuple[Array, ...]:
         kernel = flushing(primitive) if self.flush_subnormals else primitive.kernel
         result = kernel(*arrays)
-        return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
+        return tuple(map(np.asarray, result)) if isinstance(result, tuple) else (np.asarray(result),)
 
-    def use(self, value: Value) -> Array:
+    def use(self, value: Tensor) -> Array:
         """The bare array of a value that decides a branch, a position or a size."""
         return peek(value)
 
-    def read(self, storage: Storage, positions: Array | int) -> Value:
+    def read(self, storage: Storage, positions: Array | int) -> Tensor:
         return np.array(storage.data[positions])
 
-    def write(self, storage: Storage, positions: Array | int, value: Value) -> None:
-        storage.data[positions] = value
+    def write(self, storage: Storage, positions: Array | int, value: Tensor) -> None:
+        storage.data[positions] = peek(value)
 
-    def load(self, memref: MemRef) -> Value:
+    def load(self, memref: MemRef) -> Tensor:
         """A copy of all that the memref holds."""
         return self.read(memref.storage, memref.positions())
 
-    def store(self, memref: MemRef, value: Value) -> None:
+    def store(self, memref: MemRef, value: Tensor) -> None:
         self.write(memref.storage, memref.positions(), value)
 
-    def fail_check(self, error: ProgramError, value: Value) -> None:
+    def fail_check(self, error: ProgramError, value: Shaped) -> None:
         """A check on `value` failed. This returns if the machine means to go on."""
         raise error
 
@@ -96,7 +101,7 @@ class Machine:
             with self.loop() as next_iteration:
                 visited = {body}
                 while body.successors:
-                    body = body.successors[results[0]]
+                    body = body.successors[int(cast(Array, results[0]))]
                     if body in visited:
                         visited.clear()
                         next_iteration()
@@ -105,6 +110,10 @@ class Machine:
         if owner is not None:
             self.step = owner
         return results
+
+    def run_on_tensors(self, body: Body, arguments: Sequence[Value]) -> Sequence[Tensor]:
+        """As `run`, for a region that gives scalars or tensors, such as a scalar body."""
+        return cast(Sequence[Tensor], self.run(body, arguments))
 
     def call(self, callee: SymbolRefAttr | str, arguments: Sequence[Value]) -> Sequence[Value]:
         function = self.program.symbols.lookup(self.step.op, callee)
@@ -146,14 +155,14 @@ class Machine:
             )
             raise self.limits.exceeded("max_loop_steps", what)
 
-    def run_entry(self, arguments: Sequence[Value]) -> tuple[Value, ...]:
+    def run_entry(self, arguments: Sequence[Value]) -> tuple[Tensor, ...]:
         """Runs the program. A memref argument is a copy of its array, and a memref result is read out."""
         entry = self.program.entry
         values = list(arguments)
-        for position, type_ in enumerate(signature(entry).inputs):
-            if isinstance(type_, MemRefType):
-                values[position] = MemRef.allocate(arguments[position].shape, arguments[position].dtype)
-                self.store(values[position], arguments[position])
+        for position, (type_, given) in enumerate(zip(signature(entry).inputs, arguments)):
+            if isinstance(type_, MemRefType) and isinstance(given, np.ndarray | Annotated):
+                values[position] = buffer = MemRef.allocate(given.shape, given.dtype)
+                self.store(buffer, given)
         self.memref_arguments = {at: value for at, value in enumerate(values) if isinstance(value, MemRef)}
         try:
             with np.errstate(all="ignore"):
@@ -164,10 +173,14 @@ class Machine:
             ) from None
         return tuple(self._flatten(results))
 
-    def _flatten(self, results: Sequence[Value]) -> Iterator[Value]:
+    def _flatten(self, results: Sequence[Value]) -> Iterator[Tensor]:
         for result in results:
             if isinstance(result, tuple):
                 yield from self._flatten(result)
+            elif isinstance(result, SymbolRefAttr):
+                raise UnsupportedError(
+                    f"the entry returns the function {result}, which no array can stand for"
+                )
             elif result is not None:
                 yield self.load(result) if isinstance(result, MemRef) else result
 
@@ -178,10 +191,9 @@ class Machine:
         for step in body.steps:
             self.step = step
             try:
-                operands = [frame[operand] for operand in step.operands]
+                operands: list[Any] = [frame[operand] for operand in step.operands]  # of the op's types
                 if isinstance(step.action, Primitive):
-                    result = self.apply(step.action, *operands)
-                    results = result if isinstance(result, tuple) else (result,)
+                    results = self.apply_many(step.action, *operands)
                 else:
                     results = step.action(self, *operands)
             except MemoryError as error:
@@ -203,4 +215,4 @@ class _BareFrame(dict[int, Value]):
         self.outer = outer
 
     def __missing__(self, key: int) -> Value:
-        return peek(self.outer[key])
+        return bare(self.outer[key])

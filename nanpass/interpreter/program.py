@@ -2,26 +2,17 @@
 
 from collections.abc import Iterator
 
-from xdsl.dialects.builtin import FunctionType, ShapedType
+from xdsl.dialects.builtin import ShapedType
 from xdsl.ir import Attribute, Operation
 
 from nanpass.errors import NanpassError, UnsupportedError
-from nanpass.interpreter.body import Body, locate, prepare_region
-from nanpass.ir.attributes import attribute, decoded
+from nanpass.interpreter.body import Body, prepare_region
+from nanpass.ir.attributes import decoded
+from nanpass.ir.functions import is_defined_function
+from nanpass.ir.locations import locate
 from nanpass.ir.ops import Symbols, children, op_name, symbol_references
 from nanpass.ir.types import optional_dtype
 from nanpass.limits import Limits
-
-
-def signature(function: Operation) -> FunctionType:
-    function_type = attribute(function, "function_type")
-    if not isinstance(function_type, FunctionType):
-        raise locate(UnsupportedError("the function has no type"), function)
-    return function_type
-
-
-def is_defined_function(op: Operation) -> bool:
-    return op_name(op) == "func.func" and bool(op.regions) and op.regions[0].first_block is not None
 
 
 class Program:

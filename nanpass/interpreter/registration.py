@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Operation
 
 from nanpass.errors import InputError, UnsupportedError
 from nanpass.interpreter.kernels.casts import convert
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Row
 from nanpass.interpreter.tables import REGISTERED
 from nanpass.interpreter.tables.stablehlo.custom_calls import REGISTERED_TARGETS
@@ -18,6 +18,8 @@ from nanpass.interpreter.tables.stablehlo.decoding import backend_config
 from nanpass.ir.attributes import decode
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array, DType, is_float, mlir_name
+from nanpass.semantics.function import Function
+from nanpass.semantics.roles import Role
 
 
 def register_op(name: str, function: Callable[..., Any], *, elementwise: bool = False) -> None:
@@ -33,14 +35,16 @@ def register_op(name: str, function: Callable[..., Any], *, elementwise: bool = 
     if "." not in name:
         raise InputError(f"an op's name begins with its dialect, as in `my.{name}`")
     role = Role.ARITHMETIC if elementwise else Role.OPAQUE
-    REGISTERED[name] = Row(role, _Registered(function, role, _attributes).prepare, lanewise=elementwise)
+    REGISTERED[name] = Row(
+        role, _Registered(name.partition(".")[2], function, role, _attributes).prepare, lanewise=elementwise
+    )
 
 
 def register_custom_call(target: str, function: Callable[..., Any], *, elementwise: bool = False) -> None:
     """As `register_op`, for `stablehlo.custom_call @target`. Its `backend_config` adds attributes."""
     role = Role.ARITHMETIC if elementwise else Role.OPAQUE
     REGISTERED_TARGETS[target] = _Registered(
-        function, role, lambda op: _attributes(op) | backend_config(op)
+        target, function, role, lambda op: _attributes(op) | backend_config(op)
     ).prepare
 
 
@@ -50,11 +54,15 @@ def _attributes(op: Operation) -> dict[str, Any]:
 
 class _Registered:
     def __init__(
-        self, function: Callable[..., Any], role: Role, attributes: Callable[[Operation], Mapping[str, Any]]
+        self,
+        name: str,
+        function: Callable[..., Any],
+        role: Role,
+        attributes: Callable[[Operation], Mapping[str, Any]],
     ) -> None:
         if not callable(function):
             raise InputError(f"{function!r} is not a function")
-        self.function, self.role, self.attributes = function, role, attributes
+        self.name, self.function, self.role, self.attributes = name, function, role, attributes
         # A ufunc's keywords are its own options, and other built-in functions may have no signature.
         is_builtin = isinstance(function, np.ufunc) or inspect.isbuiltin(function)
         parameters = () if is_builtin else inspect.signature(function).parameters.values()
@@ -74,7 +82,16 @@ class _Registered:
             elif keyword.default is keyword.empty:
                 raise UnsupportedError(f"the attribute `{keyword.name}` is missing")
         types = [(shape_of(type_), dtype_of(type_)) for type_ in op.result_types]
-        return Primitive(self.role, partial(self._run, options, types))
+        function = Function(self.name, self.role, partial(self._unrounded, op, options))
+        return Primitive(self.role, partial(self._run, options, types), function)
+
+    def _unrounded(self, op: Operation, options: dict[str, Any], *operands: Array) -> Any:
+        """For a report, which runs the function again on one element to learn whether it overflowed."""
+        own = [operand.astype(dtype_of(type_)) for operand, type_ in zip(operands, op.operand_types)]
+        try:
+            return self.function(*own, **options)
+        except Exception:  # it need only work at the op's own shape, and the finding stands without a reason
+            return np.nan
 
     def _run(
         self, options: dict[str, Any], types: Sequence[tuple[tuple[int, ...], DType]], *operands: Array

@@ -1,17 +1,21 @@
 """A row of a dialect's table: an op's role, and how to make the op ready to run."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.values import Value, compact
-from nanpass.ir.types import dtype_of
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.values import Value
+from nanpass.ir.types import dtype_of, optional_dtype
+from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import round_to, widen
-from nanpass.scalars.elements import Array, DType, is_float
+from nanpass.scalars.elements import BOOL, Array, DType, is_float
+from nanpass.semantics.bits import on_bits
+from nanpass.semantics.function import Function
+from nanpass.semantics.roles import Role
 
 # Called as `routine(machine, *operands)`; gives the op's results. It computes through `machine.apply` alone,
 # so that the tracer can follow elements through it without knowing the op.
@@ -20,13 +24,22 @@ Routine = Callable[..., Sequence[Value]]
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    role: Role
+    role: Role | Callable[[Operation], Role]
+    """A function, if it depends on the types."""
     prepare: Callable[[Operation], Primitive | Routine]
     """Decodes the attributes, once. Raises `UnsupportedError` for a form that cannot be run faithfully."""
     lanewise: bool | Callable[[Operation], bool] = False
     """Whether the op also works when arrays, which broadcast against each other, stand for its scalars."""
     branches: bool = False
     """A terminator whose routine gives `(successor's position, *its arguments)`."""
+    function: Function | None = None
+    """What the op computes, element by element."""
+
+    def role_of(self, op: Operation) -> Role:
+        return self.role if isinstance(self.role, Role) else self.role(op)
+
+    def is_lanewise(self, op: Operation) -> bool:
+        return self.lanewise if isinstance(self.lanewise, bool) else self.lanewise(op)
 
 
 def primitive(
@@ -40,11 +53,40 @@ def primitive(
     return Row(role, lambda op: Primitive(role, make_kernel(op), **details), lanewise)
 
 
-def elementwise(role: Role, function: Callable[..., Any], **details: Any) -> Row:
-    """An op that applies `function` element by element; see `rounded`."""
-    return primitive(
-        role, lambda op: rounded(function, dtype_of(op.results[0].type)), lanewise=True, **details
-    )
+def table(entries: Mapping[str, Row | Function]) -> dict[str, Row]:
+    """A function stands for the op that applies it element by element."""
+    return {name: elementwise(it) if isinstance(it, Function) else it for name, it in entries.items()}
+
+
+def elementwise(function: Function) -> Row:
+    """An op that applies `function` element by element."""
+
+    def role(op: Operation) -> Role:
+        return function.role_in(optional_dtype(op.results[0].type) if op.results else None)
+
+    def prepare(op: Operation) -> Primitive:
+        return applying(function, dtype_of(op.results[0].type))
+
+    return Row(role if function.role_varies else function.role, prepare, lanewise=True, function=function)
+
+
+def signless(function: Function, kernel: Callable[..., Any] | None = None, *, signed: bool = False) -> Row:
+    """An op on integers whose name, and not their type, says how they are read. It wraps."""
+    wrapping = on_bits(kernel or function.kernel, signed=signed)
+
+    def prepare(op: Operation) -> Primitive:
+        dtype = dtype_of(op.results[0].type)
+        # NumPy orders these integers as signed, and does not wrap a bool; a fold would give other results.
+        differs = dtype == BOOL or (function.role is Role.PICK and not signed)
+        own = replace(function, ufunc=None) if differs else function
+        return Primitive(function.role, rounded(wrapping, dtype), own)
+
+    return Row(function.role, prepare, lanewise=True, function=function)
+
+
+def applying(function: Function, dtype: DType) -> Primitive:
+    """The primitive that applies `function` element by element and gives `dtype`."""
+    return Primitive(function.role_in(dtype), rounded(function.kernel, dtype), function)
 
 
 def rounded(function: Callable[..., Any], dtype: DType) -> Callable[..., Array]:

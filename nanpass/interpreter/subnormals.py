@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.scalars.elements import FLOATS, Array
 
-# The processor flushes in float instructions only; these roles work on the bits.
-_ON_BITS = frozenset({Role.CONSTANT, Role.MOVE, Role.SHAPE, Role.SELECT, Role.SORT, Role.BITCAST, Role.PART})
 # f16 and FP8 are computed in f32, where their subnormals are normal.
 _SMALLEST_NORMAL = {FLOATS["f32"]: 2.0**-126, FLOATS["bf16"]: 2.0**-126, FLOATS["f64"]: 2.0**-1022}
 
@@ -28,7 +26,7 @@ def flush(array: Array) -> Array:
 
 def flushing(primitive: Primitive) -> Callable[..., Any]:
     """The primitive's kernel, reading and giving subnormals as zero."""
-    if primitive.role in _ON_BITS:
+    if primitive.role.works_on_bits:
         return primitive.kernel
 
     def kernel(*operands: Array) -> Any:

@@ -1,16 +1,11 @@
 """What an SSA value holds at run time."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import SymbolRefAttr
 
-from nanpass.scalars.blocks import compact as compact
 from nanpass.scalars.elements import Array, DType
-
-# An array (0-d for a scalar), an `Annotated` array, a `MemRef`, a tuple of values, or None for a token.
-# Arrays are never written to.
-Value = Any
 
 
 class Annotated:
@@ -38,10 +33,13 @@ class Annotated:
         return self.array.dtype
 
 
-def peek(value: Value) -> Array:
+# A scalar (0-d), vector or tensor. Its array is never written to.
+Tensor = Array | Annotated
+
+
+def peek(value: Tensor) -> Array:
     """The bare array. What is computed from it loses its lineage; see `Machine.use`."""
-    array: Array = value.array if isinstance(value, Annotated) else value
-    return array
+    return value.array if isinstance(value, Annotated) else value
 
 
 @dataclass(eq=False)
@@ -49,7 +47,7 @@ class Storage:
     """One flat allocation. It is read and written through the machine, which may keep `annotations` on it."""
 
     data: Array
-    annotations: Any = field(default=None, repr=False)
+    annotations: object = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -78,3 +76,13 @@ class MemRef:
         """Each element's position in the storage."""
         axes = np.indices(self.shape, sparse=True)
         return np.asarray(sum((axis * stride for axis, stride in zip(axes, self.strides)), self.offset))
+
+
+Shaped = Tensor | MemRef
+# All that an SSA value can hold: also a function's name, a tuple, or None for a token.
+Value = Shaped | SymbolRefAttr | tuple["Value", ...] | None
+
+
+def bare(value: Value) -> Value:
+    """As `peek`, for a value of any type."""
+    return value.array if isinstance(value, Annotated) else value

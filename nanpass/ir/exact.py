@@ -13,7 +13,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.printer import Printer
 
 from nanpass.errors import UnsupportedError
-from nanpass.ir.spelling import spell_elements, spell_float
+from nanpass.ir.formatting import spell_elements, spell_float
 from nanpass.ir.types import dtype_of, optional_dtype, shape_of
 from nanpass.scalars.elements import Array
 

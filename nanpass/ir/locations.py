@@ -7,6 +7,7 @@ from typing import TypeVar
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, BlockArgument, Operation
 
+from nanpass.errors import NanpassError, UnsupportedError
 from nanpass.ir.exact import FileRangeLoc
 from nanpass.ir.ops import op_name
 
@@ -95,3 +96,16 @@ def describe(op: Operation) -> str:
     """`math.exp at net.py:6:0`, for labels and messages."""
     place = next(source_places(op.location), None) or file_place(op)
     return op_name(op) if place is None else f"{op_name(op)} at {place}"
+
+
+def locate(error: Exception, op: Operation) -> NanpassError:
+    """The error with the op and its location in its message, once."""
+    if not isinstance(error, NanpassError):
+        error = UnsupportedError(f"the op is malformed, or has a form that is not supported ({error})")
+    if len(error.args) == 1 and not hasattr(error, "op"):
+        where, place = describe(op), file_place(op)
+        if place is not None and not where.endswith(str(place)):
+            where += f" ({place})"
+        error.args = (f"{where}: {error}",)
+        error.op = op  # type: ignore[attr-defined]
+    return error

@@ -1,11 +1,11 @@
 """Ops by name: one that came through real MLIR is generic in xDSL, and one built by a user is not."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import cast
 
-from xdsl.dialects.builtin import ArrayAttr, LocationAttr, StringAttr, SymbolRefAttr, UnregisteredOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, SymbolRefAttr, UnregisteredOp
+from xdsl.ir import Block, Operation, SSAValue
 
 from nanpass.ir.attributes import decoded
 
@@ -20,29 +20,6 @@ def op_name(op: Operation) -> str:
 @cache
 def generic_class(name: str) -> type[Operation]:
     return UnregisteredOp.with_name(name)
-
-
-def create(
-    name: str,
-    operands: Sequence[SSAValue] = (),
-    result_types: Sequence[Attribute] = (),
-    properties: Mapping[str, Attribute] | None = None,
-    *,
-    attributes: Mapping[str, Attribute] | None = None,
-    regions: Sequence[Region] = (),
-    successors: Sequence[Block] = (),
-    location: LocationAttr | None = None,
-) -> Operation:
-    """A generic op, which none of xDSL's own verifiers and printers can get wrong."""
-    return generic_class(name).create(
-        operands=operands,
-        result_types=result_types,
-        properties=properties or {},
-        attributes=attributes or {},
-        regions=regions,
-        successors=successors,
-        location=location,
-    )
 
 
 def operand_groups(op: Operation) -> list[Sequence[SSAValue]]:
@@ -93,3 +70,44 @@ class Symbols:
         for name in path:
             scope = None if scope is None else self.table(scope).get(name)
         return scope
+
+
+def walk(root: Operation) -> Iterator[Operation]:
+    """The op and all ops in it, in order. Unlike xDSL's walk, it does not slow down with depth."""
+    yield root
+    pending = [children(root)]
+    while pending:
+        for op in pending[-1]:
+            yield op
+            if op.regions:
+                pending.append(children(op))
+                break
+        else:
+            pending.pop()
+
+
+def enclosing(op: Operation, wanted: Callable[[Operation], bool]) -> Operation | None:
+    """The nearest op around `op` that is wanted."""
+    parent = op.parent_op()
+    while parent is not None and not wanted(parent):
+        parent = parent.parent_op()
+    return parent
+
+
+def entry_block(op: Operation) -> Block | None:
+    return op.regions[0].first_block if op.regions else None
+
+
+def terminators(op: Operation) -> Iterator[Operation]:
+    """The ops that leave the regions of `op`: yields and returns, but not branches."""
+    for region in op.regions:
+        for block in region.blocks:
+            if block.last_op is not None and not block.last_op.successors:
+                yield block.last_op
+
+
+def loop_nest_body(op: Operation) -> Block | None:
+    """The body of a linalg op, if it has one argument for each operand."""
+    block = entry_block(op)
+    is_nest = op_name(op).startswith("linalg.") and block is not None and len(block.args) == len(op.operands)
+    return block if is_nest else None

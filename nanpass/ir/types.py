@@ -78,3 +78,13 @@ def with_element(type_: Attribute, element: Attribute) -> Attribute:
         case builtin.UnrankedTensorType():
             return builtin.UnrankedTensorType(element)
     return element
+
+
+def element_width(type_: Attribute) -> int:
+    element = element_type(type_)
+    assert isinstance(element, builtin.FixedBitwidthType)
+    return element.bitwidth
+
+
+def is_static(type_: Attribute) -> bool:
+    return not isinstance(type_, builtin.UnrankedTensorType) and min(shape_of(type_), default=0) >= 0

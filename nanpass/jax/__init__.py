@@ -1,6 +1,6 @@
 """nanpass on JAX functions, with no file: `checked` stands in for `jax.jit`, and `explain` gives a report."""
 
-from nanpass.backends.process import require_backend
+from nanpass.backends.requirements import require_backend
 
 require_backend("xla")
 

@@ -10,15 +10,16 @@ import jax
 import numpy as np
 
 from nanpass.backends import xla
-from nanpass.backends.own_sources import with_sources
-from nanpass.backends.replay import CompiledRun, explain_run
+from nanpass.compare.replay import CompiledRun, explain_run
 from nanpass.errors import NanCheckError
-from nanpass.jax.executables import Executable, Executables, Masks
+from nanpass.jax import internals
+from nanpass.jax.executables import Executable, Executables, IntendedInfs
 from nanpass.jax.explaining import arrays_for, on_host, platform_of, refuse_transformation
 from nanpass.jax.statics import Statics
+from nanpass.report.own_sources import with_sources
 from nanpass.report.report import Report
 from nanpass.report.sources import users_place
-from nanpass.transforms.lowering.status import Failure
+from nanpass.status import Failure
 
 
 def checked(
@@ -53,7 +54,7 @@ class _Choice:
     """What runs for one kind of call."""
 
     executable: Executable
-    masks: Masks
+    intended: IntendedInfs
 
 
 class _Checker:
@@ -68,30 +69,32 @@ class _Checker:
         arrays, keyword_arrays, static_key = self._statics.split(args, kwargs)
         leaves, tree = jax.tree.flatten((arrays, keyword_arrays))
         try:
-            key = (static_key, tree, tuple(map(_kind, leaves)), xla.tracing_context())
+            key = (static_key, tree, tuple(map(_kind, leaves)), internals.tracing_context())
             choice = self._chosen.get(key)
         except TypeError:
-            self._executables.get(Masks(), args, kwargs)  # JAX says which argument is wrong
+            self._executables.get(IntendedInfs(), args, kwargs)  # JAX says which argument is wrong
             raise
-        choice = choice or self._choose(key, Masks(), args, kwargs)
+        choice = choice or self._choose(key, IntendedInfs(), args, kwargs)
 
         result, status = choice.executable.compiled(*arrays, **keyword_arrays)
         failures = choice.executable.failures(status)
-        if _only_infs(failures) and not (infinite := _infinite(leaves)) <= choice.masks.arguments:
+        if _only_infs(failures) and not (infinite := _infinite(leaves)) <= choice.intended.arguments:
             # An inf in an argument is intended. This program cannot tell it from an overflow; the next can.
-            masks = Masks(choice.masks.arguments | infinite, choice.masks.pessimistic)
-            choice = self._choose(key, masks, args, kwargs)
+            intended = IntendedInfs(choice.intended.arguments | infinite, choice.intended.pessimistic)
+            choice = self._choose(key, intended, args, kwargs)
             result, status = choice.executable.compiled(*arrays, **keyword_arrays)
             failures = choice.executable.failures(status)
-        if failures or choice.executable.program.blind:
+        if failures or choice.executable.program.unchecked:
             _raise_on_error(_replay(choice.executable, leaves, result, failures))
-            if _only_infs(failures) and not choice.masks.pessimistic:
-                self._choose(key, Masks(choice.masks.arguments, pessimistic=True), args, kwargs)
+            if _only_infs(failures) and not choice.intended.pessimistic:
+                self._choose(key, IntendedInfs(choice.intended.arguments, pessimistic=True), args, kwargs)
         return result
 
-    def _choose(self, key: Hashable, masks: Masks, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Choice:
+    def _choose(
+        self, key: Hashable, intended: IntendedInfs, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> _Choice:
         with self._lock:
-            choice = self._chosen[key] = _Choice(self._executables.get(masks, args, kwargs), masks)
+            choice = self._chosen[key] = _Choice(self._executables.get(intended, args, kwargs), intended)
         return choice
 
 

@@ -14,21 +14,21 @@ import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, TensorType, i32
 from xdsl.ir import Operation, SSAValue
 
-from nanpass.backends import xla
-from nanpass.backends.program import CheckedProgram, with_watches
 from nanpass.errors import BackendError, UnsupportedError
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.parameters import Parameters
 from nanpass.interpreter.program import Program
+from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.build.stablehlo import StablehloBuilder
 from nanpass.ir.locations import describe
+from nanpass.ir.ops import terminators
+from nanpass.jax import internals
 from nanpass.jax.explaining import drop_printing, read
 from nanpass.jax.statics import Statics
 from nanpass.reader import to_text
 from nanpass.scalars.elements import Array
-from nanpass.transforms.analysis.structure import terminators
-from nanpass.transforms.lowering.emitter import Emitter
-from nanpass.transforms.lowering.integers import Stablehlo
-from nanpass.transforms.lowering.status import Failure
+from nanpass.status import Failure
+from nanpass.transforms.compiled.checked_module import CheckedModule, with_watches
 
 # JAX must know the status's size before the checks can be counted. A program with more is traced again.
 _USUAL_CAPACITY = 1024
@@ -37,7 +37,7 @@ _UNCHECKED = -1
 
 
 @dataclass(frozen=True)
-class Masks:
+class IntendedInfs:
     """Where intended infs are expected, besides where constants plainly put them."""
 
     arguments: frozenset[int] = frozenset()
@@ -50,7 +50,7 @@ class Executable:
     """Takes the arguments that are not static. Gives the function's result and the status."""
     module: ModuleOp
     """The function without checks, to replay."""
-    program: CheckedProgram
+    program: CheckedModule
     constants: Sequence[Any]
 
     def failures(self, status: Any) -> list[Failure]:
@@ -72,14 +72,14 @@ class Executables:
         if "out_shardings" in jit_options:
             self._options["out_shardings"] = (jit_options["out_shardings"], None)
         self._capacity = _USUAL_CAPACITY
-        self._jitted: dict[tuple[Masks, int], Any] = {}
+        self._jitted: dict[tuple[IntendedInfs, int], Any] = {}
         # JAX gives the same module again for calls that differ in nothing that matters. It is checked by now.
-        self._by_module: dict[Any, tuple[ModuleOp, CheckedProgram]] = {}
+        self._by_module: dict[Any, tuple[ModuleOp, CheckedModule]] = {}
 
-    def get(self, masks: Masks, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Executable:
-        lowered = self._with_status(masks, self._capacity).lower(*args, **kwargs)
-        constants = xla.hoisted_constants(lowered)
-        if xla.module_of(lowered) not in self._by_module:
+    def get(self, intended: IntendedInfs, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Executable:
+        lowered = self._with_status(intended, self._capacity).lower(*args, **kwargs)
+        constants = internals.hoisted_constants(lowered)
+        if internals.module_of(lowered) not in self._by_module:
             module = read(lowered)
             entry = find_entry(module)
             if _results(entry)[-1].type != TensorType(i32, [self._capacity]):
@@ -92,31 +92,31 @@ class Executables:
                 entry,
                 warnings=False,
                 infinite_arguments=[
-                    Parameters(entry).all[len(constants) + at].argument.index for at in masks.arguments
+                    Parameters(entry).all[len(constants) + at].argument.index for at in intended.arguments
                 ],
-                pessimistic=masks.pessimistic,
+                pessimistic=intended.pessimistic,
             )
             if len(program.subjects) >= self._capacity:
                 self._capacity = 2 * len(program.subjects)
-                return self.get(masks, args, kwargs)
+                return self.get(intended, args, kwargs)
             _pad_status(program, self._capacity, result_attributes)
             text = to_text(program.module, generic=True)
             drop_printing(module)
             drop_printing(program.module)
-            _refuse_blind_spots(program, entry)
-            xla.replace_module(lowered, text)
-            self._by_module[xla.module_of(lowered)] = module, program
-        return Executable(lowered.compile(), *self._by_module[xla.module_of(lowered)], constants)
+            _refuse_unchecked(program, entry)
+            internals.replace_module(lowered, text)
+            self._by_module[internals.module_of(lowered)] = module, program
+        return Executable(lowered.compile(), *self._by_module[internals.module_of(lowered)], constants)
 
-    def _with_status(self, masks: Masks, capacity: int) -> Any:
-        if (masks, capacity) not in self._jitted:
+    def _with_status(self, intended: IntendedInfs, capacity: int) -> Any:
+        if (intended, capacity) not in self._jitted:
 
             @functools.wraps(self._function)
             def with_status(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
                 return self._traced_once(*args, **kwargs), jax.numpy.full(capacity, _UNCHECKED, np.int32)
 
-            self._jitted[masks, capacity] = jax.jit(with_status, **self._options)
-        return self._jitted[masks, capacity]
+            self._jitted[intended, capacity] = jax.jit(with_status, **self._options)
+        return self._jitted[intended, capacity]
 
 
 def _results(function: Operation) -> tuple[SSAValue, ...]:
@@ -131,22 +131,20 @@ def _set_results(function: Operation, results: Sequence[SSAValue], attributes: A
         function.properties["res_attrs"] = ArrayAttr(attributes.data[: len(results)])
 
 
-def _pad_status(program: CheckedProgram, capacity: int, result_attributes: Any) -> None:
+def _pad_status(program: CheckedModule, capacity: int, result_attributes: Any) -> None:
     results = _results(program.entry)
-    hlo = Stablehlo(Emitter.before(next(terminators(program.entry))))
-    results, parts = (
-        (results[:-1], [results[-1]]) if program.subjects else (results, [hlo.constant([0], i32)])
-    )
-    padding = hlo.constant([0] * (capacity - 1 - len(program.subjects)), i32)
+    hlo = StablehloBuilder(OpBuilder.before(next(terminators(program.entry))))
+    results, parts = (results[:-1], [results[-1]]) if program.subjects else (results, [hlo.array([0], i32)])
+    padding = hlo.array([0] * (capacity - 1 - len(program.subjects)), i32)
     _set_results(program.entry, [*results, hlo.concatenate([*parts, padding])], result_attributes)
 
 
-def _refuse_blind_spots(program: CheckedProgram, entry: Operation) -> None:
-    if program.blind:
+def _refuse_unchecked(program: CheckedModule, entry: Operation) -> None:
+    if program.unchecked:
         try:
             Program(entry)
         except UnsupportedError as error:
             raise UnsupportedError(
-                f"no check can stand at {describe(program.blind[0])}, and the interpreter cannot run the "
+                f"no check can stand at {describe(program.unchecked[0])}, and the interpreter cannot run the "
                 f"function instead: {error}"
             ) from None

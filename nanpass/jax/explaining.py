@@ -12,16 +12,16 @@ from xdsl.dialects.builtin import ModuleOp
 
 from nanpass import api
 from nanpass.backends import xla
-from nanpass.backends.own_sources import with_sources
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.parameters import Parameters, is_token
 from nanpass.ir.attributes import decoded
-from nanpass.ir.ops import op_name
+from nanpass.ir.ops import op_name, walk
+from nanpass.jax import internals
 from nanpass.reader import from_mlir
+from nanpass.report.own_sources import with_sources
 from nanpass.report.report import Report
 from nanpass.scalars.elements import Array
-from nanpass.transforms.analysis.structure import walk
 
 # Keeps this package's own frames out of the locations, as JAX does for its own.
 register_exclusion(os.path.dirname(__file__))
@@ -56,7 +56,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
         jax.jit(with_held_values, keep_unused=True).trace(*args, **kwargs).lower(lowering_platforms=("cpu",))
     )
     module = read(lowered)
-    arrays = arrays_for(module, [*xla.hoisted_constants(lowered), *leaves])
+    arrays = arrays_for(module, [*internals.hoisted_constants(lowered), *leaves])
     drop_printing(module)
     flushes = xla.flushes_subnormals(platform_of(leaves))
     return with_sources(api.explain(module, *arrays, flush_subnormals=flushes))
@@ -71,7 +71,7 @@ def _released(leaf: Any) -> Any:
 
 
 def refuse_transformation(name: str) -> None:
-    if xla.is_being_traced():
+    if internals.is_being_traced():
         raise UnsupportedError(
             f"nanpass.jax.{name} cannot look at values under jit, grad, vmap or another JAX transformation. "
             f"Apply it last, as in {name}(jax.grad(f){', x' * (name == 'explain')})"
@@ -85,7 +85,7 @@ def platform_of(leaves: Sequence[Any]) -> str:
 
 
 def read(lowered: Any) -> ModuleOp:
-    return from_mlir(xla.module_of(lowered), "<jax>")
+    return from_mlir(internals.module_of(lowered), "<jax>")
 
 
 def arrays_for(module: ModuleOp, leaves: Sequence[Any]) -> list[Array]:

@@ -1,12 +1,11 @@
 """What a traced run found, as plain data."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import NamedTuple
 
 from nanpass.ir.locations import Place
-
-Severity = Literal["error", "warning", "note"]
-SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+from nanpass.origins.marks import Origin
+from nanpass.origins.samples import Sample
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,11 +21,18 @@ class Link:
     source_places: tuple[Place, ...] = field(default=(), repr=False)
 
 
+class Evidence(NamedTuple):
+    """What the tracer saw, from which a reproducer is made."""
+
+    origin: Origin
+    element: Sample
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     """One origin, at its worst severity. The fields that `repr` shows are public, and go into the JSON."""
 
-    severity: Severity
+    severity: str
     op: str
     value: str
     message: str
@@ -45,5 +51,5 @@ class Finding:
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)
     call_places: tuple[Place, ...] = field(default=(), repr=False)
-    evidence: Any = field(default=None, repr=False, compare=False)
-    """What a reproducer is made from."""
+    evidence: Evidence | None = field(default=None, repr=False, compare=False)
+    """None if the interpreter did not see the finding."""

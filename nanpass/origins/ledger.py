@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from nanpass.origins.findings import SEVERITIES, Severity
-from nanpass.origins.marks import Birth, Event, Mark
+from nanpass.origins.kinds import Severity, severity_rank
+from nanpass.origins.marks import Event, Mark, Origin
 from nanpass.origins.sites import Site
 
 
 @dataclass(frozen=True)
 class Verdict:
     severity: Severity
-    birth: Birth
+    origin: Origin
     number: int
     """Of the element that came to this end; see `numbered`."""
     chain: tuple[Event, ...]
@@ -21,20 +21,20 @@ class Ledger:
         self._verdicts: dict[Site, Verdict] = {}
 
     def record(self, severity: Severity, mark: Mark, number: int, *ends: Event) -> None:
-        verdict = Verdict(severity, mark.birth, number, (*mark.chain, *ends))
-        known = self._verdicts.get(mark.birth.site)
+        verdict = Verdict(severity, mark.origin, number, (*mark.chain, *ends))
+        known = self._verdicts.get(mark.origin.site)
         if known is None or _precedence(verdict) < _precedence(known):
-            self._verdicts[mark.birth.site] = verdict
+            self._verdicts[mark.origin.site] = verdict
 
-    def withdraw_note(self, birth: Birth) -> None:
-        known = self._verdicts.get(birth.site)
-        if known is not None and known.severity == "note":
-            del self._verdicts[birth.site]
+    def withdraw_note(self, origin: Origin) -> None:
+        known = self._verdicts.get(origin.site)
+        if known is not None and known.severity == Severity.NOTE:
+            del self._verdicts[origin.site]
 
     def verdicts(self) -> list[Verdict]:
         """Worst first, then in order of execution."""
-        return sorted(self._verdicts.values(), key=lambda v: (SEVERITIES.index(v.severity), v.birth.order))
+        return sorted(self._verdicts.values(), key=lambda v: (severity_rank(v.severity), v.origin.order))
 
 
 def _precedence(verdict: Verdict) -> tuple[int, bool, int, int]:
-    return SEVERITIES.index(verdict.severity), not verdict.chain, verdict.birth.order, -verdict.number
+    return severity_rank(verdict.severity), not verdict.chain, verdict.origin.order, -verdict.number

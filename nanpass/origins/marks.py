@@ -8,25 +8,28 @@ from functools import reduce
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from nanpass.interpreter.primitives import Role
-from nanpass.interpreter.values import Annotated, Value, compact
-from nanpass.origins.findings import Severity
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.values import Annotated, Tensor, Value
+from nanpass.origins.kinds import EventKind, Fault, Severity
 from nanpass.origins.sites import Site
+from nanpass.scalars.blocks import compact
 from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
 
 # How many runs of one op in a loop are told apart within one array. The later ones count as the first.
-MOST_BIRTHS = 8
+MOST_RUNS = 8
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class Birth:
+class Origin:
     """One run of an op that made bad elements of one kind."""
 
     site: Site
-    value: str
+    fault: Fault
     order: int
     iterations: tuple[int, ...]
-    role: Role | None
+    primitive: Primitive | None
+    """None for an argument, and for a result that lost its lineage."""
     operands: tuple[Array, ...]
     result: Array
     mask: Array
@@ -37,13 +40,18 @@ class Birth:
     placed: Array | None = None
     """`mask` as it stands in the result of the op that runs a scalar body."""
 
+    @property
+    def role(self) -> Role:
+        return Role.UNKNOWN if self.primitive is None else self.primitive.role
+
 
 class State(Enum):
     INF = auto()
+    """An inf that an op computed."""
     INTENDED = auto()
     """An inf that was given, or derived from one that was."""
     NAN = auto()
-    UNPICKED = auto()
+    NAN_CONSTANT = auto()
     """A NaN constant that has only been moved so far."""
     TESTED = auto()
     """The finite answer to a test of a bad element."""
@@ -53,23 +61,25 @@ class State(Enum):
     """The bits of a bad element, as an integer."""
 
 
-BAD = frozenset({State.INF, State.INTENDED, State.NAN, State.UNPICKED})
+INFS = (State.INF, State.INTENDED)
+NANS = (State.NAN, State.NAN_CONSTANT)
+BAD = (*INFS, *NANS)
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
     """A step in a chain. `detail` is what the wording of its kind needs."""
 
-    kind: str
+    kind: EventKind
     site: Site
     detail: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """Elements of one birth in one state. Where two such meet, the first one's chain stands for both."""
+    """Elements of one origin in one state. Where two such meet, the first one's chain stands for both."""
 
-    birth: Birth
+    origin: Origin
     state: State
     severity: Severity
     """If the element is used."""
@@ -78,12 +88,12 @@ class Mark:
     before: "Mark | None" = field(default=None, compare=False)
 
     @property
-    def kind(self) -> object:
+    def group(self) -> object:
         """What marks from different runs of one op have in common."""
-        return self.birth.site, self.birth.value, self.state, self.severity
+        return self.origin.site, self.origin.fault, self.state, self.severity
 
     def then(self, event: Event, state: State, severity: Severity, *, poison: bool = False) -> "Mark":
-        return Mark(self.birth, state, severity, poison, (*self.chain, event), self)
+        return Mark(self.origin, state, severity, poison, (*self.chain, event), self)
 
     def as_nan(self) -> "Mark":
         return replace(self, state=State.NAN)
@@ -96,12 +106,12 @@ Marks = dict[Mark, Array]
 class Tracked(Annotated):
     """An array with marked elements. An array without any stays bare."""
 
-    __slots__ = ("marks", "twin")
+    __slots__ = ("marks", "saturated")
 
-    def __init__(self, array: Array, marks: Marks, twin: Array | None = None) -> None:
+    def __init__(self, array: Array, marks: Marks, saturated: Array | None = None) -> None:
         super().__init__(array)
         self.marks = marks
-        self.twin = twin
+        self.saturated = saturated
         """The array as it would be had each overflow given ±max; None if that is no different."""
 
 
@@ -109,16 +119,16 @@ def marks_of(value: Value) -> Marks:
     return value.marks if isinstance(value, Tracked) else {}
 
 
-def twin_of(value: Value) -> Array:
+def saturated_of(value: Tensor) -> Array:
     if not isinstance(value, Tracked):
         return np.asarray(value)
-    return value.array if value.twin is None else value.twin
+    return value.array if value.saturated is None else value.saturated
 
 
-def tracked(array: Array, marks: Marks, twin: Array | None = None) -> Value:
+def tracked(array: Array, marks: Marks, saturated: Array | None = None) -> Tensor:
     if not marks or not array.size:
         return array
-    return Tracked(array, marks if len(marks) <= MOST_BIRTHS else _thinned(marks), twin)
+    return Tracked(array, marks if len(marks) <= MOST_RUNS else _thinned(marks), saturated)
 
 
 def numbered(mask: Array) -> Array:
@@ -151,10 +161,10 @@ def in_state(marks: Marks, *states: State) -> Array:
 def _thinned(marks: Marks) -> Marks:
     groups: dict[object, list[Mark]] = {}
     for mark in marks:
-        groups.setdefault(mark.kind, []).append(mark)
+        groups.setdefault(mark.group, []).append(mark)
     thinned = dict(marks)
     for group in groups.values():
-        group.sort(key=lambda mark: mark.birth.order)
-        for extra in group[MOST_BIRTHS:]:
+        group.sort(key=lambda mark: mark.origin.order)
+        for extra in group[MOST_RUNS:]:
             add(thinned, group[0], thinned.pop(extra) != 0)
     return thinned

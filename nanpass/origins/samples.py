@@ -1,12 +1,11 @@
-"""One element of a birth, to speak for all."""
+"""One element of an origin, to speak for all."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nanpass.interpreter.primitives import ELEMENTWISE
-from nanpass.origins.marks import Birth
+from nanpass.origins.marks import Origin
 from nanpass.scalars.elements import Array
 
 
@@ -17,24 +16,24 @@ class Sample:
     """Of the op's result, which `index` is in."""
     count: int
     at: tuple[int, ...]
-    """The element's index in `Birth.result`."""
+    """The element's index in `Origin.result`."""
     operands: tuple[Any, ...]
     """The operand elements that gave it, for an op that works element by element."""
 
 
-def sample(birth: Birth, number: int) -> Sample:
+def sample(origin: Origin, number: int) -> Sample:
     """The element that `numbered` gave this number; the first one if it names none."""
-    mask = np.broadcast_to(birth.mask, birth.result.shape)
+    mask = np.broadcast_to(origin.mask, origin.result.shape)
     at = _find(mask, number) or _first(mask)
     number = int(mask[at])
     index, shape, count = at, mask.shape, np.count_nonzero(mask)
-    if birth.placed is not None and (placed := _find(birth.placed, number)) is not None:
-        index, shape = placed, birth.placed.shape
-        count = max(count, np.count_nonzero(birth.placed)) if len(shape) == mask.ndim or not at else count
+    if origin.placed is not None and (placed := _find(origin.placed, number)) is not None:
+        index, shape = placed, origin.placed.shape
+        count = max(count, np.count_nonzero(origin.placed)) if len(shape) == mask.ndim or not at else count
     operands: tuple[Any, ...] = ()
-    if birth.role in ELEMENTWISE and all(operand.ndim <= mask.ndim for operand in birth.operands):
+    if origin.role.is_elementwise and all(operand.ndim <= mask.ndim for operand in origin.operands):
         try:
-            operands = tuple(np.broadcast_to(operand, mask.shape)[at] for operand in birth.operands)
+            operands = tuple(np.broadcast_to(operand, mask.shape)[at] for operand in origin.operands)
         except ValueError:  # a bitcast between widths
             operands = ()
     return Sample(index, shape, int(count), at, operands)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from xdsl.ir import BlockArgument, Operation
 
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.locations import Place, argument_place, file_place, location_name, source_places
 from nanpass.ir.ops import op_name
+from nanpass.semantics.roles import Role
 
 # The ops whose text shows a scalar body that a finding should point into.
 _SHOWS_BODY = ("linalg.generic", "linalg.map", "linalg.reduce", "tensor.generate", "tensor.pad")
@@ -67,7 +67,7 @@ def host_of(op: Operation) -> Operation:
     host = op
     outer: Operation | None = op
     while outer is not None and op_name(outer) != "func.func":
-        if role_of(op_name(outer)) is not Role.CONTROL:
+        if role_of(outer) is not Role.CONTROL:
             host = outer
         outer = outer.parent_op()
     return host

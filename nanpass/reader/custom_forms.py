@@ -10,7 +10,7 @@ from xdsl.ir.affine import AffineExpr
 
 from nanpass.ir.types import element_type
 from nanpass.reader.source import STRING, closing
-from nanpass.spelling import did_you_mean
+from nanpass.suggestions import did_you_mean
 
 ATTRIBUTE_DIALECTS = ("arith", "linalg", "vector")
 _DIALECTS = {"builtin", "func", "arith", "math", "scf", "cf", "tensor", "nanpass"}

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from nanpass.ir.constants import from_bytes
-from nanpass.ir.spelling import nest
+from nanpass.ir.formatting import nest
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import BOOL, FLOATS, UNSIGNED, Array, DType, bit_width, is_float, mlir_name
 

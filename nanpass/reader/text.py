@@ -15,7 +15,7 @@ from nanpass.reader.parser import ModuleParser
 from nanpass.reader.resources import Resources, split_resources
 from nanpass.reader.source import STRING_OR_COMMENT, Source, SourceError, UnknownSyntax, VerifyError
 from nanpass.reader.tools import EXPORTED_DIALECTS, Tool, advice, installed_tools, no_tool_knows
-from nanpass.reader.verifier import first_fault
+from nanpass.reader.verifier import first_violation
 
 _Answer = TypeVar("_Answer")
 _OP_DIALECT = re.compile(r'^[ \t]*+(?:%[^=\n]{1,400}+=[ \t]*+)?("?)([A-Za-z_]\w*+)\.\w', re.MULTILINE)
@@ -115,9 +115,9 @@ def _read_alone(source: Source, resources: Resources, limits: Limits) -> ModuleO
 
 
 def _verified(module: ModuleOp, source: Source) -> ModuleOp:
-    if fault := first_fault(module):
-        place = file_place(fault[0]) or Place(source.name, 1, 1)
-        raise source.error(place.line, place.column, fault[1], VerifyError)
+    if violation := first_violation(module):
+        place = file_place(violation[0]) or Place(source.name, 1, 1)
+        raise source.error(place.line, place.column, violation[1], VerifyError)
     return module
 
 

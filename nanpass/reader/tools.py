@@ -1,18 +1,14 @@
 """The installed copies of real MLIR, each of which turns a file into generic form."""
 
-import atexit
 import importlib.util
-import os
-import pickle
 import shutil
 import subprocess
-import sys
-import threading
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from nanpass.child_process import ChildCrashed, ChildProcess
 
 STABLEHLO_DIALECTS = frozenset({"stablehlo", "chlo", "vhlo", "mhlo", "sdy"})
 _TORCH_DIALECTS = frozenset({"torch", "tm_tensor"})
@@ -49,7 +45,7 @@ def _in_package(dotted_name: str) -> Path | None:
 
 
 @dataclass(frozen=True)
-class Program:
+class OptTool:
     """An `mlir-opt`, on PATH or in a package."""
 
     name: str
@@ -81,53 +77,20 @@ class Bindings:
 
     def __init__(self, name: str, package: str, lacks: Collection[str]) -> None:
         self.name, self.package, self.lacks = name, package, frozenset(lacks)
-        self._forget()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget)
-
-    def _forget(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._child = ChildProcess("nanpass.mlir_bindings")
 
     def is_installed(self) -> bool:
         return _in_package(self.package) is not None
 
     def to_generic(self, data: bytes, *, outline: bool = False) -> bytes:
-        with self._lock:
-            try:
-                succeeded, answer = self._ask(data, outline)
-            except BaseException as error:
-                self.stop()
-                if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
-                    raise Refusal("") from None
-                raise
+        try:
+            succeeded, answer = self._child.call(self.package, data, outline)
+        except (ChildCrashed, OSError):
+            raise Refusal("") from None
         if not succeeded:
             raise Refusal(answer)
         assert isinstance(answer, bytes)
         return answer
-
-    def _ask(self, *request: object) -> tuple[bool, bytes | str]:
-        messages = [request]
-        if self._process is None or self._process.poll() is not None:
-            self.stop()
-            command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
-            pipe = subprocess.PIPE
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-            atexit.register(self.stop)
-            messages.insert(0, (sys.path, self.package))
-        assert self._process.stdin and self._process.stdout
-        for message in messages:
-            pickle.dump(message, self._process.stdin)
-        self._process.stdin.flush()
-        answer: tuple[bool, bytes | str] = pickle.load(self._process.stdout)
-        return answer
-
-    def stop(self) -> None:
-        process, self._process = self._process, None
-        if process is not None:
-            atexit.unregister(self.stop)
-            with suppress(OSError), process:
-                process.kill()
 
 
 JAXLIB = Bindings(
@@ -135,13 +98,13 @@ JAXLIB = Bindings(
 )
 IREE = Bindings("IREE", "iree.compiler", {"sdy", "mhlo", "tosa"})  # it has only a part of TOSA
 # torch-mlir's program has the dialects that its exports use; its bindings have all of upstream's.
-TORCH_MLIR_OPT = Program(
+TORCH_MLIR_OPT = OptTool(
     "torch-mlir-opt",
     frozenset({"sdy", "mhlo", "vhlo", "vector", "bufferization", "llvm"}),
     "torch_mlir._mlir_libs",
 )
 TORCH_MLIR = Bindings("torch-mlir", "torch_mlir", STABLEHLO_DIALECTS | {"tm_tensor"})
-MLIR_OPT_22, MLIR_OPT = Program("mlir-opt-22"), Program("mlir-opt")
+MLIR_OPT_22, MLIR_OPT = OptTool("mlir-opt-22"), OptTool("mlir-opt")
 
 
 def installed_tools(dialects: Collection[str], *, from_torch: bool = False) -> list[Tool]:

@@ -8,29 +8,29 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from nanpass.ir.attributes import attribute
 from nanpass.ir.ops import Symbols, op_name
 
-Fault = tuple[Operation, str]
+Violation = tuple[Operation, str]
 
 
-def first_fault(module: Operation) -> Fault | None:
+def first_violation(module: Operation) -> Violation | None:
     """An invalid op, and the reason in MLIR's style."""
-    for op, reason in _faults(module):
+    for op, reason in _violations(module):
         return op, f"'{op_name(op)}' op {reason}"
     return None
 
 
-def _faults(module: Operation) -> Iterator[Fault]:
+def _violations(module: Operation) -> Iterator[Violation]:
     symbols = Symbols()
     for op in module.walk(region_first=True):
         name = op_name(op)
         if name == "func.call":  # xDSL's own look-up stops at any op that it does not know
-            yield from _call_faults(op, symbols)
+            yield from _call_violations(op, symbols)
         elif not isinstance(op, UnregisteredOp):
-            yield from _own_faults(op)
+            yield from _own_violations(op)
         if name == "func.func":
-            yield from _function_faults(op)
+            yield from _function_violations(op)
 
 
-def _own_faults(op: Operation) -> Iterator[Fault]:
+def _own_violations(op: Operation) -> Iterator[Violation]:
     try:
         op.verify(verify_nested_ops=False)
     except (MemoryError, RecursionError):
@@ -39,7 +39,7 @@ def _own_faults(op: Operation) -> Iterator[Fault]:
         yield op, str(error).removeprefix("Operation does not verify: ") or "is not valid"
 
 
-def _call_faults(op: Operation, symbols: Symbols) -> Iterator[Fault]:
+def _call_violations(op: Operation, symbols: Symbols) -> Iterator[Violation]:
     name = attribute(op, "callee")
     callee = symbols.lookup(op, name) if isinstance(name, SymbolRefAttr) else None
     type_ = None if callee is None else attribute(callee, "function_type")
@@ -49,7 +49,7 @@ def _call_faults(op: Operation, symbols: Symbols) -> Iterator[Fault]:
         yield op, f"does not match the type of {name}, {type_}"
 
 
-def _function_faults(function: Operation) -> Iterator[Fault]:
+def _function_violations(function: Operation) -> Iterator[Violation]:
     type_ = attribute(function, "function_type")
     if not isinstance(type_, FunctionType) or len(function.regions) != 1:
         yield function, "needs a `function_type` and one region"
@@ -65,7 +65,7 @@ def _function_faults(function: Operation) -> Iterator[Fault]:
     yield from _uses_before_definitions(body, set())
 
 
-def _uses_before_definitions(region: Region, visible: set[SSAValue]) -> Iterator[Fault]:
+def _uses_before_definitions(region: Region, visible: set[SSAValue]) -> Iterator[Violation]:
     """`visible` holds what the ops around the region may use."""
     dominated: dict[Block, set[Block]] = {}
     for block in region.blocks:

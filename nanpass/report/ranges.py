@@ -8,15 +8,15 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.tables import role_of
-from nanpass.interpreter.values import Annotated, Value, compact, peek
+from nanpass.interpreter.values import Annotated, Value, peek
 from nanpass.ir.locations import describe, file_place
-from nanpass.ir.ops import op_name
 from nanpass.origins.findings import Finding
-from nanpass.report.terminal import one_line
+from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, DType, is_float, mlir_name
+from nanpass.semantics.roles import Role
+from nanpass.terminal import one_line
 
 _HEADINGS = ("headroom", "min", "max", "NaN", "inf", "zero", "elements", "type", "op")
 
@@ -68,14 +68,14 @@ class Ranges:
                 continue
             if (op, position) not in self.ranges:
                 is_number = is_float(result.dtype) or result.dtype.kind == "c"
-                if not is_number or role_of(op_name(op)) is Role.EMPTY:
+                if not is_number or role_of(op) is Role.EMPTY:
                     continue
                 self.ranges[op, position] = Range(op, position, result.dtype)
             self.ranges[op, position].add(peek(result))
 
     def render(self, findings: Sequence[Finding]) -> str:
         """A table, tightest first. An origin has no headroom; an op that only passes a mask on has some."""
-        origins = {finding.evidence[0].site.op for finding in findings}
+        origins = {finding.evidence.origin.site.op for finding in findings if finding.evidence}
 
         def headroom(range_: Range) -> float:
             return 0 if range_.op in origins and range_.nans + range_.infs else range_.headroom

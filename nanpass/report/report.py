@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from nanpass.errors import InputError, NanCheckError, ProgramError
-from nanpass.origins.findings import SEVERITIES, Finding, Link
+from nanpass.origins.findings import Finding, Link
+from nanpass.origins.kinds import severity_rank
 from nanpass.report.sources import Sources
 from nanpass.report.text import render
 from nanpass.scalars.elements import Array
@@ -30,8 +31,11 @@ class Report:
         """Whether a check failed, or a finding is at or above `level`: "error", "warning" or "never"."""
         if level not in ("error", "warning", "never"):
             raise InputError(f"the level must be error, warning or never, not {level!r}")
-        failing = {"error": SEVERITIES[:1], "warning": SEVERITIES[:2], "never": ()}[level]
-        return self.failure is not None or any(finding.severity in failing for finding in self.findings)
+        failing = (
+            level != "never" and severity_rank(finding.severity) <= severity_rank(level)
+            for finding in self.findings
+        )
+        return self.failure is not None or any(failing)
 
     def allowing(self, patterns: Sequence[str]) -> "Report":
         """The report with each finding at one of these ops, files or `file:line`s lowered to a note."""
@@ -41,7 +45,7 @@ class Report:
             else finding
             for finding in self.findings
         ]
-        return replace(self, findings=tuple(sorted(findings, key=lambda f: SEVERITIES.index(f.severity))))
+        return replace(self, findings=tuple(sorted(findings, key=lambda f: severity_rank(f.severity))))
 
     def render(self, *, colour: bool = False, verbose: bool = False) -> str:
         return render(self.findings, self.failure, Sources(self.source_roots), colour=colour, verbose=verbose)

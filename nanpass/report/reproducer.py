@@ -7,16 +7,17 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from nanpass.errors import UnsupportedError
-from nanpass.interpreter.primitives import ELEMENTWISE, Role
+from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.constants import from_array
-from nanpass.ir.ops import create, op_name
+from nanpass.ir.ops import op_name
 from nanpass.ir.types import element_type
 from nanpass.origins.findings import Finding
-from nanpass.origins.marks import Birth, union
+from nanpass.origins.marks import Origin, union
 from nanpass.origins.samples import Sample
 from nanpass.reader import to_text
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, can_be_bad
+from nanpass.semantics.roles import Role
 
 # An op that works element by element is cut down to the one element when its operands are larger.
 _MOST_ELEMENTS = 256
@@ -27,73 +28,78 @@ def reproducer(finding: Finding) -> dict[str, bytes]:
     """File names and contents. The operands are constants in the file; only an argument needs inputs."""
     if finding.evidence is None:
         raise UnsupportedError("the interpreter did not see this finding, so its operands are not known")
-    birth, element = finding.evidence
-    if birth.site.argument is not None:
-        return _for_argument(birth)
-    if birth.subject is None or not (birth.subject.results or birth.seen):
+    origin, element = finding.evidence
+    if origin.site.argument is not None:
+        return _for_argument(origin)
+    if origin.subject is None or not (origin.subject.results or origin.seen):
         raise UnsupportedError("no single op makes this finding")
+    builder = OpBuilder.at_end(block := Block())
     with np.errstate(all="ignore"):
-        ops = _on_lanes(birth, element) if _is_elementwise(birth) else _whole(birth)
-    for call in reversed(birth.site.calls):
-        ops[-1].location = builtin.CallSiteLoc(ops[-1].location, call.location)
-    return {_NAME: _text(Block(ops), ops[-1].results)}
+        copy = _on_lanes(builder, origin, element) if _is_elementwise(origin) else _whole(builder, origin)
+    copy.location = origin.subject.location
+    for call in reversed(origin.site.calls):
+        copy.location = builtin.CallSiteLoc(copy.location, call.location)
+    return {_NAME: _text(block, copy.results)}
 
 
-def _is_elementwise(birth: Birth) -> bool:
-    op = birth.subject
+def _is_elementwise(origin: Origin) -> bool:
+    """Whether the op is the primitive, on the same operands. A custom call's layouts fix its shapes."""
+    op = origin.subject
     assert op is not None
-    same_operands = len(op.operands) == len(birth.operands) and op.operands and not op.regions
-    return birth.role in ELEMENTWISE - {Role.BITCAST} and bool(same_operands) and "call" not in op_name(op)
+    same_operands = [id(origin.seen.get(value)) for value in op.operands] == list(map(id, origin.operands))
+    plain = bool(op.operands) and not op.regions and op_name(op) != "stablehlo.custom_call"
+    return origin.role.is_elementwise and origin.role is not Role.BITCAST and same_operands and plain
 
 
-def _on_lanes(birth: Birth, element: Sample) -> list[Operation]:
-    op, shape = birth.subject, birth.result.shape
+def _on_lanes(builder: OpBuilder, origin: Origin, element: Sample) -> Operation:
+    op, shape = origin.subject, origin.result.shape
     assert op is not None
-    arrays = [np.broadcast_to(operand, shape) for operand in birth.operands]
-    if birth.result.size > _MOST_ELEMENTS or _has_other_faults(birth):
+    arrays = [np.broadcast_to(operand, shape) for operand in origin.operands]
+    if origin.result.size > _MOST_ELEMENTS or _has_other_faults(origin):
         shape = (1,) * len(shape)
         arrays = [np.asarray(array[element.at]).reshape(shape) for array in arrays]
-    constants = [_constant(op, array, value.type) for array, value in zip(arrays, op.operands)]
-    copy = _copy(op, [c.results[0] for c in constants], [_shaped(type_, shape) for type_ in op.result_types])
-    return [*constants, copy]
+    constants = [_constant(builder, op, array, value.type) for array, value in zip(arrays, op.operands)]
+    return _copy(builder, op, constants, [_shaped(type_, shape) for type_ in op.result_types])
 
 
-def _has_other_faults(birth: Birth) -> bool:
+def _has_other_faults(origin: Origin) -> bool:
     """Whether other elements would give findings of their own. An inf that only passes through does not."""
     floats = [
-        widen(array) for array in birth.operands if can_be_bad(array.dtype) and birth.role is not Role.SELECT
+        widen(array)
+        for array in origin.operands
+        if can_be_bad(array.dtype) and origin.role is not Role.SELECT
     ]
-    result = widen(birth.result)
+    result = widen(origin.result)
     bad_operand = union(~np.isfinite(array) for array in floats)
     return bool(
-        ((bad_operand | ~np.isfinite(result)) & ~(bad_operand & np.isinf(result)) & (birth.mask == 0)).any()
+        ((bad_operand | ~np.isfinite(result)) & ~(bad_operand & np.isinf(result)) & (origin.mask == 0)).any()
     )
 
 
-def _whole(birth: Birth) -> list[Operation]:
-    op = birth.subject
+def _whole(builder: OpBuilder, origin: Origin) -> Operation:
+    op = origin.subject
     assert op is not None
     constants = {
-        value: _constant(op, _cleaned(array, birth), value.type) for value, array in birth.seen.items()
+        value: _constant(builder, op, _cleaned(array, origin), value.type)
+        for value, array in origin.seen.items()
     }
     if not constants.keys() >= set(op.operands):
         raise UnsupportedError(f"an operand of {op_name(op)} is not an array")
-    mapping: dict[SSAValue, SSAValue] = {value: constant.results[0] for value, constant in constants.items()}
-    operands, result_types = [mapping[value] for value in op.operands], list(op.result_types)
+    operands, result_types = [constants[value] for value in op.operands], list(op.result_types)
     if not result_types and op.regions:  # a linalg op on memrefs gives its outputs as results on tensors
         terminator = op.regions[0].block.last_op
         assert terminator is not None
         result_types = [operand.type for operand in operands[-len(terminator.operands) :]]
-    copy = _copy(op, operands, result_types)
+    copy = _copy(builder, op, operands, result_types)
     for region in op.regions:
         copy.add_region(Region())
-        region.clone_into(copy.regions[-1], value_mapper=mapping)
-    return [*constants.values(), copy]
+        region.clone_into(copy.regions[-1], value_mapper=constants)
+    return copy
 
 
-def _cleaned(array: Array, birth: Birth) -> Array:
+def _cleaned(array: Array, origin: Origin) -> Array:
     """Without NaNs from elsewhere, which would be findings of their own, and entered no new element."""
-    if not can_be_bad(array.dtype) or birth.role is Role.SELECT:
+    if not can_be_bad(array.dtype) or origin.role is Role.SELECT:
         return array
     return np.where(np.isnan(widen(array)), np.ones((), array.dtype), array)
 
@@ -105,40 +111,44 @@ def _shaped(type_: Attribute, shape: tuple[int, ...]) -> Attribute:
     return type_ if is_scalar else builtin.TensorType(element_type(type_), shape)
 
 
-def _constant(user: Operation, array: Array, type_: Attribute) -> Operation:
+def _constant(builder: OpBuilder, user: Operation, array: Array, type_: Attribute) -> SSAValue:
     """In the user's dialect, so that the tool which owns the op reads the whole file."""
     names = {"stablehlo": "stablehlo.constant", "chlo": "stablehlo.constant", "tosa": "tosa.const"}
     name = names.get(op_name(user).partition(".")[0], "arith.constant")
     type_ = _shaped(type_, array.shape)
-    return create(
-        name, (), [type_], {"values" if name == "tosa.const" else "value": from_array(array, type_)}
+    return builder.value(
+        name, (), type_, **{"values" if name == "tosa.const" else "value": from_array(array, type_)}
     )
 
 
-def _copy(op: Operation, operands: list[SSAValue], result_types: list[Attribute]) -> Operation:
+def _copy(
+    builder: OpBuilder, op: Operation, operands: list[SSAValue], result_types: list[Attribute]
+) -> Operation:
     if op_name(op).startswith("nanpass."):
-        return type(op).create(
-            operands=operands, result_types=result_types, properties=op.properties, location=op.location
+        return builder.add(
+            type(op).create(operands=operands, result_types=result_types, properties=op.properties)
         )
     # Shardings name meshes of the module that is left behind.
     kept = {key: attr for key, attr in op.attributes.items() if "sharding" not in key}
-    return create(op_name(op), operands, result_types, op.properties, attributes=kept, location=op.location)
+    return builder.op(op_name(op), operands, result_types, (), kept, **op.properties)
 
 
-def _for_argument(birth: Birth) -> dict[str, bytes]:
-    argument = birth.site.argument
+def _for_argument(origin: Origin) -> dict[str, bytes]:
+    argument = origin.site.argument
     assert argument is not None
-    block = Block(arg_types=[_shaped(argument.type, birth.result.shape)])
+    block = Block(arg_types=[_shaped(argument.type, origin.result.shape)])
     block.args[0].location = argument.location
     inputs = io.BytesIO()
     # NumPy reads an FP8 array back only as raw bytes.
-    np.savez(inputs, arg0=birth.result.view("V1") if birth.result.itemsize == 1 else birth.result)
+    np.savez(inputs, arg0=origin.result.view("V1") if origin.result.itemsize == 1 else origin.result)
     return {_NAME: _text(block, block.args), "inputs.npz": inputs.getvalue()}
 
 
 def _text(block: Block, results: "tuple[SSAValue, ...]") -> bytes:
-    block.add_op(create("func.return", results))
+    OpBuilder.at_end(block).op("func.return", results)
     signature = builtin.FunctionType.from_lists(block.arg_types, [result.type for result in results])
-    properties = {"sym_name": builtin.StringAttr("main"), "function_type": signature}
-    function = create("func.func", properties=properties, regions=[Region(block)])
-    return to_text(builtin.ModuleOp([function]), generic=True, locations=True).encode()
+    module, name = builtin.ModuleOp([]), builtin.StringAttr("main")
+    OpBuilder.at_end(module.body.block).op(
+        "func.func", regions=[Region(block)], sym_name=name, function_type=signature
+    )
+    return to_text(module, generic=True, locations=True).encode()

@@ -28,7 +28,7 @@ _SOURCE_SUFFIXES = frozenset(
 _LARGEST_SOURCE = 8 << 20
 _FRAMEWORK = re.compile(
     r"(^|/)(site-packages|dist-packages|jax/_src|torch/(nn|_\w+|fx|export|utils)|torch_mlir|lib/python3[.\d]*)/"
-    r"|/nanpass/(jax|torch|backends)[/.]|^<"
+    r"|/nanpass/(jax|torch|compare)[/.]|^<"
 )
 
 

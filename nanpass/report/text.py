@@ -8,11 +8,11 @@ from unicodedata import east_asian_width
 
 from nanpass.errors import ProgramError
 from nanpass.ir.locations import Place
-from nanpass.origins.findings import SEVERITIES, Finding, Link
+from nanpass.origins.findings import Finding, Link
+from nanpass.origins.kinds import EventKind, Severity
 from nanpass.report.sources import Sources, is_framework, users_place
-from nanpass.report.terminal import one_line
+from nanpass.terminal import one_line, styled
 
-_STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "strong": "1", "gutter": "1;34"}
 _MOST_CALLERS = 3
 _LONGEST_LINE = 160
 
@@ -37,7 +37,7 @@ def _counted(count: int, noun: str) -> str:
 
 def _summary(findings: Sequence[Finding], failure: ProgramError | None, verbose: bool) -> str:
     counts = Counter(finding.severity for finding in findings)
-    parts = [_counted(counts[severity], severity) for severity in SEVERITIES if counts[severity]]
+    parts = [_counted(counts[severity], severity) for severity in Severity if counts[severity]]
     if allowed := sum(finding.allowed for finding in findings):
         parts[-1] += f", {allowed} of them allowed"
     if counts["note"] and not verbose:
@@ -56,7 +56,7 @@ class _Writer:
         self.sources, self.colour = sources, colour
 
     def styled(self, style: str, text: str) -> str:
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.colour else text
+        return styled(style, text) if self.colour else text
 
     def headline(self, severity: str, message: str) -> str:
         return self.styled(severity, severity) + self.styled("strong", f": {one_line(message)}")
@@ -150,7 +150,7 @@ def _frames(places: Sequence[Place], shown: Place | None) -> str:
 
 
 def _link(link: Link) -> str:
-    if link.event in ("result", "argument"):
+    if link.event in (EventKind.RESULT, EventKind.ARGUMENT):
         return link.message
     place = users_place(link.source_places)
     where = f"{place.file}:{place.line}" if place else next(iter(link.locations), None)

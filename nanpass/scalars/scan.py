@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from enum import IntFlag
 from typing import Literal
 
 import numpy as np
@@ -90,3 +91,20 @@ def _index_in(shape: tuple[int, ...], distinct_shape: tuple[int, ...], position:
         position, coordinate = divmod(position, distinct_size)
         index, step = index + coordinate * step, step * size
     return index
+
+
+class Bad(IntFlag):
+    """Which of the two kinds of bad element. The bits are those of `nanpass.held`'s result."""
+
+    NONE = 0
+    NAN = 1
+    INF = 2
+    ANY = NAN | INF
+
+
+def bad_kinds(array: Array) -> Bad:
+    """The kinds that the array holds."""
+    if first_bad(array) is None:
+        return Bad.NONE
+    nan = Bad.NAN if first_bad(array, inf=False) else Bad.NONE
+    return nan | (Bad.INF if first_bad(array, nan=False) else Bad.NONE)

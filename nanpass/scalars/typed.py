@@ -13,7 +13,7 @@ from nanpass.scalars import e8m0
 from nanpass.scalars.closeness import are_close, epsilon
 from nanpass.scalars.conversion import round_to, saturate_to_float, saturate_to_integer
 from nanpass.scalars.elements import BOOL, FLOATS, SIGNED, UNSIGNED, Array, DType, is_float, mlir_name
-from nanpass.spelling import did_you_mean
+from nanpass.suggestions import did_you_mean
 
 
 class ScalarError(NanpassError, ValueError):

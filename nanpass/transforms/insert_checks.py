@@ -11,29 +11,29 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint
 
-from nanpass.dialects.checks import HELD_INF, HELD_NAN, READ_GROUPS, CheckOp, HeldOp, Site
-from nanpass.interpreter.primitives import Role
-from nanpass.interpreter.tables import role_of
-from nanpass.ir.ops import op_name
-from nanpass.spelling import did_you_mean
-from nanpass.transforms.analysis import accesses
-from nanpass.transforms.analysis.bad_constants import BadConstants
-from nanpass.transforms.analysis.checkable import checkable_ops, may_be_bad, undefined_values
-from nanpass.transforms.analysis.structure import (
-    References,
-    entry_block,
+from nanpass.analysis import accesses
+from nanpass.analysis.bad_constants import BadConstants
+from nanpass.analysis.checkable import (
+    checkable_ops,
     has_scalar_body,
-    is_function,
-    is_public,
-    terminators,
-    walk,
+    may_be_bad,
+    scalar_suspects,
+    undefined_values,
 )
-from nanpass.transforms.labels import argument_label, op_label, return_label, scalar_suspects
+from nanpass.dialects.checks import READ_GROUPS, CheckOp, HeldOp, Placement
+from nanpass.interpreter.tables import role_of
+from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.functions import References, is_function, is_public
+from nanpass.ir.ops import entry_block, op_name, terminators, walk
+from nanpass.scalars.scan import Bad
+from nanpass.semantics.roles import Role
+from nanpass.suggestions import did_you_mean
+from nanpass.transforms.labels import argument_label, op_label, return_label
 from nanpass.transforms.misread import refuse_misread_constants
 from nanpass.transforms.warn import warn
 
-_MOVING_ROLES = (Role.MOVE, Role.MEMORY, Role.CONTROL)
 _REDUCING_LOOPS = ("scf.parallel", "affine.parallel")
 
 
@@ -101,7 +101,7 @@ class _Inserter:
                 self._check_returns(function)
 
     def _check_op(self, op: Operation) -> None:
-        role = role_of(op_name(op))
+        role = role_of(op)
         written = [] if self.references.callee(op) else accesses.memrefs_written(op)
         values = [value for value in (*op.results, *written) if self.may_be_bad(value)]
         values = [value for value in values if value in written or value not in self.undefined]
@@ -114,32 +114,28 @@ class _Inserter:
         if not self.options.selects(op, suspects):
             return
 
-        known = self.constants.kinds(op) if self.constants else 0
-        nan, inf = not known & HELD_NAN, not (known & HELD_INF or self.options.nan_only)
+        known = self.constants.kinds(op) if self.constants else Bad.NONE
+        nan, inf = not known & Bad.NAN, not (known & Bad.INF or self.options.nan_only)
         reads = self._reads(op, role) if self.only_new else []
         if reads is None or not (nan or inf):
             return
-        present = _present(op.next_op, Site.OP)
+        present = _present(op.next_op, Placement.OP)
         missing = [value for value in values if (value, nan, inf, bool(reads)) not in present]
         if not missing:
             return
 
         reads = _readable_after(op, reads, written)
-        label, last = op_label(op, suspects), op
-        assert op.parent is not None
+        label, builder = op_label(op, suspects), OpBuilder.after(op)
         for value in missing:
             several = len(op.results) > 1 and value.owner is op
             text = f"result {op.results.index(value)} of {label}" if several else label
-            check = CheckOp(value, text, reads=reads, nan=nan, inf=inf, site=Site.OP)
-            check.location = op.location
-            op.parent.insert_op_after(check, last)
-            last = check
+            builder.add(CheckOp(value, text, reads=reads, nan=nan, inf=inf, placement=Placement.OP))
 
-    def _reads(self, op: Operation, role: Role | None) -> list[SSAValue] | None:
+    def _reads(self, op: Operation, role: Role) -> list[SSAValue] | None:
         """The float values that the op reads. None if it only hands on values that a check cannot follow."""
         read = dict.fromkeys((*accesses.operands_read(op), *accesses.captured(op)))
         floats = [value for value in read if self.may_be_bad(value) and not _is_empty_tensor(value)]
-        if role in _MOVING_ROLES and any(accesses.is_opaque(value.type) for value in read):
+        if role.only_moves and any(accesses.is_opaque(value.type) for value in read):
             return None
         if role is Role.MEMORY and not floats:
             return None
@@ -154,38 +150,37 @@ class _Inserter:
         public = is_public(function)
         if (self.only_new and not public) or not self.options.selects(function) or block.first_op is None:
             return
-        first, present = block.first_op, _present(block.first_op, Site.ARGUMENT)
+        first, present = block.first_op, _present(block.first_op, Placement.ARGUMENT)
         inf = not (self.only_new or self.options.nan_only)
         for argument in block.args:
             # A private function's memref may be an output that nothing has written yet.
             wanted = may_be_bad(argument) and (public or not accesses.is_memref(argument))
             if wanted and (argument, True, inf, False) not in present:
-                check = CheckOp(argument, argument_label(function, argument), inf=inf, site=Site.ARGUMENT)
-                check.location = argument.location
-                block.insert_op_before(check, first)
+                check = CheckOp(
+                    argument, argument_label(function, argument), inf=inf, placement=Placement.ARGUMENT
+                )
+                OpBuilder(InsertPoint.before(first), argument.location).add(check)
 
     def _check_returns(self, function: Operation) -> None:
         if not is_public(function):
             return
         inf = not (self.only_new or self.options.nan_only)
         for terminator in filter(self.options.selects, terminators(function)):
-            present = _present(terminator.prev_op, Site.RETURN, backwards=True)
-            assert terminator.parent is not None
+            present = _present(terminator.prev_op, Placement.RETURN, backwards=True)
             for position, value in enumerate(terminator.operands):
                 # With `report=all`, only memory can have changed since its check.
                 wanted = may_be_bad(value) and (self.only_new or accesses.is_memref(value))
                 if wanted and not _is_empty_tensor(value) and (value, True, inf, False) not in present:
                     label = return_label(function, terminator, position)
-                    check = CheckOp(value, label, inf=inf, site=Site.RETURN)
-                    check.location = terminator.location
-                    terminator.parent.insert_op_before(check, terminator)
+                    check = CheckOp(value, label, inf=inf, placement=Placement.RETURN)
+                    OpBuilder.before(terminator).add(check)
 
 
 def _ends_block(op: Operation) -> bool:
     """An unknown op at the end of a block may be its terminator; one with results is taken for none."""
     if op.next_op is not None or isinstance(op.parent_op(), ModuleOp):
         return False
-    return bool(op.successors) or (not op.results and role_of(op_name(op)) is None)
+    return bool(op.successors) or (not op.results and role_of(op) is Role.UNKNOWN)
 
 
 def _is_empty_tensor(value: SSAValue) -> bool:
@@ -193,12 +188,12 @@ def _is_empty_tensor(value: SSAValue) -> bool:
 
 
 def _present(
-    op: Operation | None, site: Site, backwards: bool = False
+    op: Operation | None, placement: Placement, backwards: bool = False
 ) -> set[tuple[SSAValue, bool, bool, bool]]:
     """What the run of checks from `op` on covers: a value, NaN, inf, and whether there are reads."""
     found = set()
     while isinstance(op, CheckOp):
-        if op.site is site:
+        if op.placement is placement:
             found.add((op.value, op.finds_nan, op.finds_inf, len(op.operands) > 1))
         op = op.prev_op if backwards else op.next_op
     return found
@@ -209,19 +204,17 @@ def _readable_after(op: Operation, reads: list[SSAValue], written: list[SSAValue
     if len(reads) < 2 and not any(map(accesses.is_memref, reads)):
         return reads
     name = op_name(op)
-    unpredictable = name == "func.call" or role_of(name) is None or (op.regions and not has_scalar_body(op))
+    unpredictable = (
+        name == "func.call" or role_of(op) is Role.UNKNOWN or (op.regions and not has_scalar_body(op))
+    )
     groups: dict[Attribute, list[SSAValue]] = defaultdict(list)
-    masks: list[SSAValue] = []
-    assert op.parent is not None
+    records: list[SSAValue] = []
     for value in reads:
         changes = accesses.is_memref(value) and (
             unpredictable or any(accesses.may_alias(value, other) for other in written)
         )
         if changes or (value.type not in groups and len(groups) == READ_GROUPS - 1):
-            record = HeldOp(value)
-            record.location = op.location
-            op.parent.insert_op_before(record, op)
-            masks.append(record.mask)
+            records.append(OpBuilder.before(op).add(HeldOp(value)).mask)
         else:
             groups[value.type].append(value)
-    return [value for group in groups.values() for value in group] + masks
+    return [value for group in groups.values() for value in group] + records

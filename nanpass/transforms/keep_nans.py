@@ -9,17 +9,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 from xdsl.passes import ModulePass
 
+from nanpass.analysis.accumulations import accumulations
+from nanpass.analysis.comparisons import is_select
+from nanpass.analysis.nan_tests import nan_tests
+from nanpass.analysis.slicing import Node, Slicer
+from nanpass.ir.functions import is_function
 from nanpass.ir.locations import describe
-from nanpass.transforms.analysis.accumulations import accumulations
-from nanpass.transforms.analysis.conditions import is_select
-from nanpass.transforms.analysis.dataflow import Dataflow, Node
-from nanpass.transforms.analysis.nan_tests import nan_tests
-from nanpass.transforms.analysis.structure import enclosing, is_function, walk
+from nanpass.ir.ops import enclosing, walk
 from nanpass.transforms.fastmath import FINITE_MATH, drop_flags, flags_of
 from nanpass.transforms.misread import refuse_misread_constants
 from nanpass.transforms.warn import warn
-
-__all__ = ["KeepNansPass", "keep_nans", "nan_tests"]
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class _Risks:
         unwanted = FINITE_MATH | {"reassoc"} if strict else FINITE_MATH
         flagged = {op: flags for op in walk(module) if (flags := flags_of(op) & unwanted)}
         self.tests = list(tests) if flagged else []
-        self.graph: Mapping[Node, Sequence[Node]] = Dataflow(module).slice(self.tests) if self.tests else {}
+        self.graph: Mapping[Node, Sequence[Node]] = Slicer(module).slice(self.tests) if self.tests else {}
         for op in accumulations(self.graph) & flagged.keys() if strict else ():
             flagged[op] -= {"reassoc"}
 

@@ -4,29 +4,9 @@ from collections.abc import Sequence
 
 from xdsl.ir import BlockArgument, Operation
 
-from nanpass.dialects.checks import holds_floats
-from nanpass.interpreter.primitives import Role
-from nanpass.interpreter.redundancy import PASSING_ROLES
-from nanpass.interpreter.tables import role_of
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import Place, describe, file_place, location_name, source_places
 from nanpass.ir.ops import op_name
-from nanpass.transforms.analysis.structure import has_scalar_body, walk
-
-_HARMLESS_ROLES = PASSING_ROLES | {Role.CONSTANT, Role.EMPTY, Role.CONTROL}
-
-
-def scalar_suspects(op: Operation) -> list[Operation]:
-    """The ops in a scalar body that can make a NaN or an inf."""
-    if not has_scalar_body(op):
-        return []
-    return [
-        inner
-        for inner in walk(op)
-        if inner is not op
-        and any(holds_floats(result.type) for result in inner.results)
-        and (role_of(op_name(inner)) not in _HARMLESS_ROLES or op_name(inner) == "func.call")
-    ]
 
 
 def op_label(op: Operation, suspects: Sequence[Operation]) -> str:

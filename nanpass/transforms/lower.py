@@ -7,11 +7,12 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from nanpass.transforms.keep_nans import keep_nans, nan_tests
-from nanpass.transforms.lowering.abort import lower_to_abort
+from nanpass.analysis.nan_tests import nan_tests
+from nanpass.transforms.keep_nans import keep_nans
+from nanpass.transforms.lowering.checks.abort import lower_to_abort
+from nanpass.transforms.lowering.checks.status_mode import lower_to_status
+from nanpass.transforms.lowering.dialect.tensor_ops import lower_tensor_ops
 from nanpass.transforms.lowering.scopes import is_stablehlo
-from nanpass.transforms.lowering.tensor_ops import lower_tensor_ops
-from nanpass.transforms.lowering.threading import lower_to_status
 from nanpass.transforms.misread import refuse_misread_constants
 
 

@@ -23,7 +23,7 @@ class StripChecksPass(ModulePass):
         refuse_misread_constants(op)
         checks = [inner for inner in op.walk() if isinstance(inner, CheckOp)]
         for check in checks:
-            if self.all or check.site is not None:
+            if self.all or check.placement is not None:
                 records = {read.owner for read in check.reads if isinstance(read.owner, HeldOp)}
                 check.detach()
                 check.erase()

@@ -9,8 +9,10 @@ from support import FAULTS, MODELS, need_module
 
 import nanpass
 from nanpass import NanCheckError
-from nanpass.backends import compiled, explain_compiled, process, run_first
+from nanpass.backends import process, requirements
 from nanpass.cli.run import main
+from nanpass.compare import compiled
+from nanpass.compare.compiled import explain_compiled, run_first
 from nanpass.errors import BackendError, InputError, LimitError
 from nanpass.reader import parse, to_text
 
@@ -211,6 +213,6 @@ def test_refusals_come_before_any_compiler_starts(xla, monkeypatch):
         explain_compiled(module, arrays, backend="xlq")
     with pytest.raises(LimitError):
         explain_compiled(module, arrays, backend=xla, limits=nanpass.Limits(max_tensor_bytes=4))
-    monkeypatch.setattr(process, "find_spec", lambda name: None)
+    monkeypatch.setattr(requirements, "find_spec", lambda name: None)
     with pytest.raises(BackendError, match=r"nanpass\[mlir\]"):
         explain_compiled(module, arrays, backend="iree")

@@ -10,18 +10,18 @@ import pytest
 from support import FAULTS, MODELS, need_module
 
 import nanpass
-from nanpass.backends.program import with_watches
 from nanpass.interpreter.entry import find_entry, fit_arguments
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.program import Program
 from nanpass.reader import from_mlir, parse
+from nanpass.transforms.compiled.checked_module import with_watches
 
 AWKWARD = [0.0, -1.0, 100.0, -200.0, 3e9, 2e38, -2e38, 1e-30]
 
 
 def fires(program, arrays):
-    if program.blind or not program.subjects:
-        return bool(program.blind)
+    if program.unchecked or not program.subjects:
+        return bool(program.unchecked)
     status = Machine(Program(program.entry)).run_entry(fit_arguments(program.entry, arrays))[-1]
     return bool(program.failures(status))
 
@@ -166,7 +166,7 @@ def checked_sample(folder):
 def test_each_sample_fault_fires_a_check(name):
     need_module("jax" if name.startswith("jax") else "torch_mlir")
     program, arrays = checked_sample(FAULTS / name)
-    assert not program.blind
+    assert not program.unchecked
     assert fires(program, arrays)
 
 

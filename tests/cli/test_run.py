@@ -9,7 +9,7 @@ from support import FAULTS, ROOT, need_module
 
 from nanpass.cli import opt
 from nanpass.cli.run import parser
-from nanpass.report.terminal import one_line, printable
+from nanpass.terminal import one_line, printable
 
 
 def program(body, type_="tensor<3xf32>"):

@@ -17,7 +17,7 @@ from nanpass.dialects import NANPASS
 from nanpass.dialects.constants import ScalarAttr
 from nanpass.interpreter.tables import rows_of
 from nanpass.reader import parse, to_text
-from nanpass.scalars import F32, F64, scalar_type
+from nanpass.scalars.typed import F32, F64, scalar_type
 from nanpass.transforms.insert_checks import InsertChecksPass
 
 IRDL = f"--irdl-file={ROOT / 'dialects' / 'nanpass.irdl.mlir'}"

@@ -6,7 +6,7 @@ from dialect_programs import WAYS, lowered, run
 import nanpass
 from nanpass.errors import ProgramError
 from nanpass.reader import parse
-from nanpass.transforms.lowering.status import decode_status
+from nanpass.status import decode_status
 
 
 def program(type_, options=""):

@@ -6,7 +6,7 @@ import pytest
 from lowering_tools import lowered, on_xla
 
 from nanpass.scalars.elements import FLOATS, mlir_name
-from nanpass.transforms.lowering.status import decode_status
+from nanpass.status import decode_status
 
 NARROW = [name for name in FLOATS if name.startswith("f8") or name.endswith("f16")]
 

@@ -16,7 +16,7 @@ from support import FAULTS, MODELS, need_module
 
 import nanpass
 from nanpass.reader import parse, to_text
-from nanpass.transforms.lowering.status import decode_status
+from nanpass.status import decode_status
 
 jax = need_module("jax")
 jnp, lax = jax.numpy, jax.lax

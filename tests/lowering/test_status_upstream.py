@@ -11,10 +11,11 @@ from support import FAULTS, MODELS
 import nanpass
 from nanpass.errors import InputError, UnsupportedError
 from nanpass.interpreter.entry import find_entry
+from nanpass.ir.build.builder import OpBuilder
 from nanpass.reader import parse, to_text
-from nanpass.transforms.lowering.conditions import flag_op
-from nanpass.transforms.lowering.status import Failure, decode_status, failure_in_results
-from nanpass.transforms.lowering.threading import lower_to_status
+from nanpass.status import Failure, decode_status, failure_in_results
+from nanpass.transforms.lowering.checks.status_mode import lower_to_status
+from nanpass.transforms.lowering.flag_op import add_flag
 
 # In the loops, the later op fails an iteration before the earlier one does.
 STEP = """
@@ -131,7 +132,7 @@ TWO_CHECKS = """func.func @main(%x: tensor<3xf32>, %c: tensor<2xi1>) {
 def test_the_format_of_the_status():
     module = parse(TWO_CHECKS)
     block = module.body.block.first_op.regions[0].block
-    block.insert_op_before(flag_op(block.args[1], "any"), block.last_op)
+    add_flag(OpBuilder.before(block.last_op), block.args[1], "any")
     assert len(lower_to_status(module)) == 3
     module = parse(to_text(module))
     (status,) = nanpass.run(module, np.float32([-np.inf, 0, np.inf]), np.array([False, True]))

@@ -9,11 +9,11 @@ from support import FAULTS, MODELS, need_module
 
 import nanpass
 from nanpass.interpreter.entry import find_entry
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.program import Program
 from nanpass.origins.sites import Site
 from nanpass.origins.tracer import Tracer
 from nanpass.scalars.elements import can_be_bad, is_float
+from nanpass.semantics.roles import Role
 
 need_module("jax")
 need_module("torch_mlir")
@@ -58,7 +58,7 @@ class Saboteur(Tracer):
         self.target, self.value, self.generator = target, value, generator
         self.chances, self.site = 0, None
 
-    def settle(self, primitive, operands, results):
+    def propagate(self, primitive, operands, results):
         (result, *others) = results
         computes = primitive.role in (Role.KEEPING, Role.ARITHMETIC, Role.CONTRACT, Role.REDUCE, Role.CAST)
         clean = all(isinstance(operand, np.ndarray) for operand in operands)
@@ -68,7 +68,7 @@ class Saboteur(Tracer):
                 result.flat[self.generator.integers(result.size)] = self.value
                 self.site = Site.running(self)
             self.chances += 1
-        return super().settle(primitive, operands, (result, *others))
+        return super().propagate(primitive, operands, (result, *others))
 
 
 @each(MODELS)
@@ -84,7 +84,7 @@ def test_a_planted_fault_is_named_whenever_the_outputs_turn_bad(folder):
         if outputs is not None and not all(np.isfinite(output).all() for output in outputs):
             spoiled += 1
             verdicts = saboteur.ledger.verdicts()
-            (planted,) = [verdict for verdict in verdicts if verdict.birth.site == saboteur.site]
+            (planted,) = [verdict for verdict in verdicts if verdict.origin.site == saboteur.site]
             if np.isinf(value) and planted.severity != "error":
                 # exp(-inf) is a proper 0. What a later op makes of that 0 has the later op for its origin.
                 assert {"finite", "saturates"} & {event.kind for event in planted.chain}

@@ -9,7 +9,7 @@ from pass_tools import apply_passes
 from support import ROOT
 
 import nanpass
-from nanpass.transforms.lowering.tensor_ops import lower_tensor_ops
+from nanpass.transforms.lowering.dialect.tensor_ops import lower_tensor_ops
 
 TRIG = ROOT / "examples" / "trig"
 

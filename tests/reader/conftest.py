@@ -12,7 +12,7 @@ def only(monkeypatch):
         for tool in kept:
             if not tool.is_installed():
                 missing(tool.name)
-        for kind in (tools.Program, tools.Bindings):
+        for kind in (tools.OptTool, tools.Bindings):
             monkeypatch.setattr(kind, "is_installed", lambda tool: tool in kept)
 
     return hide_others

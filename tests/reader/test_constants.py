@@ -15,7 +15,7 @@ from nanpass.errors import ReadError, UnsupportedError
 from nanpass.ir.attributes import attribute
 from nanpass.ir.constants import from_array, to_array
 from nanpass.ir.locations import loaded_by_nanpass
-from nanpass.ir.ops import create, op_name
+from nanpass.ir.ops import generic_class, op_name
 from nanpass.ir.types import type_of
 from nanpass.reader import parse, to_text
 from nanpass.scalars.elements import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED, bit_width
@@ -32,7 +32,7 @@ def bits(module):
 
 
 def holding(*attrs):
-    return builtin.ModuleOp([create("other.op", attributes={"value": attr}) for attr in attrs])
+    return builtin.ModuleOp([generic_class("other.op").create(attributes={"value": attr}) for attr in attrs])
 
 
 def weights(name, hex_digits, type_="tensor<2xf32>"):

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Region
 
 from nanpass.ir.constants import from_array
 from nanpass.ir.exact import FileRangeLoc, Verbatim, VerbatimType
-from nanpass.ir.ops import create
+from nanpass.ir.ops import generic_class
 from nanpass.reader import parse, to_text
 
 awkward = st.sampled_from(["loc(", '"', "\\", "\n", "// ", "{-#", "%0", "#loc", "é", ") -> ", "\0"])
@@ -59,11 +59,10 @@ def blocks(draw, visible=(), depth=0):
     for _ in range(draw(st.integers(1, 3))):
         regions = draw(st.lists(blocks(tuple(values), depth + 1).map(Region), max_size=1 - depth))
         operands = draw(st.lists(st.sampled_from(values), max_size=2)) if values else []
-        op = create(
-            "other.op",
-            operands,
-            draw(st.lists(types, max_size=2)),
-            draw(dictionaries),
+        op = generic_class("other.op").create(
+            operands=operands,
+            result_types=draw(st.lists(types, max_size=2)),
+            properties=draw(dictionaries),
             attributes=draw(dictionaries),
             regions=regions,
             location=draw(locations),

@@ -7,7 +7,8 @@ import pytest
 from float_formats import FORMATS, assert_same
 
 from nanpass import NanpassError, scalars
-from nanpass.scalars import (
+from nanpass.scalars import e8m0
+from nanpass.scalars.typed import (
     BF16,
     E4M3FN,
     E8M0,
@@ -21,7 +22,6 @@ from nanpass.scalars import (
     Bool,
     ScalarError,
     close,
-    e8m0,
     epsilon_close,
     scalar_type,
 )

@@ -8,8 +8,8 @@ from stablehlo.against_xla import assert_same, assert_text_agrees, jax, normal, 
 
 import nanpass
 from nanpass.errors import LimitError, ProgramError, UnsupportedError
-from nanpass.interpreter.kernels.scipy_modules import scipy_module
 from nanpass.ir.types import type_of
+from nanpass.semantics.scipy_modules import scipy_module
 
 F32, I32 = "tensor<f32>", "tensor<i32>"
 

@@ -8,9 +8,9 @@ import pytest
 from float_formats import FORMATS, SIGNED_FORMATS, assert_same
 
 import nanpass
-from nanpass.interpreter.kernels import transcendental
-from nanpass.interpreter.kernels.comparison import select, total_order_key
 from nanpass.reader import parse
+from nanpass.semantics import transcendental
+from nanpass.semantics.ordering import select, total_order_key
 
 
 def run_op(op, result, *arrays, types):

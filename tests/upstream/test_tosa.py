@@ -9,7 +9,7 @@ from llvm_tools import FROM_TOSA, mlir_opt
 import nanpass
 from nanpass.errors import ProgramError
 from nanpass.interpreter.entry import find_entry
-from nanpass.interpreter.program import signature
+from nanpass.ir.functions import signature
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.reader import parse
 

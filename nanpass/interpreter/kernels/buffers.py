@@ -9,29 +9,30 @@ import numpy as np
 from xdsl.dialects.builtin import SymbolRefAttr, UnitAttr
 
 from nanpass.errors import UnsupportedError
-from nanpass.interpreter.kernels.comparison import select
 from nanpass.interpreter.kernels.positions import check_indices, sized, storage_positions, updated
 from nanpass.interpreter.lanes import broadcast, move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.values import MemRef, Value
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.values import MemRef, Shaped, Tensor
 from nanpass.ir.attributes import attribute, decoded
 from nanpass.ir.constants import to_array
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.elements import Array
+from nanpass.semantics.ordering import select
+from nanpass.semantics.roles import Role
 
 
-def contents(machine: Machine, source: Value) -> Value:
+def contents(machine: Machine, source: Shaped) -> Tensor:
     return machine.load(source) if isinstance(source, MemRef) else source
 
 
-def new_buffer(machine: Machine, value: Value) -> MemRef:
+def new_buffer(machine: Machine, value: Tensor) -> MemRef:
     buffer = MemRef.allocate(value.shape, value.dtype)
     machine.store(buffer, value)
     return buffer
 
 
-def delivered(machine: Machine, outputs: Sequence[Value], results: Sequence[Value]) -> list[Value]:
+def delivered(machine: Machine, outputs: Sequence[Shaped], results: Sequence[Tensor]) -> list[Tensor]:
     """The results of an op with destinations: a memref is written, and a tensor is given back."""
     for output, result in zip(outputs, results, strict=True):
         if isinstance(output, MemRef):
@@ -61,9 +62,10 @@ def window(start: Sequence[int], shape: Sequence[int]) -> list[Any]:
 
 
 def read_lanes(
-    machine: Machine, source: Value, indices: Sequence[Any], active: Array, otherwise: Value = None
-) -> Value:
+    machine: Machine, source: Shaped, indices: Sequence[Any], active: Array, otherwise: Tensor | None = None
+) -> Tensor:
     """The elements at `indices`, which broadcast to `active`. A lane that is not active is not read."""
+    otherwise = np.zeros((), source.dtype) if otherwise is None else otherwise
     if not active.any():
         return broadcast(machine, otherwise, active.shape)
     if not active.all():
@@ -81,8 +83,8 @@ def read_lanes(
 
 
 def write_lanes(
-    machine: Machine, dest: Value, indices: Sequence[Any], active: Array, lanes: Value
-) -> Sequence[Value]:
+    machine: Machine, dest: Shaped, indices: Sequence[Any], active: Array, lanes: Tensor
+) -> Sequence[Tensor]:
     """Writes the active lanes to a memref, or gives the updated tensor."""
     if not active.any():
         return () if isinstance(dest, MemRef) else [dest]

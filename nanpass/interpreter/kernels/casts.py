@@ -6,13 +6,14 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.interpreter.kernels.bits import as_unsigned, from_bits, native
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Row, primitive
-from nanpass.interpreter.values import compact
 from nanpass.ir.types import dtype_of
+from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import fits_integer, round_to, saturate_to_integer, widen
 from nanpass.scalars.elements import BOOL, Array, DType, bit_width, can_be_bad, is_float, is_integer
+from nanpass.semantics.bits import as_unsigned, from_bits, native
+from nanpass.semantics.roles import Role
 
 
 def convert(array: Array, dtype: DType) -> Array:

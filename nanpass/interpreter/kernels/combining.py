@@ -5,24 +5,26 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, from_bits
 from nanpass.interpreter.kernels.reduction import reduction
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.values import Tensor
 from nanpass.scalars.elements import Array, DType, bit_width, is_float
+from nanpass.semantics import arithmetic, bits
+from nanpass.semantics.bits import as_signed, as_unsigned, from_bits
+from nanpass.semantics.roles import Role
 
-_UFUNCS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "mul": np.multiply,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "maxnumf": np.fmax,
-    "minnumf": np.fmin,
-    **dict.fromkeys(("maximumf", "maxsi", "maxui"), np.maximum),
-    **dict.fromkeys(("minimumf", "minsi", "minui"), np.minimum),
+_FUNCTIONS = {
+    "add": arithmetic.ADD,
+    "mul": arithmetic.MULTIPLY,
+    "and": bits.AND,
+    "or": bits.OR,
+    "xor": bits.XOR,
+    "maxnumf": arithmetic.MAXIMUM_NUMBER,
+    "minnumf": arithmetic.MINIMUM_NUMBER,
+    **dict.fromkeys(("maximumf", "maxsi", "maxui"), arithmetic.MAXIMUM),
+    **dict.fromkeys(("minimumf", "minsi", "minui"), arithmetic.MINIMUM),
 }
 # `arith::AtomicRMWKind` by number, as these kinds.
 ATOMIC_KINDS = [
@@ -45,8 +47,8 @@ ATOMIC_KINDS = [
 ]
 
 
-def reduce(machine: Machine, kind: str, array: Value, start: Value, axes: Sequence[int]) -> Value:
-    fold, dtype = reduction(_UFUNCS[kind], axes), array.dtype
+def reduce(machine: Machine, kind: str, array: Tensor, start: Tensor, axes: Sequence[int]) -> Tensor:
+    fold, dtype = reduction(_FUNCTIONS[kind], axes), array.dtype
     if is_float(dtype):
         return machine.apply(fold, array, start)
     read = Primitive(Role.CAST, as_signed if kind.endswith("si") else as_unsigned)
@@ -54,11 +56,11 @@ def reduce(machine: Machine, kind: str, array: Value, start: Value, axes: Sequen
     return machine.apply(Primitive(Role.CAST, lambda integers: from_bits(integers, dtype)), result)
 
 
-def combine(machine: Machine, kind: str, lhs: Value, rhs: Value) -> Value:
+def combine(machine: Machine, kind: str, lhs: Tensor, rhs: Tensor) -> Tensor:
     return reduce(machine, kind, move(machine, lambda array: array[None], rhs), lhs, [0])
 
 
-def identity(machine: Machine, kind: str, dtype: DType) -> Value:
+def identity(machine: Machine, kind: str, dtype: DType) -> Tensor:
     """The value that leaves every other as it is."""
     return machine.apply(Primitive(Role.CONSTANT, lambda: _identity(kind, dtype)))
 

@@ -7,14 +7,15 @@ import numpy as np
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
 from nanpass.interpreter.body import Body, prepare_fragment, prepare_region, values_read
-from nanpass.interpreter.kernels.comparison import total_order_key
 from nanpass.interpreter.lanes import run_lanes
 from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.values import peek
 from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import BOOL, Array, is_float
+from nanpass.semantics.ordering import total_order_key
 
 
 class Comparator:
@@ -47,7 +48,7 @@ class Comparator:
         dtypes = [dtype_of(compare.operands[0].type) for compare in self._compares]
         keys = run_lanes(machine, self._key_body, inputs, inputs[0].shape, dtypes)
         ranks = []
-        for compare, key in zip(self._compares, keys):
+        for compare, key in zip(self._compares, map(peek, keys)):
             if key.dtype.kind == "c":
                 return None
             if is_float(key.dtype) and not _is_total(compare):
@@ -65,7 +66,7 @@ class Comparator:
             pair = order[..., first], order[..., second]
             earlier, later = np.minimum(*pair), np.maximum(*pair)
             sides = [np.take_along_axis(array, side, -1) for array in inputs for side in (later, earlier)]
-            [overtakes] = run_lanes(machine, self._body, sides, later.shape, [BOOL])
+            [overtakes] = map(peek, run_lanes(machine, self._body, sides, later.shape, [BOOL]))
             order[..., first] = np.where(overtakes, later, earlier)
             order[..., second] = np.where(overtakes, earlier, later)
         return order

@@ -5,9 +5,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.scalars.conversion import round_to, widen
 from nanpass.scalars.elements import BOOL, Array, DType, is_float, is_integer
+from nanpass.semantics.roles import Role
 
 Labels = Sequence[Hashable]
 

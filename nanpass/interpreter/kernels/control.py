@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -11,16 +12,17 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from nanpass.errors import ProgramError
 from nanpass.interpreter.body import Body, values_read
-from nanpass.interpreter.kernels.comparison import select
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.program import is_defined_function
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.tables import find_row
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded
+from nanpass.ir.functions import is_defined_function
 from nanpass.ir.ops import Symbols, children, op_name
 from nanpass.scalars.elements import Array
+from nanpass.semantics.ordering import select
+from nanpass.semantics.roles import Role
 
 _SCALARS = builtin.AnyFloat | builtin.IntegerType | builtin.IndexType | builtin.ComplexType
 # The ops whose regions run once, or in a loop, and not for each element of something.
@@ -49,14 +51,17 @@ def counted_loop(
 
 
 def while_loop(
-    machine: Machine, test: Callable[[Sequence[Value]], Sequence[Value]], body: Body, carried: Sequence[Value]
+    machine: Machine,
+    test: Callable[[Sequence[Value]], Sequence[Value]],
+    body: Body,
+    carried: Sequence[Value],
 ) -> Sequence[Value]:
     """`test` gives the condition, and then the values for the body or for the loop's results."""
     with machine.loop() as next_iteration:
         while True:
             next_iteration()
             condition, *carried = test(carried)
-            if not machine.use(condition).item():
+            if not machine.use(cast(Tensor, condition)).item():
                 return carried
             carried = machine.run(body, carried)
 
@@ -92,11 +97,7 @@ def runs_on_lanes(root: Operation) -> bool:
                 return False
             pending.extend(children(op))
         # An index comes from no operand, so a branch could not hide the lanes that do not take it.
-        elif (
-            name == "linalg.index"
-            or (row := find_row(name)) is None
-            or not (row.lanewise(op) if callable(row.lanewise) else row.lanewise)
-        ):
+        elif name == "linalg.index" or (row := find_row(name)) is None or not (row.is_lanewise(op)):
             return False
     return True
 
@@ -108,13 +109,12 @@ def branch_on_lanes(
     around = {id(value): value for value in values_read(op) if not op.is_ancestor(value.owner)}
     sides, frame = [], machine.frame
     for body, taken in zip(bodies, (condition, ~condition)):
-        hide = partial(_hide_other_lanes, taken)
-        machine.frame = {
-            key: move(machine, hide, frame[key]) if _is_lane(value) and frame[key].size > 1 else frame[key]
-            for key, value in around.items()
-        }
+        machine.frame = {key: frame[key] for key in around}
+        for key, value in around.items():
+            if _is_lane(value) and (lanes := cast(Tensor, frame[key])).size > 1:
+                machine.frame[key] = move(machine, partial(_hide_other_lanes, taken), lanes)
         try:
-            sides.append(machine.run(body, ()))
+            sides.append(machine.run_on_tensors(body, ()))
         finally:
             machine.frame = frame
     return [machine.apply(Primitive(Role.SELECT, select), condition, *pair) for pair in zip(*sides)]

@@ -10,7 +10,7 @@ from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.windows import Window
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.scalars.elements import Array, DType
 
 
@@ -32,7 +32,7 @@ class Convolution:
     feature_group_count: int = 1
     batch_group_count: int = 1
 
-    def __call__(self, machine: Machine, lhs: Value, rhs: Value, dtype: DType) -> Value:
+    def __call__(self, machine: Machine, lhs: Tensor, rhs: Tensor, dtype: DType) -> Tensor:
         """Padding is zero; the result has `dtype`."""
         lhs, rhs = move(machine, self._grouped_input, lhs), move(machine, self._grouped_kernel, rhs)
         window = Window(

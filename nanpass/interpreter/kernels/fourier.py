@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.scalars.conversion import round_to, widen
 from nanpass.scalars.elements import Array, DType
+from nanpass.semantics.roles import Role
 
 _TRANSFORMS = {"FFT": "fftn", "IFFT": "ifftn", "RFFT": "rfftn", "IRFFT": "irfftn"}
 

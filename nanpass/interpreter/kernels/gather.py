@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nanpass.interpreter.kernels.windows import strided_view
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
 
 
 def as_positions(indices: Array) -> Array:

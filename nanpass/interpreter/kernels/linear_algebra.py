@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from nanpass.interpreter.kernels.comparison import select
-from nanpass.interpreter.kernels.scipy_modules import scipy_module
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.values import Tensor
 from nanpass.scalars.conversion import round_to, widen
 from nanpass.scalars.elements import Array, DType
+from nanpass.semantics.ordering import select
+from nanpass.semantics.roles import Role
+from nanpass.semantics.scipy_modules import scipy_module
 
 # The shape, without the batch axes, and the dtype of a result.
 Layout = tuple[Sequence[int], DType]
@@ -28,10 +29,10 @@ def lapack(name: str, matrix: Array) -> Any:
 def for_each_matrix(
     machine: Machine,
     function: Callable[..., Sequence[Any]],
-    operands: Sequence[Value],
+    operands: Sequence[Tensor],
     batch_shape: Sequence[int],
     layouts: Sequence[Layout],
-) -> list[Value]:
+) -> list[Tensor]:
     """The results of `function` on each batch element. One that is None, or of empty operands, is zero."""
     batch_shape, rank = tuple(batch_shape), len(batch_shape)
 
@@ -47,19 +48,19 @@ def for_each_matrix(
     def reach(position: int, mask: Array, arrays: Sequence[Array]) -> Array:
         return np.asarray(mask.max(tuple(range(rank, mask.ndim)), initial=0))
 
-    return list(machine.apply(Primitive(Role.OPAQUE, kernel, reach=reach), *operands))
+    return list(machine.apply_many(Primitive(Role.OPAQUE, kernel, reach=reach), *operands))
 
 
 def triangle(
-    machine: Machine, matrices: Value, lower: bool, *, diagonal: bool = True, rest: Value = None
-) -> Value:
+    machine: Machine, matrices: Tensor, lower: bool, *, diagonal: bool = True, rest: Tensor | None = None
+) -> Tensor:
     """One triangle of each matrix, and elsewhere `rest`, or zero."""
     inside = np.tri(matrices.shape[-1], k=0 if diagonal else -1, dtype=bool)
     rest = np.zeros((), matrices.dtype) if rest is None else rest
     return move(machine, partial(select, inside if lower else inside.T), matrices, rest)
 
 
-def cholesky(machine: Machine, matrices: Value, lower: bool) -> Value:
+def cholesky(machine: Machine, matrices: Tensor, lower: bool) -> Tensor:
     """As in XLA, a matrix that is not positive definite gives NaN throughout."""
 
     def factor(matrix: Array) -> Sequence[Array]:
@@ -80,7 +81,7 @@ class TriangularSolve:
     transpose: bool
     conjugate: bool
 
-    def __call__(self, machine: Machine, a: Value, b: Value) -> Value:
+    def __call__(self, machine: Machine, a: Tensor, b: Tensor) -> Tensor:
         a = triangle(machine, a, self.lower, diagonal=not self.unit_diagonal)
         return machine.apply(Primitive(Role.OPAQUE, self._solve, reach=self._reach), a, b)
 

@@ -14,19 +14,22 @@ from nanpass.interpreter.body import Body, prepare_fragment, values_read
 from nanpass.interpreter.kernels.buffers import contents, delivered, new_buffer
 from nanpass.interpreter.kernels.contraction import align, contraction
 from nanpass.interpreter.kernels.indexing_maps import Indexing, loop_sizes
-from nanpass.interpreter.kernels.reduction import Fold, combining_ufunc
+from nanpass.interpreter.kernels.reduction import Fold
 from nanpass.interpreter.lanes import broadcast, move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.values import Value, compact, peek
+from nanpass.interpreter.tables import function_of
+from nanpass.interpreter.values import Shaped, Tensor, Value, peek
 from nanpass.ir.ops import op_name
+from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import is_float
+from nanpass.semantics.arithmetic import ADD, MULTIPLY
 
 # The most products that are written out in order to tell an overflowing product from an overflowing sum.
 _MOST_PRODUCTS = 1 << 24
 
 
-def loop_index(machine: Machine, nest: Operation, loop: int) -> Value:
+def loop_index(machine: Machine, nest: Operation, loop: int) -> Tensor:
     """The index of a loop of the running nest: an array over all iterations, or one iteration's."""
     return np.asarray(machine.state[nest](loop), np.int64)
 
@@ -47,7 +50,7 @@ class LoopNest:
         self.body = prepare_fragment(self.block.args, self.ops, self.yielded)
         self.reducer: _Reducer | None = None
 
-    def __call__(self, machine: Machine, *operands: Value) -> Sequence[Value]:
+    def __call__(self, machine: Machine, *operands: Shaped) -> Sequence[Value]:
         shapes = [x.shape if i.map.results else () for x, i in zip(operands, self.indexings)]
         sizes = loop_sizes(self.indexings, shapes)
         outputs = operands[self.inputs :]
@@ -62,14 +65,14 @@ class LoopNest:
         return delivered(machine, outputs, results)
 
     def _whole(
-        self, machine: Machine, operands: Sequence[Value], sizes: tuple[int, ...], orders: list[list[int]]
-    ) -> list[Value]:
+        self, machine: Machine, operands: Sequence[Shaped], sizes: tuple[int, ...], orders: list[list[int]]
+    ) -> list[Tensor]:
         loops = range(len(sizes))
         kept = sorted(orders[0])
         machine.state[self.op] = lambda loop: align(np.arange(sizes[loop]), [loop], loops)
         views = self._views(machine, operands, sizes)
         if len(kept) == len(sizes):
-            results = machine.run(self.body, views)
+            results = machine.run_on_tensors(self.body, views)
         else:
             self.reducer = self.reducer or _Reducer(
                 self.block, self.inputs, op_name(self.op) == "linalg.generic"
@@ -94,9 +97,11 @@ class LoopNest:
             for result, order, output in zip(results, orders, operands[self.inputs :])
         ]
 
-    def _views(self, machine: Machine, operands: Sequence[Value], sizes: tuple[int, ...]) -> list[Value]:
+    def _views(
+        self, machine: Machine, operands: Sequence[Shaped], sizes: tuple[int, ...]
+    ) -> list[Tensor | None]:
         # An operand given twice has one view, so that `x != x` is still seen to be a test.
-        views: dict[tuple[int, AffineMap], Value] = {}
+        views: dict[tuple[int, AffineMap], Tensor] = {}
         used = list(zip(self.block.args, operands, self.indexings))
         for argument, operand, indexing in used:
             if argument.first_use is not None and (id(operand), indexing.map) not in views:
@@ -106,7 +111,9 @@ class LoopNest:
                 views[id(operand), indexing.map] = value
         return [views.get((id(operand), indexing.map)) for _, operand, indexing in used]
 
-    def _pointwise(self, machine: Machine, operands: Sequence[Value], sizes: tuple[int, ...]) -> list[Value]:
+    def _pointwise(
+        self, machine: Machine, operands: Sequence[Shaped], sizes: tuple[int, ...]
+    ) -> list[Tensor]:
         """For bodies with control flow or stores, and outputs that no permutation of the loops describes."""
         inputs = [contents(machine, operand) for operand in operands[: self.inputs]]
         buffers = [new_buffer(machine, contents(machine, output)) for output in operands[self.inputs :]]
@@ -118,7 +125,7 @@ class LoopNest:
                 places = [sum(map(mul, at, b.strides)) for at, b in zip(indices[self.inputs :], buffers)]
                 arguments = [move(machine, itemgetter(at), value) for at, value in zip(indices, inputs)]
                 arguments += [machine.read(buffer.storage, place) for buffer, place in zip(buffers, places)]
-                results = machine.run(self.body, arguments[: len(self.block.args)])
+                results = machine.run_on_tensors(self.body, arguments[: len(self.block.args)])
                 for buffer, place, result in zip(buffers, places, results):
                     machine.write(buffer.storage, place, result)
         return [machine.load(buffer) for buffer in buffers]
@@ -147,8 +154,8 @@ class _Reducer:
         self.shows_body = shows_body
 
         self.factors: Body | None = None
-        product = elements[0].owner if self.fold.ufunc is np.add else None
-        is_product = isinstance(product, Operation) and combining_ufunc(product) is np.multiply
+        product = elements[0].owner if self.fold.function is ADD else None
+        is_product = isinstance(product, Operation) and function_of(product) is MULTIPLY
         if is_product and product in mapping and elements[0].has_one_use():
             assert isinstance(product, Operation)
             others = [op for op in mapping if op is not product]
@@ -157,23 +164,31 @@ class _Reducer:
     def __call__(
         self,
         machine: Machine,
-        inputs: list[Value],
-        starts: list[Value],
+        inputs: Sequence[Value],
+        starts: list[Tensor],
         sizes: tuple[int, ...],
         kept: list[int],
-    ) -> Sequence[Value]:
+    ) -> Sequence[Tensor]:
         if self.factors is not None:
-            lhs, rhs = machine.run(self.factors, inputs)
+            lhs, rhs = machine.run_on_tensors(self.factors, inputs)
             if not (self.shows_body and np.prod(sizes) <= _MOST_PRODUCTS and _may_overflow(lhs, rhs)):
                 return self._contract(machine, lhs, rhs, starts[0], sizes, kept)
         axes = [loop for loop in range(len(sizes)) if loop not in kept]
-        elements = [broadcast(machine, element, sizes) for element in machine.run(self.map, inputs)]
+        elements = [
+            broadcast(machine, element, sizes) for element in machine.run_on_tensors(self.map, inputs)
+        ]
         return self.fold(machine, elements or [np.broadcast_to(False, sizes)], starts, axes)
 
     def _contract(
-        self, machine: Machine, lhs: Value, rhs: Value, start: Value, sizes: tuple[int, ...], kept: list[int]
-    ) -> Sequence[Value]:
-        def loops_of(value: Value) -> list[int]:
+        self,
+        machine: Machine,
+        lhs: Tensor,
+        rhs: Tensor,
+        start: Tensor,
+        sizes: tuple[int, ...],
+        kept: list[int],
+    ) -> Sequence[Tensor]:
+        def loops_of(value: Tensor) -> list[int]:
             return [loop for loop, size in enumerate(value.shape) if size > 1]
 
         right = loops_of(rhs)
@@ -187,10 +202,10 @@ class _Reducer:
             move(machine, partial(squeeze, loops=loops), x) for x, loops in ((lhs, left), (rhs, right))
         ]
         (total,) = self.fold.run_as_combiner(machine, contraction(left, right, kept, start.dtype), *factors)
-        return machine.run(self.fold.body, [start, total])
+        return machine.run_on_tensors(self.fold.body, [start, total])
 
 
-def _may_overflow(lhs: Value, rhs: Value) -> bool:
+def _may_overflow(lhs: Tensor, rhs: Tensor) -> bool:
     if not is_float(lhs.dtype):
         return False
     peaks = [float(np.abs(widen(compact(peek(factor)))).max()) for factor in (lhs, rhs)]

@@ -11,8 +11,9 @@ from nanpass.interpreter.kernels.scatter import scatter_rows
 from nanpass.interpreter.kernels.windows import Window
 from nanpass.interpreter.lanes import broadcast, move, run_lanes
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.values import Value, peek
+from nanpass.interpreter.values import Tensor, peek
 from nanpass.scalars.elements import BOOL, Array
+from nanpass.semantics.function import Function
 
 # Up to this length, a running sum is fastest as windows.
 _SHORT = 64
@@ -20,12 +21,12 @@ _flatten = methodcaller("reshape", -1)
 
 
 def reduce_window(
-    machine: Machine, window: Window, inputs: Sequence[Value], starts: Sequence[Value], fold: Fold
-) -> Sequence[Value]:
+    machine: Machine, window: Window, inputs: Sequence[Tensor], starts: Sequence[Tensor], fold: Fold
+) -> Sequence[Tensor]:
     """Padding and the holes of a dilated base hold the start values."""
     rank = inputs[0].ndim
     scanned = _scanned_axis(window, inputs[0].shape)
-    if scanned is not None and _changes_nothing_twice(fold.ufunc, peek(starts[0])):
+    if scanned is not None and _changes_nothing_twice(fold.function, peek(starts[0])):
         return [_scan(machine, inputs[0], starts[0], *scanned, fold)]
     views = [window.slide(machine, value, start) for value, start in zip(inputs, starts, strict=True)]
     machine.limits.check_size(views[0].shape, views[0].dtype.itemsize)
@@ -47,13 +48,14 @@ def _scanned_axis(window: Window, shape: Sequence[int]) -> tuple[int, bool] | No
     return (axis, before == 0) if sorted((before, after)) == [0, shape[axis] - 1] else None
 
 
-def _changes_nothing_twice(ufunc: np.ufunc | None, start: Array) -> bool:
-    if ufunc in (np.add, np.multiply, np.bitwise_xor):
+def _changes_nothing_twice(function: Function | None, start: Array) -> bool:
+    ufunc = None if function is None else function.ufunc
+    if ufunc is not None and ufunc in (np.add, np.multiply, np.bitwise_xor):
         return bool(start.item() == ufunc.identity)
     return ufunc is not None
 
 
-def _scan(machine: Machine, operand: Value, start: Value, axis: int, backward: bool, fold: Fold) -> Value:
+def _scan(machine: Machine, operand: Tensor, start: Tensor, axis: int, backward: bool, fold: Fold) -> Tensor:
     """Folds each prefix in log n passes, where folding each window by itself would take n."""
     direction = -1 if backward else 1
     rows = move(machine, lambda array: np.moveaxis(array, axis, 0)[::direction][None], operand)
@@ -71,10 +73,11 @@ def _scan(machine: Machine, operand: Value, start: Value, axis: int, backward: b
 
 
 def select_and_scatter(
-    machine: Machine, window: Window, operand: Value, source: Value, start: Value, select: Body, fold: Fold
-) -> Value:
+    machine: Machine, window: Window, operand: Tensor, source: Tensor, start: Tensor, select: Body, fold: Fold
+) -> Tensor:
     """Folds each element of `source` into the place that `select` picks in its window, never padding."""
-    positions = window.slide(machine.untraced(), np.arange(operand.size).reshape(operand.shape), np.array(-1))
+    numbers = np.arange(operand.size).reshape(operand.shape)
+    positions = peek(window.slide(machine, numbers, np.array(-1)))
     elements = move(machine, _flatten, operand)
     picked = np.full(source.size, -1)
     for offset in np.ndindex(*window.dimensions):

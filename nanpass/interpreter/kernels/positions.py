@@ -9,18 +9,19 @@ from xdsl.ir import Attribute, Operation
 
 from nanpass.errors import ProgramError
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine
-from nanpass.interpreter.values import MemRef, Value
+from nanpass.interpreter.values import MemRef, Shaped, Tensor
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
 
 # In a list of static values: the next operand gives this one.
 DYNAMIC = -(1 << 63)
 
 
-def integers(machine: Machine, values: Iterable[Value]) -> Iterator[int]:
+def integers(machine: Machine, values: Iterable[Tensor]) -> Iterator[int]:
     return (int(machine.use(value)) for value in values)
 
 
@@ -38,7 +39,7 @@ def spell(shape: Iterable[int]) -> str:
     return "x".join("?" if size < 0 else str(size) for size in shape) or "a scalar"
 
 
-def sized(machine: Machine, type_: Attribute, sizes: Iterable[Value]) -> tuple[int, ...]:
+def sized(machine: Machine, type_: Attribute, sizes: Iterable[Tensor]) -> tuple[int, ...]:
     """The type's shape, with operands for its dynamic sizes."""
     dynamic = integers(machine, sizes)
     shape = tuple(take(dynamic) if size < 0 else size for size in shape_of(type_))
@@ -100,7 +101,7 @@ def updated(where: Any, array: Array, update: Array) -> Array:
 
 
 def dimension(op: Operation) -> Routine:
-    def routine(machine: Machine, source: Value, index: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Shaped, index: Tensor) -> Sequence[Tensor]:
         axis = machine.use(index)
         if axis.min() < 0 or axis.max() >= source.ndim:
             raise ProgramError(f"the shape {spell(source.shape)} has no dimension {axis.flat[0]}")
@@ -125,11 +126,11 @@ class Slicing:
             if size != 1 or wanted[len(self.kept) : len(self.kept) + 1] == [1]:
                 self.kept.append(axis)
 
-    def resolve(self, machine: Machine, operands: Iterable[Value]) -> list[list[int]]:
+    def resolve(self, machine: Machine, operands: Iterable[Tensor]) -> list[list[int]]:
         dynamic = integers(machine, operands)
         return [merged(static, dynamic) for static in self.static]
 
-    def ranges(self, machine: Machine, operands: Iterable[Value], shape: Sequence[int]) -> list[range]:
+    def ranges(self, machine: Machine, operands: Iterable[Tensor], shape: Sequence[int]) -> list[range]:
         ranges = []
         for axis, (offset, size, stride) in enumerate(zip(*self.resolve(machine, operands), strict=True)):
             last = offset + (size - 1) * stride

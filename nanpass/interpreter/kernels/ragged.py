@@ -9,19 +9,19 @@ from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.windows import pad
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.scalars.elements import DType
 
 
 def ragged_dot(
     machine: Machine,
-    operands: Sequence[Value],
+    operands: Sequence[Tensor],
     labels: Sequence[Sequence[str]],
     ragged: str,
     group: str | None,
     group_sizes: Sequence[int],
     dtype: DType,
-) -> Value:
+) -> Tensor:
     """`labels` name the axes of both operands and of the result; the axis `ragged` is cut into groups.
 
     If the right operand has a `group` axis, the groups' products are joined along `ragged`, and rows past the

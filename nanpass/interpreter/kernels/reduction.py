@@ -5,24 +5,24 @@ from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, Region, SSAValue
 
 from nanpass.interpreter.body import Body, prepare_fragment
 from nanpass.interpreter.kernels.selection import is_associative, only_selects, select_in_pairs
 from nanpass.interpreter.lanes import broadcast, move, run_lanes
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Reach, Role
-from nanpass.interpreter.values import Value
-from nanpass.ir.ops import op_name
-from nanpass.ir.types import dtype_of
+from nanpass.interpreter.primitives import Primitive, Reach
+from nanpass.interpreter.values import Tensor, peek
 from nanpass.scalars.conversion import round_to, widen
-from nanpass.scalars.elements import BOOL, Array, is_float, is_integer
+from nanpass.scalars.elements import Array, is_float, is_integer
+from nanpass.semantics.function import Function
+from nanpass.semantics.roles import Role
 
 
-def reduction(ufunc: np.ufunc, axes: Sequence[int]) -> Primitive:
+def reduction(function: Function, axes: Sequence[int]) -> Primitive:
     """Takes an array and a start value that broadcasts to the result. Narrow floats are folded in f32."""
-    axes = tuple(axes)
-    picks = ufunc in (np.maximum, np.minimum, np.fmax, np.fmin)
+    axes, ufunc, picks = tuple(axes), function.ufunc, function.role is Role.PICK
+    assert ufunc is not None
 
     def kernel(array: Array, start: Array) -> Array:
         dtype = start.dtype
@@ -35,7 +35,7 @@ def reduction(ufunc: np.ufunc, axes: Sequence[int]) -> Primitive:
         return round_to(result, dtype) if is_float(dtype) else result.astype(dtype, copy=False)
 
     combiner = Role.PICK if picks else Role.KEEPING
-    return Primitive(Role.REDUCE, kernel, reach=_reach(axes, 1), combiner=combiner)
+    return Primitive(Role.REDUCE, kernel, function, reach=_reach(axes, 1), combiner=combiner)
 
 
 def _computable(array: Array) -> Array:
@@ -56,31 +56,6 @@ def _reach(axes: tuple[int, ...], inputs: int) -> Reach:
     )
 
 
-# The ops that a fold may regroup, by the last word of their name in any dialect.
-_UFUNCS: dict[str, np.ufunc] = {
-    **dict.fromkeys(("add", "addf", "addi"), np.add),
-    **dict.fromkeys(("multiply", "mul", "mulf", "muli"), np.multiply),
-    **dict.fromkeys(("maximum", "maximumf", "maxsi"), np.maximum),
-    **dict.fromkeys(("minimum", "minimumf", "minsi"), np.minimum),
-    **dict.fromkeys(("and", "andi"), np.bitwise_and),
-    **dict.fromkeys(("or", "ori"), np.bitwise_or),
-    **dict.fromkeys(("xor", "xori"), np.bitwise_xor),
-    "maxnumf": np.fmax,
-    "minnumf": np.fmin,
-}
-
-
-def combining_ufunc(op: Operation) -> np.ufunc | None:
-    """The ufunc that computes an associative and commutative op."""
-    dialect, _, name = op_name(op).partition(".")
-    if dialect not in ("arith", "complex", "stablehlo", "nanpass") or name not in _UFUNCS:
-        return None
-    # On i1, arith wraps and compares signed; NumPy does neither.
-    if dialect == "arith" and dtype_of(op.results[0].type) == BOOL and name not in ("andi", "ori", "xori"):
-        return None
-    return _UFUNCS[name]
-
-
 class Fold:
     """A combiner, `(accumulators, elements) -> accumulators`, made ready to reduce arrays."""
 
@@ -93,28 +68,31 @@ class Fold:
     ) -> None:
         self.body: Body = prepare_fragment([*accumulators, *elements], ops, results)
         self.elements = len(elements)
-        self.ufunc = None
+        self.function: Function | None = None
+        """What the body computes, if that is one function which may be regrouped."""
         if len(ops) == 1 == len(accumulators) == len(elements) and list(results) == list(ops[0].results):
-            combines_both = set(ops[0].operands) == {accumulators[0], elements[0]}
-            self.ufunc = combining_ufunc(ops[0]) if combines_both else None
+            action = self.body.steps[0].action
+            function = action.function if isinstance(action, Primitive) else None
+            if function and function.ufunc and set(ops[0].operands) == {accumulators[0], elements[0]}:
+                self.function = function
         # For an argmax and its like: which element is of each accumulator's kind.
-        self.pairing = None if self.ufunc else only_selects(self.body, accumulators, elements)
+        self.pairing = None if self.function else only_selects(self.body, accumulators, elements)
         self._associative: dict[bool, bool] = {}
 
     @staticmethod
-    def of_block(op: Operation) -> "Fold":
+    def of_region(region: Region) -> "Fold":
         """For a region whose arguments are the accumulators and then the elements, as in StableHLO."""
-        block = op.regions[0].block
+        block = region.block
         *ops, terminator = block.ops
         count = len(block.args) // 2
         return Fold(block.args[:count], block.args[count:], ops, terminator.operands)
 
     def __call__(
-        self, machine: Machine, inputs: Sequence[Value], starts: Sequence[Value], axes: Sequence[int]
-    ) -> Sequence[Value]:
+        self, machine: Machine, inputs: Sequence[Tensor], starts: Sequence[Tensor], axes: Sequence[int]
+    ) -> Sequence[Tensor]:
         """Reduces `inputs`, all of one shape, along `axes`. The start values broadcast to the results."""
-        if self.ufunc is not None:
-            return self.run_as_combiner(machine, reduction(self.ufunc, axes), inputs[0], starts[0])
+        if self.function is not None:
+            return self.run_as_combiner(machine, reduction(self.function, axes), inputs[0], starts[0])
         if self.pairing is None:
             return self._in_order(machine, inputs, starts, axes)
         count, bare = len(inputs), machine.untraced()
@@ -123,14 +101,13 @@ class Fold:
             return tuple(self._selecting(bare, arrays[:count], arrays[count:], axes))
 
         primitive = Primitive(Role.REDUCE, kernel, reach=_reach(tuple(axes), count), combiner=Role.PICK)
-        results: Sequence[Value] = machine.apply(primitive, *inputs, *starts)
-        return results
+        return machine.apply_many(primitive, *inputs, *starts)
 
-    def run_as_combiner(self, machine: Machine, primitive: Primitive, *operands: Value) -> Sequence[Value]:
+    def run_as_combiner(self, machine: Machine, primitive: Primitive, *operands: Tensor) -> Sequence[Tensor]:
         """Applies a primitive in the place of the one combining op, which an overflow then names."""
         slots = tuple(range(len(operands)))
         step = replace(self.body.steps[0], action=primitive, operands=slots, frees=slots)
-        return machine.run(Body(slots, [step]), operands)
+        return machine.run_on_tensors(Body(slots, [step]), operands)
 
     def _selecting(
         self, machine: Machine, inputs: Sequence[Array], starts: Sequence[Array], axes: Sequence[int]
@@ -140,18 +117,18 @@ class Fold:
 
         def combine(left: Sequence[Array], right: Sequence[Array]) -> Sequence[Array]:
             elements = [right[pairing.index(position)] for position in range(len(right))]
-            return machine.run(self.body, [*left, *elements])
+            return [peek(x) for x in machine.run_on_tensors(self.body, [*left, *elements])]
 
         with_nan = any(is_float(x.dtype) and bool(np.isnan(x).any()) for x in (*inputs, *starts))
         if with_nan not in self._associative:
             self._associative[with_nan] = is_associative(combine, [x.dtype for x in starts], with_nan)
         if not self._associative[with_nan]:
-            return self._in_order(machine, inputs, starts, axes)
+            return [peek(x) for x in self._in_order(machine, inputs, starts, axes)]
         return select_in_pairs(combine, [_as_rows(inputs[position], axes) for position in pairing], starts)
 
     def _in_order(
-        self, machine: Machine, inputs: Sequence[Value], starts: Sequence[Value], axes: Sequence[int]
-    ) -> Sequence[Value]:
+        self, machine: Machine, inputs: Sequence[Tensor], starts: Sequence[Tensor], axes: Sequence[int]
+    ) -> Sequence[Tensor]:
         shape = tuple(size for axis, size in enumerate(inputs[0].shape) if axis not in axes)
         rows = [move(machine, lambda x: _as_rows(x, axes), value) for value in inputs]
         results = [broadcast(machine, start, shape) for start in starts]

@@ -12,7 +12,7 @@ from nanpass.interpreter.kernels.gather import start_positions
 from nanpass.interpreter.kernels.reduction import Fold
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.scalars.elements import Array
 
 
@@ -31,11 +31,11 @@ class ScatterDimensions:
 def scatter(
     machine: Machine,
     dims: ScatterDimensions,
-    inputs: Sequence[Value],
-    scatter_indices: Value,
-    updates: Sequence[Value],
+    inputs: Sequence[Tensor],
+    scatter_indices: Tensor,
+    updates: Sequence[Tensor],
     fold: Fold | None,
-) -> Sequence[Value]:
+) -> Sequence[Tensor]:
     """Without a fold, updates overwrite. As in XLA, a window partly out of bounds is skipped whole."""
     shape, update_shape = inputs[0].shape, updates[0].shape
     if 0 in shape or 0 in update_shape:
@@ -83,8 +83,8 @@ def _target_rows(starts: Array, bounds: Sequence[int], window: Sequence[int]) ->
 
 
 def scatter_rows(
-    machine: Machine, inputs: Sequence[Value], targets: Array, updates: Sequence[Value], fold: Fold | None
-) -> Sequence[Value]:
+    machine: Machine, inputs: Sequence[Tensor], targets: Array, updates: Sequence[Tensor], fold: Fold | None
+) -> Sequence[Tensor]:
     """Combines row i of the updates into row `targets[i]` of the inputs, in order, unless that is -1."""
     sources = np.flatnonzero(targets >= 0)
     if not sources.size:
@@ -94,7 +94,7 @@ def scatter_rows(
     rows, counts = targets[sources[firsts]], np.diff(firsts, append=len(sources))
     corner = tuple(slice(size) for size in updates[0].shape[1:])
 
-    def take(values: Sequence[Value], *index: Array | slice) -> list[Value]:
+    def take(values: Sequence[Tensor], *index: Array | slice) -> list[Tensor]:
         return [move(machine, itemgetter(index), value) for value in values]
 
     places: list[tuple[Array | slice, ...]]

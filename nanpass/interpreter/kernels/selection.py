@@ -8,13 +8,12 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from nanpass.interpreter.body import Body
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.elements import BOOL, Array, DType, can_be_bad, is_float
 
 Combine = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
 
-_CHOOSING = (Role.COMPARE, Role.TEST, Role.SELECT, Role.PICK)
 _MOST_CASES = 1 << 17
 
 
@@ -24,7 +23,7 @@ def only_selects(
     """If the body only compares and chooses among its arguments: the element of each accumulator's type."""
     known = set(body.inputs)
     for step in body.steps:
-        chooses = isinstance(step.action, Primitive) and step.action.role in _CHOOSING
+        chooses = isinstance(step.action, Primitive) and step.action.role.only_chooses
         on_truths = all(dtype_of(value.type) == BOOL for value in (*step.op.operands, *step.op.results))
         if not (step.lanewise and known.issuperset(step.operands) and (chooses or on_truths)):
             return None

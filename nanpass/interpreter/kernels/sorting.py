@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.values import Tensor
 from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
 
 
 def reorder(
-    machine: Machine, order: Array, operands: Sequence[Value], keys: Sequence[int], axis: int
-) -> list[Value]:
+    machine: Machine, order: Array, operands: Sequence[Tensor], keys: Sequence[int], axis: int
+) -> list[Tensor]:
     """Takes each operand along `axis` at `order`, which the operands at positions `keys` decided."""
 
     def take(payload: Array, *_keys: Array) -> Array:

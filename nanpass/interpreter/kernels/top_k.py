@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nanpass.interpreter.kernels.comparison import total_order_key
 from nanpass.interpreter.kernels.sorting import reorder
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.values import Value, peek
+from nanpass.interpreter.values import Tensor, peek
 from nanpass.scalars.elements import Array
+from nanpass.semantics.ordering import total_order_key
 
 
-def top_k(machine: Machine, operand: Value, k: int) -> Sequence[Value]:
+def top_k(machine: Machine, operand: Tensor, k: int) -> Sequence[Tensor]:
     """Values and i32 indices along the last axis, in IEEE's total order. Equal values keep their order."""
     if not 0 <= k <= operand.shape[-1]:
         raise ValueError(f"cannot take {k} of {operand.shape[-1]} elements")

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.scalars.elements import Array
 
 
@@ -22,12 +22,12 @@ def strided_view(array: Array, shape: Sequence[int], strides: Sequence[int]) -> 
 
 def pad(
     machine: Machine,
-    operand: Value,
-    padding_value: Value,
+    operand: Tensor,
+    padding_value: Tensor,
     low: Sequence[int],
     high: Sequence[int],
     interior: Sequence[int] | None = None,
-) -> Value:
+) -> Tensor:
     """Pads at the edges and between elements. A negative edge cuts elements off."""
     interior = interior or [0] * operand.ndim
     if not (any(low) or any(high) or any(interior)):
@@ -66,15 +66,16 @@ class Window:
     base_dilations: Sequence[int]
     window_dilations: Sequence[int]
 
-    def slide(self, machine: Machine, operand: Value, padding_value: Value) -> Value:
+    def slide(self, machine: Machine, operand: Tensor, padding_value: Tensor) -> Tensor:
         """A view of twice the rank: the windows' positions, then the positions in a window."""
         if any(step < 1 for step in (*self.strides, *self.base_dilations, *self.window_dilations)):
             raise ValueError("strides and dilations must be positive")
         low, high = [pair[0] for pair in self.padding], [pair[1] for pair in self.padding]
         padded = pad(machine, operand, padding_value, low, high, [d - 1 for d in self.base_dilations])
-        return move(machine, self._view, padded)
+        return move(machine, self.view, padded)
 
-    def _view(self, array: Array) -> Array:
+    def view(self, array: Array) -> Array:
+        """As `slide`, of an array that is padded already."""
         spans = [size and (size - 1) * d + 1 for size, d in zip(self.dimensions, self.window_dilations)]
         counts = [
             0 if size == 0 or span > size else (size - span) // stride + 1

@@ -5,8 +5,12 @@ from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
 
-from nanpass.interpreter.primitives import Role
+from xdsl.ir import Operation
+
 from nanpass.interpreter.rows import Row
+from nanpass.ir.ops import op_name
+from nanpass.semantics.function import Function
+from nanpass.semantics.roles import Role
 
 # Rows that users register.
 REGISTERED: dict[str, Row] = {}
@@ -26,7 +30,12 @@ def find_row(name: str) -> Row | None:
     return REGISTERED.get(name) or rows_of(name.partition(".")[0]).get(name)
 
 
-def role_of(name: str) -> Role | None:
-    """None for an op that nanpass does not know, which may then do anything."""
-    row = find_row(name)
-    return None if row is None else row.role
+def role_of(op: Operation) -> Role:
+    row = find_row(op_name(op))
+    return Role.UNKNOWN if row is None else row.role_of(op)
+
+
+def function_of(op: Operation) -> Function | None:
+    """The function that the op applies element by element."""
+    row = find_row(op_name(op))
+    return None if row is None else row.function

@@ -1,6 +1,7 @@
 """The rows of `nanpass.cast` and of the MX block ops."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,18 +9,24 @@ from xdsl.ir import Operation
 
 from nanpass.dialects.casts import CastOp, MxDequantizeOp, MxQuantizeOp
 from nanpass.interpreter.kernels import casts
-from nanpass.interpreter.kernels.bits import from_bits, native
 from nanpass.interpreter.kernels.positions import check_fits
 from nanpass.interpreter.kernels.reduction import reduction
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.rows import Routine, Row, rounded
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.rows import Routine, Row, applying
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.types import dtype_of
 from nanpass.scalars import e8m0
 from nanpass.scalars.conversion import round_to, saturate_to_float, widen
 from nanpass.scalars.elements import BOOL, FLOATS, Array, DType, can_be_bad, extremes, is_float, is_integer
+from nanpass.semantics import arithmetic
+from nanpass.semantics.arithmetic import ABS, DIVIDE, MULTIPLY
+from nanpass.semantics.bits import from_bits, native
+from nanpass.semantics.roles import Role
+
+# A scale is never inf, so dividing by one turns nothing finite.
+_DIVIDE_BY_SCALE = replace(DIVIDE, role=Role.KEEPING)
 
 
 def _cast(op: Operation) -> Primitive:
@@ -65,11 +72,11 @@ def _mx_quantize(op: Operation) -> Routine:
         ratio = np.where(np.isfinite(greatest), greatest.astype(np.float64) / unit, np.nan)
         return e8m0.encode(ratio, "down", saturate=True)
 
-    magnitude, maximum = Primitive(Role.EXACT, rounded(np.abs, wide)), reduction(np.maximum, [place])
-    to_scale, divide = Primitive(Role.KEEPING, scale_for), Primitive(Role.KEEPING, rounded(np.divide, wide))
+    magnitude, maximum = applying(ABS, wide), reduction(arithmetic.MAXIMUM, [place])
+    to_scale, divide = Primitive(Role.KEEPING, scale_for), applying(_DIVIDE_BY_SCALE, wide)
     to_elements = _to_float(wide, dtype_of(op.elements.type), saturate=True)
 
-    def routine(machine: Machine, values: Value) -> Sequence[Value]:
+    def routine(machine: Machine, values: Tensor) -> Sequence[Tensor]:
         blocks = move(machine, lambda x: x.reshape(op.split(x.shape)), values)
         greatest = machine.apply(maximum, machine.apply(magnitude, blocks), np.zeros((), wide))
         scales = machine.apply(to_scale, greatest)
@@ -83,9 +90,9 @@ def _mx_dequantize(op: Operation) -> Routine:
     assert isinstance(op, MxDequantizeOp)
     dtype, axis, block_size = dtype_of(op.result.type), op.axis.value.data, op.block_size.value.data
     wide = np.float64 if dtype.itemsize == 8 else np.float32
-    multiply = Primitive(Role.KEEPING, rounded(partial(np.multiply, dtype=wide), dtype))
+    multiply = applying(replace(MULTIPLY, kernel=partial(np.multiply, dtype=wide)), dtype)
 
-    def routine(machine: Machine, elements: Value, scales: Value) -> Sequence[Value]:
+    def routine(machine: Machine, elements: Tensor, scales: Tensor) -> Sequence[Tensor]:
         check_fits(scales.shape, np.delete(op.split(elements.shape), axis + 1).tolist())
         return [
             machine.apply(multiply, elements, move(machine, lambda x: x.repeat(block_size, axis), scales))

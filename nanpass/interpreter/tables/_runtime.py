@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.ir import Operation
 
+from nanpass import status
 from nanpass.errors import NanCheckError, ProgramError
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import Routine
-from nanpass.interpreter.values import MemRef, Value, peek
+from nanpass.interpreter.values import MemRef, Shaped, Tensor, Value, bare, peek
 from nanpass.ir.attributes import decoded
 
 
@@ -18,9 +19,9 @@ def runtime_call(op: Operation, callee: SymbolRefAttr) -> Routine:
         return _fail
     label = decoded(op, "nanpass_label", None)
 
-    def call(machine: Machine, *arguments: Value) -> Sequence[Value]:
+    def call(machine: Machine, *arguments: Shaped) -> Sequence[Value]:
         try:
-            return machine.untraced().call(callee, [peek(argument) for argument in arguments])
+            return machine.untraced().call(callee, list(map(bare, arguments)))
         except NanCheckError as error:
             failure = NanCheckError(error.kind, error.index, error.label if label is None else label)
         machine.fail_check(failure, arguments[0])
@@ -29,9 +30,9 @@ def runtime_call(op: Operation, callee: SymbolRefAttr) -> Routine:
     return call
 
 
-def _fail(machine: Machine, kinds: Value, index: Value, text: MemRef) -> Sequence[Value]:
-    """Raises where compiled code prints and aborts. `kinds` has the bits of the status format."""
+def _fail(machine: Machine, kinds: Tensor, index: Tensor, text: MemRef) -> Sequence[Value]:
+    """Raises where compiled code prints and aborts."""
     bits, label = int(peek(kinds)), peek(machine.load(text)).tobytes().decode(errors="replace")
-    if bits & 8:
+    if bits & status.CONDITION:
         raise ProgramError(f"{label} at index {int(peek(index))}")
-    raise NanCheckError("nan" if bits & 1 else "+inf" if bits & 2 else "-inf", int(peek(index)), label)
+    raise NanCheckError(status.kind_names(bits)[0], int(peek(index)), label)

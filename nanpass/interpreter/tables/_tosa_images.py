@@ -15,27 +15,33 @@ from nanpass.interpreter.kernels.reduction import reduction
 from nanpass.interpreter.kernels.windows import Window
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.rows import Routine, Row, rounded
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.rows import Routine, Row, applying
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array, DType, is_float
+from nanpass.semantics import arithmetic
+from nanpass.semantics.function import Function
+from nanpass.semantics.roles import Role
+
+# A count is finite, so dividing by one turns nothing finite.
+_MEAN = replace(arithmetic.DIVIDE, role=Role.KEEPING, kernel=lambda total, n: total / n.astype(total.dtype))
 
 
 def ignores_nan(op: Operation) -> bool:
     return enum_case(decoded(op, "nan_mode", "PROPAGATE")) == "IGNORE"
 
 
-def _compute(machine: Machine, function: Any, dtype: DType, *operands: Value) -> Value:
-    return machine.apply(Primitive(Role.KEEPING, rounded(function, dtype)), *operands)
+def _compute(machine: Machine, function: Function, dtype: DType, *operands: Tensor) -> Tensor:
+    return machine.apply(applying(function, dtype), *operands)
 
 
-def _centred(machine: Machine, values: Sequence[Value], zero_points: Sequence[Value]) -> Sequence[Value]:
+def _centred(machine: Machine, values: Sequence[Tensor], zero_points: Sequence[Tensor]) -> Sequence[Tensor]:
     """Integers less their zero points. A float's zero point is always zero."""
     if is_float(values[0].dtype) or not zero_points:
         return values
-    subtract = partial(np.subtract, dtype=np.int64)
+    subtract = replace(arithmetic.SUBTRACT, kernel=partial(np.subtract, dtype=np.int64))
     return [_compute(machine, subtract, np.dtype(np.int64), *pair) for pair in zip(values, zero_points)]
 
 
@@ -64,8 +70,8 @@ def _convolution(op: Operation, kind: str) -> Routine:
     )
 
     def routine(
-        machine: Machine, image: Value, weight: Value, bias: Value, *zero_points: Value
-    ) -> Sequence[Value]:
+        machine: Machine, image: Tensor, weight: Tensor, bias: Tensor, *zero_points: Tensor
+    ) -> Sequence[Tensor]:
         image, weight = _centred(machine, [image, weight], zero_points)
         convolve = plain
         if kind == "depthwise":
@@ -82,7 +88,7 @@ def _convolution(op: Operation, kind: str) -> Routine:
                 padding=full,
                 window_reversal=[True, True],
             )
-        return [_compute(machine, np.add, dtype, convolve(machine, image, weight, dtype), bias)]
+        return [_compute(machine, arithmetic.ADD, dtype, convolve(machine, image, weight, dtype), bias)]
 
     return routine
 
@@ -94,12 +100,12 @@ def _window(op: Operation) -> Window:
 
 def _max_pool(op: Operation) -> Routine:
     window = _window(op)
-    fold = reduction(np.fmax if ignores_nan(op) else np.maximum, range(4, 8))
+    fold = reduction(arithmetic.MAXIMUM_NUMBER if ignores_nan(op) else arithmetic.MAXIMUM, range(4, 8))
 
-    def routine(machine: Machine, image: Value) -> Sequence[Value]:
+    def routine(machine: Machine, image: Tensor) -> Sequence[Tensor]:
         # Padding is narrower than a window, so repeating the edge brings no new value into any.
         padded = move(machine, lambda array: np.pad(array, window.padding, "edge"), image)
-        windows = replace(window, padding=[(0, 0)] * 4).slide(machine, padded, None)
+        windows = move(machine, window.view, padded)
         return [machine.apply(fold, windows, move(machine, lambda x: x[..., 0, 0, 0, 0], windows))]
 
     return routine
@@ -107,19 +113,19 @@ def _max_pool(op: Operation) -> Routine:
 
 def _avg_pool(op: Operation) -> Routine:
     window, dtype = _window(op), dtype_of(op.results[0].type)
-    wide, fold = dtype_of(decoded(op, "acc_type")), reduction(np.add, range(4, 8))
+    wide, fold = dtype_of(decoded(op, "acc_type")), reduction(arithmetic.ADD, range(4, 8))
 
-    def sums(machine: Machine, image: Value, dtype: DType) -> Value:
+    def sums(machine: Machine, image: Tensor, dtype: DType) -> Tensor:
         return machine.apply(
             fold, window.slide(machine, image, np.zeros((), image.dtype)), np.zeros((), dtype)
         )
 
-    def routine(machine: Machine, image: Value, *zero_points: Value) -> Sequence[Value]:
+    def routine(machine: Machine, image: Tensor, *zero_points: Tensor) -> Sequence[Tensor]:
         counts = sums(machine, np.ones((1, *image.shape[1:3], 1), np.int64), np.dtype(np.int64))
         totals = sums(machine, _centred(machine, [image], zero_points)[0], wide)
         if is_float(dtype):
-            return [_compute(machine, lambda total, n: total / n.astype(total.dtype), dtype, totals, counts)]
-        return [_compute(machine, average, dtype, totals, counts, *zero_points[1:])]
+            return [_compute(machine, _MEAN, dtype, totals, counts)]
+        return [_compute(machine, replace(_MEAN, kernel=average), dtype, totals, counts, *zero_points[1:])]
 
     def average(total: Array, count: Array, zero_point: Any = 0) -> Array:
         return fixed_point.saturated(fixed_point.divide_by_count(total, count) + zero_point, dtype)
@@ -130,7 +136,7 @@ def _avg_pool(op: Operation) -> Routine:
 def _resize(op: Operation) -> Routine:
     dtype, nearest = dtype_of(op.results[0].type), enum_case(decoded(op, "mode")) == "NEAREST_NEIGHBOR"
 
-    def routine(machine: Machine, image: Value, *parameters: Value) -> Sequence[Value]:
+    def routine(machine: Machine, image: Tensor, *parameters: Tensor) -> Sequence[Tensor]:
         scale, offset, border = (machine.use(parameter).tolist() for parameter in parameters)
         image = machine.apply(casts.cast(image.dtype, dtype), image)
         for axis in (2, 1):
@@ -142,14 +148,15 @@ def _resize(op: Operation) -> Routine:
             rows = [
                 move(machine, partial(np.take, indices=at, axis=axis, mode="clip"), image) for at in sources
             ]
-            blend = partial(_blend, rest.reshape([-1] + [1] * (3 - axis)), unit)
-            image = rows[0] if nearest else _compute(machine, blend, dtype, *rows)
+            blend = Function("blend", Role.KEEPING, partial(_blend, unit=unit))
+            shares = rest.reshape([-1] + [1] * (3 - axis))
+            image = rows[0] if nearest else _compute(machine, blend, dtype, *rows, shares)
         return [image]
 
     return routine
 
 
-def _blend(rest: Array, unit: int, first: Array, second: Array) -> Any:
+def _blend(first: Array, second: Array, rest: Array, unit: int) -> Any:
     """Integers stay scaled by `unit`."""
     if first.dtype.kind != "f":
         return first * (unit - rest) + second * rest

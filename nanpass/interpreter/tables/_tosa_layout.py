@@ -13,12 +13,12 @@ from nanpass.interpreter.kernels.positions import check_indices, spell, updated
 from nanpass.interpreter.kernels.windows import pad
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Routine, Row, primitive
 from nanpass.interpreter.tables import arith
 from nanpass.interpreter.tables.tensor import concatenated, reshaped
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded
+from nanpass.semantics.roles import Role
 
 
 def _concat(op: Operation) -> Routine:
@@ -26,18 +26,18 @@ def _concat(op: Operation) -> Routine:
     return lambda machine, *parts: [concatenated(machine, parts, axis)]
 
 
-def _pad(machine: Machine, source: Value, padding: Value, value: Value) -> Sequence[Value]:
+def _pad(machine: Machine, source: Tensor, padding: Tensor, value: Tensor) -> Sequence[Tensor]:
     edges = machine.use(padding).tolist()
     return [pad(machine, source, reshaped(machine, value, ()), edges[::2], edges[1::2])]
 
 
-def _reshape(machine: Machine, source: Value, shape: Value) -> Sequence[Value]:
+def _reshape(machine: Machine, source: Tensor, shape: Tensor) -> Sequence[Tensor]:
     sizes = machine.use(shape).tolist()
     known = max(math.prod(size for size in sizes if size != -1), 1)
     return [reshaped(machine, source, [source.size // known if size == -1 else size for size in sizes])]
 
 
-def _slice(machine: Machine, source: Value, start: Value, size: Value) -> Sequence[Value]:
+def _slice(machine: Machine, source: Tensor, start: Tensor, size: Tensor) -> Sequence[Tensor]:
     starts, sizes = machine.use(start).tolist(), machine.use(size).tolist()
     where = [
         slice(first, bound if count == -1 else first + count)
@@ -50,7 +50,7 @@ def _slice(machine: Machine, source: Value, start: Value, size: Value) -> Sequen
     return [move(machine, itemgetter(tuple(where)), source)]
 
 
-def _tile(machine: Machine, source: Value, multiples: Value) -> Sequence[Value]:
+def _tile(machine: Machine, source: Tensor, multiples: Tensor) -> Sequence[Tensor]:
     counts = machine.use(multiples).tolist()
     shape = [count * size for count, size in zip(counts, source.shape, strict=True)]
     machine.limits.check_size(shape, source.dtype.itemsize)
@@ -60,17 +60,17 @@ def _tile(machine: Machine, source: Value, multiples: Value) -> Sequence[Value]:
     return [move(machine, lambda array: np.tile(array, counts), source)]
 
 
-def _rows(machine: Machine, values: Value, indices: Value) -> tuple[Value, Value]:
+def _rows(machine: Machine, values: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
     where = np.arange(indices.shape[0])[:, None], machine.use(indices)
     check_indices(where, values.shape[:2])
     return where
 
 
-def _gather(machine: Machine, values: Value, indices: Value) -> Sequence[Value]:
+def _gather(machine: Machine, values: Tensor, indices: Tensor) -> Sequence[Tensor]:
     return [move(machine, itemgetter(_rows(machine, values, indices)), values)]
 
 
-def _scatter(machine: Machine, values: Value, indices: Value, updates: Value) -> Sequence[Value]:
+def _scatter(machine: Machine, values: Tensor, indices: Tensor, updates: Tensor) -> Sequence[Tensor]:
     return [move(machine, partial(updated, _rows(machine, values, indices)), values, updates)]
 
 

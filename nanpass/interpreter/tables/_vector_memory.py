@@ -12,18 +12,18 @@ from nanpass.interpreter.kernels.buffers import read_lanes, window, write_lanes
 from nanpass.interpreter.kernels.contraction import align
 from nanpass.interpreter.kernels.positions import integers
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Routine, Row
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Shaped, Tensor
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
 
 # The indices of a vector's lanes, and which of the lanes are active.
-Lanes = tuple[Sequence[Any], Array]
+_Accesses = tuple[Sequence[Any], Array]
 
 
-def surrounding_mask(machine: Machine) -> Value | None:
+def surrounding_mask(machine: Machine) -> Tensor | None:
     """The mask of the `vector.mask` whose region holds the running op."""
     return machine.state.get(("mask", machine.step.op))
 
@@ -38,7 +38,9 @@ class _Transfer:
         self.axes = [expr.position if isinstance(expr, AffineDimExpr) else None for expr in results]
         self.in_bounds = decoded(op, "in_bounds", [False] * len(self.shape))
 
-    def lanes(self, machine: Machine, memory: Value, start: Sequence[Value], masks: Sequence[Value]) -> Lanes:
+    def lanes(
+        self, machine: Machine, memory: Shaped, start: Sequence[Tensor], masks: Sequence[Tensor]
+    ) -> _Accesses:
         indices: list[Any] = list(integers(machine, start))
         active = np.ones(self.shape, bool)
         for axis, offsets, in_bounds in zip(self.axes, np.indices(self.shape, sparse=True), self.in_bounds):
@@ -58,7 +60,7 @@ class _Transfer:
 def _transfer_read(op: Operation) -> Routine:
     transfer = _Transfer(op, op.results[0].type, op.operands[0].type)
 
-    def routine(machine: Machine, source: Value, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Shaped, *operands: Tensor) -> Sequence[Tensor]:
         padding, *masks = operands[source.ndim :]
         lanes = transfer.lanes(machine, source, operands[: source.ndim], masks)
         return [read_lanes(machine, source, *lanes, padding)]
@@ -69,28 +71,32 @@ def _transfer_read(op: Operation) -> Routine:
 def _transfer_write(op: Operation) -> Routine:
     transfer = _Transfer(op, op.operands[0].type, op.operands[1].type)
 
-    def routine(machine: Machine, vector: Value, dest: Value, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, vector: Tensor, dest: Shaped, *operands: Tensor) -> Sequence[Tensor]:
         lanes = transfer.lanes(machine, dest, operands[: dest.ndim], operands[dest.ndim :])
         return write_lanes(machine, dest, *lanes, vector)
 
     return routine
 
 
-def _block(machine: Machine, memory: Value, operands: Sequence[Value], shape: Sequence[int]) -> Lanes:
+def _block(machine: Machine, memory: Shaped, operands: Sequence[Tensor], shape: Sequence[int]) -> _Accesses:
     """Consecutive elements. The operands are the indices and perhaps a mask."""
     start, masks = list(integers(machine, operands[: memory.ndim])), operands[memory.ndim :]
     indices = window(start, shape) if start else []
     return indices, machine.use(masks[0]) if masks else np.ones(shape, bool)
 
 
-def _compressed(machine: Machine, memory: Value, operands: Sequence[Value], shape: Sequence[int]) -> Lanes:
+def _compressed(
+    machine: Machine, memory: Shaped, operands: Sequence[Tensor], shape: Sequence[int]
+) -> _Accesses:
     """One consecutive element for each active lane."""
     *leading, last = integers(machine, operands[:-1])
     active = machine.use(operands[-1])
     return [*leading, last + active.cumsum().reshape(shape) - 1], active
 
 
-def _scattered(machine: Machine, memory: Value, operands: Sequence[Value], shape: Sequence[int]) -> Lanes:
+def _scattered(
+    machine: Machine, memory: Shaped, operands: Sequence[Tensor], shape: Sequence[int]
+) -> _Accesses:
     """Each lane has its own offset, which may run on from one row into the next."""
     *start, offsets, mask = operands
     active, outer = machine.use(mask), surrounding_mask(machine)
@@ -109,14 +115,14 @@ def _load(op: Operation) -> Routine:
     return lambda machine, base, *at: [read_lanes(machine, base, *_block(machine, base, at, shape))]
 
 
-def _store(machine: Machine, vector: Value, base: Value, *at: Value) -> Sequence[Value]:
+def _store(machine: Machine, vector: Tensor, base: Shaped, *at: Tensor) -> Sequence[Tensor]:
     return write_lanes(machine, base, *_block(machine, base, at, vector.shape), vector)
 
 
-def _masked(locate: Callable[..., Lanes], *, writes: bool) -> Row:
+def _masked(locate: Callable[..., _Accesses], *, writes: bool) -> Row:
     """The last operand is the vector to write, or the one that gives the lanes that are not read."""
 
-    def routine(machine: Machine, base: Value, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, base: Shaped, *operands: Tensor) -> Sequence[Tensor]:
         *at, vector = operands
         lanes = locate(machine, base, at, vector.shape)
         if writes:

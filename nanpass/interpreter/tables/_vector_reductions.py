@@ -1,6 +1,7 @@
 """The `vector` ops that combine lanes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from operator import itemgetter
@@ -9,26 +10,30 @@ import numpy as np
 from xdsl.ir import Operation
 
 from nanpass.interpreter.kernels import casts
-from nanpass.interpreter.kernels.bits import on_bits
 from nanpass.interpreter.kernels.combining import combine, identity, reduce
-from nanpass.interpreter.kernels.comparison import select
 from nanpass.interpreter.kernels.contraction import align, contraction
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.rows import Routine, Row, rounded
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.rows import Routine, Row, applying
 from nanpass.interpreter.tables._vector_memory import surrounding_mask
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import BOOL, is_float
+from nanpass.semantics.arithmetic import MULTIPLY
+from nanpass.semantics.bits import on_bits
+from nanpass.semantics.ordering import select
+from nanpass.semantics.roles import Role
 
 
 def _kind(op: Operation) -> str:
     return enum_case(decoded(op, "kind", "add"))
 
 
-def _masked_reduce(machine: Machine, kind: str, vector: Value, start: Value, axes: Sequence[int]) -> Value:
+def _masked_reduce(
+    machine: Machine, kind: str, vector: Tensor, start: Tensor | None, axes: Sequence[int]
+) -> Tensor:
     if (mask := surrounding_mask(machine)) is not None:
         neutral = identity(machine, kind, vector.dtype)
         vector = machine.apply(Primitive(Role.SELECT, select), mask, vector, neutral)
@@ -41,7 +46,7 @@ def _masked_reduce(machine: Machine, kind: str, vector: Value, start: Value, axe
 def _reduction(op: Operation) -> Routine:
     kind, axes = _kind(op), [int(axis) for axis in decoded(op, "reduction_dims", [0])]
 
-    def routine(machine: Machine, vector: Value, start: Value = None) -> Sequence[Value]:
+    def routine(machine: Machine, vector: Tensor, start: Tensor | None = None) -> Sequence[Tensor]:
         return [_masked_reduce(machine, kind, move(machine, np.atleast_1d, vector), start, axes)]
 
     return routine
@@ -51,9 +56,10 @@ def _products(op: Operation, lhs_loops: list[int], rhs_loops: list[int], result_
     kind, dtype = _kind(op), dtype_of(op.results[0].type)
     loops = sorted({*lhs_loops, *rhs_loops})
     kept = sorted(result_loops)
-    multiply = rounded(np.multiply, dtype) if is_float(dtype) else on_bits(np.multiply, signed=False)
+    wrapping = replace(MULTIPLY, kernel=on_bits(np.multiply, signed=False))
+    multiply = applying(MULTIPLY if is_float(dtype) else wrapping, dtype)
 
-    def routine(machine: Machine, lhs: Value, rhs: Value, start: Value = None) -> Sequence[Value]:
+    def routine(machine: Machine, lhs: Tensor, rhs: Tensor, start: Tensor | None = None) -> Sequence[Tensor]:
         if kind == "add" and dtype != BOOL and surrounding_mask(machine) is None:
             total = machine.apply(contraction(lhs_loops, rhs_loops, result_loops, dtype), lhs, rhs)
             return [total if start is None else combine(machine, kind, start, total)]
@@ -66,7 +72,7 @@ def _products(op: Operation, lhs_loops: list[int], rhs_loops: list[int], result_
             for x, own in ((lhs, lhs_loops), (rhs, rhs_loops))
         ]
         machine.limits.check_size(np.broadcast_shapes(*(x.shape for x in factors)), dtype.itemsize)
-        products = machine.apply(Primitive(Role.KEEPING, multiply), *factors)
+        products = machine.apply(multiply, *factors)
         if start is None:
             return [products]
         start = move(machine, partial(align, labels=result_loops, wanted=kept), start)
@@ -88,7 +94,7 @@ def _outerproduct(op: Operation) -> Routine:
 def _scan(op: Operation) -> Routine:
     kind, axis, inclusive = _kind(op), decoded(op, "reduction_dim"), decoded(op, "inclusive")
 
-    def routine(machine: Machine, source: Value, initial: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Tensor, initial: Tensor) -> Sequence[Tensor]:
         rows = [
             move(machine, partial(np.take, indices=n, axis=axis), source) for n in range(source.shape[axis])
         ]

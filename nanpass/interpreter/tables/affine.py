@@ -17,13 +17,13 @@ from nanpass.interpreter.kernels.combining import ATOMIC_KINDS, combine, identit
 from nanpass.interpreter.kernels.control import counted_loop, iteration_space
 from nanpass.interpreter.kernels.positions import DYNAMIC, integers, merged, storage_positions
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import YIELD, Routine, Row, primitive
 from nanpass.interpreter.tables.memref import NO_EFFECT
-from nanpass.interpreter.values import MemRef, Value
+from nanpass.interpreter.values import MemRef, Tensor, Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
 
 _HOLDS: dict[str, Callable[[int], bool]] = {
     ">=": lambda n: n >= 0,
@@ -40,12 +40,12 @@ def _extreme(pick: np.ufunc) -> Row:
     return primitive(Role.ARITHMETIC, make_kernel, lanewise=True)
 
 
-def _results(machine: Machine, affine_map: AffineMap, operands: Sequence[Value]) -> list[int]:
+def _results(machine: Machine, affine_map: AffineMap, operands: Sequence[Tensor]) -> list[int]:
     return evaluate_map(affine_map, list(integers(machine, operands)))
 
 
 def _bounds(
-    machine: Machine, lower: AffineMap, upper: AffineMap, operands: Sequence[Value]
+    machine: Machine, lower: AffineMap, upper: AffineMap, operands: Sequence[Tensor]
 ) -> list[list[int]]:
     """The results of a loop's two maps, given the operands of one after those of the other."""
     split = lower.num_dims + lower.num_symbols
@@ -57,7 +57,7 @@ def _for(op: Operation) -> Routine:
     lower, upper = decoded(op, "lowerBoundMap"), decoded(op, "upperBoundMap")
     first_carried = len(op.operands) - len(op.results)
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Value]:
         lows, highs = _bounds(machine, lower, upper, operands[:first_carried])
         points = iteration_space(machine, [max(lows)], [min(highs)], [step])
         return counted_loop(machine, body, points, operands[first_carried:])
@@ -74,14 +74,17 @@ def _parallel(op: Operation) -> Routine:
     )
     kinds = [ATOMIC_KINDS[number] for number in decoded(op, "reductions")]
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Value]:
         lows, highs = _bounds(machine, lower, upper, operands)
         starts, stops = [max(lows[part]) for part in low_groups], [min(highs[part]) for part in high_groups]
         totals = [identity(machine, kind, dtype_of(type_)) for kind, type_ in zip(kinds, op.result_types)]
         with machine.loop() as next_iteration:
             for point in iteration_space(machine, starts, stops, steps):
                 next_iteration()
-                totals = [combine(machine, *parts) for parts in zip(kinds, totals, machine.run(body, point))]
+                totals = [
+                    combine(machine, *parts)
+                    for parts in zip(kinds, totals, machine.run_on_tensors(body, point))
+                ]
         return totals
 
     return routine
@@ -90,7 +93,7 @@ def _parallel(op: Operation) -> Routine:
 def _if(op: Operation) -> Routine:
     (then, otherwise), condition = map(prepare_region, op.regions), decoded(op, "condition").data
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Value]:
         dims = list(integers(machine, operands))
         symbols = dims[condition.num_dims :]
         holds = all(
@@ -105,7 +108,7 @@ def _if(op: Operation) -> Routine:
 def _load(op: Operation) -> Routine:
     affine_map, every = decoded(op, "map"), np.ones(shape_of(op.results[0].type), bool)
 
-    def routine(machine: Machine, memref: MemRef, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, memref: MemRef, *operands: Tensor) -> Sequence[Value]:
         indices = _results(machine, affine_map, operands)
         if every.ndim:
             return [read_lanes(machine, memref, window(indices, every.shape), every)]
@@ -117,7 +120,7 @@ def _load(op: Operation) -> Routine:
 def _store(op: Operation) -> Routine:
     affine_map, every = decoded(op, "map"), np.ones(shape_of(op.operands[0].type), bool)
 
-    def routine(machine: Machine, value: Value, memref: MemRef, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, value: Tensor, memref: MemRef, *operands: Tensor) -> Sequence[Value]:
         indices = _results(machine, affine_map, operands)
         if every.ndim:
             return write_lanes(machine, memref, window(indices, every.shape), every, value)

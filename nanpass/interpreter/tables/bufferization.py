@@ -1,6 +1,7 @@
 """The `bufferization` dialect. Every change between a tensor and a memref is a copy."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from xdsl.ir import Operation
@@ -8,11 +9,11 @@ from xdsl.ir import Operation
 from nanpass.interpreter.kernels.buffers import contents, delivered, new_buffer
 from nanpass.interpreter.kernels.positions import check_fits
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.interpreter.tables import memref, tensor
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Shaped, Tensor, Value
 from nanpass.ir.ops import operand_groups
+from nanpass.semantics.roles import Role
 
 
 def _alloc_tensor(op: Operation) -> Routine:
@@ -21,7 +22,7 @@ def _alloc_tensor(op: Operation) -> Routine:
     return tensor.empty(op)
 
 
-def _materialize(machine: Machine, source: Value, dest: Value) -> Sequence[Value]:
+def _materialize(machine: Machine, source: Tensor, dest: Shaped) -> Sequence[Value]:
     check_fits(source.shape, dest.shape)
     return delivered(machine, [dest], [source])
 
@@ -30,7 +31,7 @@ def _dealloc(op: Operation) -> Routine:
     """Says of each retained memref whether it shares storage with one that was to be freed."""
     count = len(operand_groups(op)[0])
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Any) -> Sequence[Value]:
         owned = {
             buffer.storage for buffer, owns in zip(operands[:count], operands[count:]) if machine.use(owns)
         }

@@ -4,10 +4,11 @@ from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels import casts
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.ir.types import element_type, with_element
 from nanpass.scalars.elements import bit_width, is_integer
+from nanpass.semantics.roles import Role
 
 
 def _unrealized_cast(op: Operation) -> Primitive | Routine:

@@ -1,34 +1,32 @@
 """The `chlo` dialect: the ops that a compiler expands into StableHLO."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
-from nanpass.interpreter.kernels import arithmetic, comparison, special, transcendental
-from nanpass.interpreter.kernels.bits import high_product, native
 from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.ragged import ragged_dot
 from nanpass.interpreter.kernels.top_k import top_k
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.rows import Routine, Row, elementwise, primitive
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.rows import Routine, Row, elementwise, primitive, table
 from nanpass.interpreter.tables import rows_of
 from nanpass.interpreter.tables.stablehlo.decoding import constant_value, integers, used_integers
 from nanpass.interpreter.tables.stablehlo.products import dot_labels
 from nanpass.interpreter.tables.stablehlo.shapes import broadcaster
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded, fields
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array
-
-
-def _next_after(start: Array, toward: Array) -> Array:
-    """In the operands' own type, so they are not widened."""
-    return np.asarray(np.nextafter(start, toward))
+from nanpass.semantics import arithmetic, classification, special, transcendental
+from nanpass.semantics.arithmetic import NEXT_AFTER
+from nanpass.semantics.bits import high_product, native
+from nanpass.semantics.roles import Role
 
 
 def _multiply_high(lhs: Array, rhs: Array) -> Array:
@@ -70,57 +68,59 @@ def _broadcasting(row: Row) -> Row:
         if not dimensions or not isinstance(action, Primitive):
             return action
 
-        def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+        def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
             rank = max(operand.ndim for operand in operands)
             return [machine.apply(action, *(_raised(machine, value, dimensions, rank) for value in operands))]
 
         return routine
 
-    return Row(row.role, prepare, lanewise=lambda op: not integers(op, "broadcast_dimensions", ()))
+    return replace(row, prepare=prepare, lanewise=lambda op: not integers(op, "broadcast_dimensions", ()))
 
 
-def _raised(machine: Machine, value: Value, dimensions: Sequence[int], rank: int) -> Value:
+def _raised(machine: Machine, value: Tensor, dimensions: Sequence[int], rank: int) -> Tensor:
     if value.ndim == rank:
         return value
     sizes = dict(zip(dimensions, value.shape, strict=True))
     return move(machine, broadcaster(dimensions, [sizes.get(axis, 1) for axis in range(rank)]), value)
 
 
-def _special(function: Callable[..., Array]) -> Row:
-    return elementwise(Role.ARITHMETIC, function)
-
-
+# It steps in the operands' own type, so they are not widened.
+_NEXT_AFTER = replace(
+    elementwise(NEXT_AFTER), prepare=lambda op: Primitive(NEXT_AFTER.role, NEXT_AFTER.kernel, NEXT_AFTER)
+)
 _STABLEHLO = rows_of("stablehlo")
-_OWN = {
-    "acos": transcendental.ACOS,
-    "acosh": transcendental.ACOSH,
-    "asin": transcendental.ASIN,
-    "asinh": transcendental.ASINH,
-    "atan": transcendental.ATAN,
-    "atanh": transcendental.ATANH,
-    "bessel_i1e": _special(special.bessel_i1e),
-    "conj": arithmetic.CONJUGATE,
-    "constant": _STABLEHLO["stablehlo.constant"],
-    "constant_like": Row(Role.CONSTANT, _constant_like, lanewise=True),
-    "cosh": transcendental.COSH,
-    "digamma": _special(special.digamma),
-    "erf": transcendental.ERF,
-    "erf_inv": _special(special.erf_inv),
-    "erfc": transcendental.ERFC,
-    "is_inf": comparison.IS_INF,
-    "is_neg_inf": comparison.IS_NEGATIVE_INF,
-    "is_pos_inf": comparison.IS_POSITIVE_INF,
-    "lgamma": _special(special.lgamma),
-    "mulhi": primitive(Role.ARITHMETIC, lambda op: _multiply_high, lanewise=True),
-    "next_after": primitive(Role.ARITHMETIC, lambda op: _next_after, lanewise=True),
-    "polygamma": _special(special.polygamma),
-    "ragged_dot": Row(Role.CONTRACT, _ragged_dot),
-    "sinh": transcendental.SINH,
-    "square": arithmetic.SQUARE,
-    "tan": transcendental.TAN,
-    "top_k": Row(Role.SORT, _top_k),
-    "zeta": _special(special.zeta),
-}
+_OWN = table(
+    {
+        "acos": transcendental.ACOS,
+        "acosh": transcendental.ACOSH,
+        "asin": transcendental.ASIN,
+        "asinh": transcendental.ASINH,
+        "atan": transcendental.ATAN,
+        "atanh": transcendental.ATANH,
+        "bessel_i1e": special.BESSEL_I1E,
+        "conj": arithmetic.CONJUGATE,
+        "constant": _STABLEHLO["stablehlo.constant"],
+        "constant_like": Row(Role.CONSTANT, _constant_like, lanewise=True),
+        "cosh": transcendental.COSH,
+        "digamma": special.DIGAMMA,
+        "erf": transcendental.ERF,
+        "erf_inv": special.ERF_INV,
+        "erfc": transcendental.ERFC,
+        "is_inf": classification.IS_INF,
+        "is_neg_inf": classification.IS_NEGATIVE_INF,
+        "is_pos_inf": classification.IS_POSITIVE_INF,
+        "lgamma": special.LGAMMA,
+        "mulhi": primitive(Role.ARITHMETIC, lambda op: _multiply_high, lanewise=True),
+        "next_after": _NEXT_AFTER,
+        "polygamma": special.POLYGAMMA,
+        "ragged_dot": Row(Role.CONTRACT, _ragged_dot),
+        "sinh": transcendental.SINH,
+        "square": arithmetic.SQUARE,
+        "tan": transcendental.TAN,
+        "top_k": Row(Role.SORT, _top_k),
+        "zeta": special.ZETA,
+    }
+)
 _BROADCASTING = (
     *("add", "subtract", "multiply", "divide", "remainder", "power", "atan2", "maximum", "minimum"),
     *("and", "or", "xor", "shift_left", "shift_right_arithmetic", "shift_right_logical"),

@@ -5,9 +5,9 @@ from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.control import runs_on_lanes
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import YIELD, Routine, Row
 from nanpass.ir.attributes import attribute
+from nanpass.semantics.roles import Role
 
 
 def _function(op: Operation, name: str) -> SymbolRefAttr:

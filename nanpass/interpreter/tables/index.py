@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Row, primitive
 from nanpass.interpreter.tables import arith
 from nanpass.ir.attributes import decoded, enum_case
+from nanpass.semantics.roles import Role
 
 _WITH_I = (
     "add sub mul and or xor shl divs divu ceildivs ceildivu floordivs rems remu maxs maxu mins minu shrs shru"

@@ -13,12 +13,15 @@ from nanpass.interpreter.kernels.loop_nest import LoopNest, loop_index
 from nanpass.interpreter.kernels.reduction import reduction
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.rows import YIELD, Routine, Row, rounded
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.rows import YIELD, Routine, Row, applying
+from nanpass.interpreter.values import Shaped, Tensor
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import dtype_of, shape_of
+from nanpass.semantics import arithmetic
+from nanpass.semantics.function import Function
+from nanpass.semantics.roles import Role
+from nanpass.semantics.transcendental import EXP
 
 Maps = Callable[[Operation], Sequence[AffineMap]]
 
@@ -91,17 +94,20 @@ def _index(op: Operation) -> Routine:
 
 def _softmax(op: Operation) -> Routine:
     axis, dtype = decoded(op, "dimension"), dtype_of(op.operands[0].type)
-    subtract = Primitive(Role.KEEPING, rounded(np.subtract, dtype))
-    exp, divide = (Primitive(Role.ARITHMETIC, rounded(function, dtype)) for function in (np.exp, np.divide))
+    subtract, exp, divide = (applying(f, dtype) for f in (arithmetic.SUBTRACT, EXP, arithmetic.DIVIDE))
 
-    def routine(machine: Machine, operand: Value, output: Value) -> Sequence[Value]:
-        def fold(ufunc: np.ufunc, value: Value, start: float) -> Value:
-            folded = machine.apply(reduction(ufunc, [axis]), value, np.asarray(start, dtype))
+    def routine(machine: Machine, operand: Shaped, output: Shaped) -> Sequence[Tensor]:
+        def fold(function: Function, value: Tensor, start: float) -> Tensor:
+            folded = machine.apply(reduction(function, [axis]), value, np.asarray(start, dtype))
             return move(machine, lambda x: np.expand_dims(x, axis), folded)
 
         scores = contents(machine, operand)
-        weights = machine.apply(exp, machine.apply(subtract, scores, fold(np.fmax, scores, np.nan)))
-        return delivered(machine, [output], [machine.apply(divide, weights, fold(np.add, weights, 0))])
+        weights = machine.apply(
+            exp, machine.apply(subtract, scores, fold(arithmetic.MAXIMUM_NUMBER, scores, np.nan))
+        )
+        return delivered(
+            machine, [output], [machine.apply(divide, weights, fold(arithmetic.ADD, weights, 0))]
+        )
 
     return routine
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -13,12 +14,12 @@ from nanpass.interpreter.kernels import buffers, positions
 from nanpass.interpreter.kernels.combining import ATOMIC_KINDS, combine
 from nanpass.interpreter.kernels.positions import Slicing, integers, merged, sized, storage_positions
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import YIELD, Routine, Row
 from nanpass.interpreter.tables import scf, tensor
-from nanpass.interpreter.values import MemRef, Value
+from nanpass.interpreter.values import MemRef, Tensor, Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of
+from nanpass.semantics.roles import Role
 
 
 def _alloc(op: Operation) -> Routine:
@@ -29,8 +30,9 @@ def _alloc(op: Operation) -> Routine:
 def _realloc(op: Operation) -> Routine:
     allocate = _alloc(op)
 
-    def routine(machine: Machine, source: MemRef, *size: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: MemRef, *size: Tensor) -> Sequence[Value]:
         (result,) = allocate(machine, *size)
+        assert isinstance(result, MemRef)
         common = min(source.shape, result.shape)
         machine.store(replace(result, shape=common), machine.load(replace(source, shape=common)))
         return [result]
@@ -38,21 +40,21 @@ def _realloc(op: Operation) -> Routine:
     return routine
 
 
-def _position(machine: Machine, memref: MemRef, indices: Sequence[Value]) -> Value:
+def _position(machine: Machine, memref: MemRef, indices: Sequence[Tensor]) -> Any:
     # Python's integers are several times faster than 0-d arrays.
     return storage_positions(memref, [i if i.ndim else i.item() for i in map(machine.use, indices)])
 
 
-def _load(machine: Machine, memref: MemRef, *indices: Value) -> Sequence[Value]:
+def _load(machine: Machine, memref: MemRef, *indices: Tensor) -> Sequence[Tensor]:
     return [machine.read(memref.storage, _position(machine, memref, indices))]
 
 
-def _store(machine: Machine, value: Value, memref: MemRef, *indices: Value) -> Sequence[Value]:
+def _store(machine: Machine, value: Tensor, memref: MemRef, *indices: Tensor) -> Sequence[Tensor]:
     machine.write(memref.storage, _position(machine, memref, indices), value)
     return ()
 
 
-def _copy(machine: Machine, source: MemRef, target: MemRef) -> Sequence[Value]:
+def _copy(machine: Machine, source: MemRef, target: MemRef) -> Sequence[Tensor]:
     positions.check_fits(source.shape, target.shape)
     machine.store(target, machine.load(source))
     return ()
@@ -61,9 +63,9 @@ def _copy(machine: Machine, source: MemRef, target: MemRef) -> Sequence[Value]:
 def _generic_atomic_rmw(op: Operation) -> Routine:
     body = prepare_region(op.regions[0])
 
-    def routine(machine: Machine, memref: MemRef, *indices: Value) -> Sequence[Value]:
+    def routine(machine: Machine, memref: MemRef, *indices: Tensor) -> Sequence[Value]:
         old = _load(machine, memref, *indices)
-        _store(machine, machine.run(body, old)[0], memref, *indices)
+        _store(machine, machine.run_on_tensors(body, old)[0], memref, *indices)
         return old
 
     return routine
@@ -72,7 +74,7 @@ def _generic_atomic_rmw(op: Operation) -> Routine:
 def _atomic_rmw(op: Operation) -> Routine:
     kind = ATOMIC_KINDS[decoded(op, "kind")]
 
-    def routine(machine: Machine, value: Value, memref: MemRef, *indices: Value) -> Sequence[Value]:
+    def routine(machine: Machine, value: Tensor, memref: MemRef, *indices: Tensor) -> Sequence[Value]:
         old = _load(machine, memref, *indices)
         _store(
             machine, value if kind == "assign" else combine(machine, kind, old[0], value), memref, *indices
@@ -90,7 +92,7 @@ def _get_global(op: Operation) -> Routine:
 def _subview(op: Operation) -> Routine:
     slicing = Slicing(op, op.results[0].type)
 
-    def routine(machine: Machine, source: MemRef, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: MemRef, *operands: Tensor) -> Sequence[Value]:
         ranges = slicing.ranges(machine, operands, source.shape)
         offset = source.offset + sum(r.start * stride for r, stride in zip(ranges, source.strides))
         shape = tuple(len(ranges[axis]) for axis in slicing.kept)
@@ -103,7 +105,7 @@ def _subview(op: Operation) -> Routine:
 def _reinterpret_cast(op: Operation) -> Routine:
     slicing = Slicing(op, op.results[0].type)
 
-    def routine(machine: Machine, source: MemRef, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: MemRef, *operands: Tensor) -> Sequence[Value]:
         _check_layout(op, source)
         (offset,), shape, strides = slicing.resolve(machine, operands)
         machine.limits.check_size(shape, source.dtype.itemsize)

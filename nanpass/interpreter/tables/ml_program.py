@@ -7,10 +7,10 @@ from xdsl.ir import Operation
 from nanpass.interpreter.kernels.buffers import global_buffer
 from nanpass.interpreter.kernels.positions import check_fits
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Routine, Row
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded
+from nanpass.semantics.roles import Role
 
 
 def _load(op: Operation) -> Routine:
@@ -21,7 +21,7 @@ def _load(op: Operation) -> Routine:
 def _store(op: Operation) -> Routine:
     name = decoded(op, "global")
 
-    def routine(machine: Machine, value: Value) -> Sequence[Value]:
+    def routine(machine: Machine, value: Tensor) -> Sequence[Tensor]:
         buffer = global_buffer(machine, name, "value")
         check_fits(value.shape, buffer.shape)
         machine.store(buffer, value)

@@ -7,7 +7,6 @@ import numpy as np
 from xdsl.ir import BlockArgument, Operation
 
 from nanpass.interpreter.body import prepare_region, prepare_step
-from nanpass.interpreter.kernels.bits import as_signed, as_unsigned, from_bits
 from nanpass.interpreter.kernels.control import (
     branch_on_lanes,
     counted_loop,
@@ -17,19 +16,21 @@ from nanpass.interpreter.kernels.control import (
 )
 from nanpass.interpreter.kernels.positions import integers, merged
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import YIELD, Routine, Row
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded
-from nanpass.ir.ops import children
+from nanpass.ir.ops import children, terminators
 from nanpass.ir.types import dtype_of
+from nanpass.semantics.bits import as_signed, as_unsigned, from_bits
+from nanpass.semantics.roles import Role
 
 
 def _for(op: Operation) -> Routine:
     body, dtype = prepare_region(op.regions[0]), dtype_of(op.operands[0].type)
     read = as_unsigned if decoded(op, "unsignedCmp", False) else as_signed
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Value]:
         points = iteration_space(machine, *([int(read(machine.use(bound)))] for bound in operands[:3]))
         if dtype != np.int64 or read is as_unsigned:
             points = ([from_bits(index, dtype)] for (index,) in points)
@@ -46,7 +47,7 @@ def _while(op: Operation) -> Routine:
 def _if(op: Operation) -> Routine:
     bodies = [prepare_region(region) for region in op.regions]
 
-    def routine(machine: Machine, condition: Value) -> Sequence[Value]:
+    def routine(machine: Machine, condition: Tensor) -> Sequence[Value]:
         taken = machine.use(condition)
         if taken.ndim and taken.any() and not taken.all():
             return branch_on_lanes(machine, op, bodies, taken)
@@ -72,14 +73,17 @@ def _parallel(op: Operation) -> Routine:
     body, rank = prepare_region(op.regions[0]), len(block.args)
     reducers = [prepare_region(region) for region in block.last_op.regions]
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Value]:
         bounds = (list(integers(machine, operands[n * rank : (n + 1) * rank])) for n in range(3))
         totals = list(operands[3 * rank :])
         with machine.loop() as next_iteration:
             for point in iteration_space(machine, *bounds):
                 next_iteration()
-                terms = machine.run(body, point)
-                totals = [machine.run(reducer, pair)[0] for reducer, *pair in zip(reducers, totals, terms)]
+                terms = machine.run_on_tensors(body, point)
+                totals = [
+                    machine.run_on_tensors(reducer, pair)[0]
+                    for reducer, *pair in zip(reducers, totals, terms)
+                ]
         return totals
 
     return routine
@@ -88,31 +92,34 @@ def _parallel(op: Operation) -> Routine:
 def _forall(op: Operation) -> Routine:
     body = prepare_region(op.regions[0])
     static = [decoded(op, name) for name in ("staticLowerBound", "staticUpperBound", "staticStep")]
-    first_output = len(op.operands) - len(op.results)
+    first_output, [terminator] = len(op.operands) - len(op.results), terminators(op)
+    insertions = [_insertion(inner, len(static[0])) for inner in children(terminator)]
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Value]:
         dynamic, outputs = integers(machine, operands[:first_output]), operands[first_output:]
-        results = list(outputs)
+        results: list[Value] = list(outputs)
         with machine.loop() as next_iteration:
             for point in iteration_space(machine, *(merged(bounds, dynamic) for bounds in static)):
                 next_iteration()
-                for position, insert, source, *slicing in machine.run(body, [*point, *outputs]):
-                    position -= len(point)
-                    (results[position],) = insert(machine, source, results[position], *slicing)
+                for (position, insert), reads in zip(insertions, machine.run(body, [*point, *outputs])):
+                    assert isinstance(reads, tuple)
+                    (results[position],) = insert(machine, reads[0], results[position], *reads[1:])
         return results
 
     return routine
 
 
+def _insertion(op: Operation, loops: int) -> tuple[int, Routine]:
+    """Which output of the `forall` an op of its terminator updates, and how."""
+    dest, insert = op.operands[1], prepare_step(op).action
+    assert isinstance(dest, BlockArgument) and not isinstance(insert, Primitive)
+    return dest.index - loops, insert
+
+
 def _in_parallel(op: Operation) -> Routine:
-    """Hands each insertion to the `forall`: which block argument it updates, its routine, its operands."""
-    insertions = []
-    for inner in children(op):
-        source, dest, *slicing = inner.operands
-        insert = prepare_step(inner).action
-        assert isinstance(dest, BlockArgument) and not isinstance(insert, Primitive)
-        insertions.append((dest.index, insert, [source, *slicing]))
-    return lambda machine: [(at, insert, *map(machine.value_of, reads)) for at, insert, reads in insertions]
+    """Hands the `forall` a tuple for each insertion: its operands, less the destination."""
+    reads = [(inner.operands[0], *inner.operands[2:]) for inner in children(op)]
+    return lambda machine: [tuple(map(machine.value_of, values)) for values in reads]
 
 
 ROWS = {

@@ -3,9 +3,9 @@
 from xdsl.ir import Operation
 
 from nanpass.interpreter.body import prepare_region
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import YIELD, Routine, Row
 from nanpass.interpreter.tables.stablehlo import control, shapes
+from nanpass.semantics.roles import Role
 
 
 def _computation(op: Operation) -> Routine:

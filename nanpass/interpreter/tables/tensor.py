@@ -15,19 +15,20 @@ from nanpass.interpreter.kernels.positions import Slicing, check_fits, integers,
 from nanpass.interpreter.kernels.windows import pad
 from nanpass.interpreter.lanes import broadcast, move, run_lanes
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import YIELD, Routine, Row
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Shaped, Tensor
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import DType
+from nanpass.semantics.roles import Role
 
 
 def empty(op: Operation) -> Routine:
     """Undefined contents read as zero."""
     type_, zero = op.results[0].type, np.zeros((), dtype_of(op.results[0].type))
 
-    def routine(machine: Machine, *sizes: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *sizes: Tensor) -> Sequence[Tensor]:
         shape = sized(machine, type_, sizes)
         return [machine.apply(Primitive(Role.EMPTY, lambda: np.broadcast_to(zero, shape)))]
 
@@ -37,7 +38,7 @@ def empty(op: Operation) -> Routine:
 def cast(op: Operation) -> Routine:
     type_ = op.results[0].type
 
-    def routine(machine: Machine, source: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Shaped) -> Sequence[Shaped]:
         if not isinstance(type_, UnrankedTensorType | UnrankedMemRefType):
             check_fits(source.shape, shape_of(type_))
         return [source]
@@ -45,12 +46,12 @@ def cast(op: Operation) -> Routine:
     return routine
 
 
-def reshaped(machine: Machine, source: Value, shape: Sequence[int]) -> Value:
+def reshaped(machine: Machine, source: Tensor, shape: Sequence[int]) -> Tensor:
     positions.check_same_size(source.shape, shape)
     return move(machine, lambda array: array.reshape(shape), source)
 
 
-def concatenated(machine: Machine, parts: Sequence[Value], axis: int) -> Value:
+def concatenated(machine: Machine, parts: Sequence[Tensor], axis: int) -> Tensor:
     shape = list(parts[0].shape)
     shape[axis] = -1
     for part in parts:
@@ -65,7 +66,7 @@ def _concat(op: Operation) -> Routine:
     return lambda machine, *parts: [concatenated(machine, parts, axis)]
 
 
-def _insert(machine: Machine, scalar: Value, dest: Value, *indices: Value) -> Sequence[Value]:
+def _insert(machine: Machine, scalar: Tensor, dest: Tensor, *indices: Tensor) -> Sequence[Tensor]:
     where = tuple(integers(machine, indices))
     positions.check_indices(where, dest.shape)
     return [move(machine, partial(updated, where), dest, scalar)]
@@ -86,7 +87,7 @@ def _splat(op: Operation) -> Routine:
 def _extract_slice(op: Operation) -> Routine:
     slicing = Slicing(op, op.results[0].type)
 
-    def routine(machine: Machine, source: Value, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Tensor, *operands: Tensor) -> Sequence[Tensor]:
         where = slicing.index(slicing.ranges(machine, operands, source.shape))
         return [move(machine, itemgetter(where), source)]
 
@@ -96,7 +97,7 @@ def _extract_slice(op: Operation) -> Routine:
 def insert_slice(op: Operation) -> Routine:
     slicing = Slicing(op, op.operands[0].type)
 
-    def routine(machine: Machine, source: Value, dest: Value, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Tensor, dest: Tensor, *operands: Tensor) -> Sequence[Tensor]:
         ranges = slicing.ranges(machine, operands, dest.shape)
         check_fits(source.shape, [len(ranges[axis]) for axis in slicing.kept])
         return [move(machine, partial(updated, slicing.index(ranges)), dest, source)]
@@ -104,7 +105,7 @@ def insert_slice(op: Operation) -> Routine:
     return routine
 
 
-def _generated(machine: Machine, body: Body, shape: tuple[int, ...], dtype: DType) -> Value:
+def _generated(machine: Machine, body: Body, shape: tuple[int, ...], dtype: DType) -> Tensor:
     return run_lanes(machine, body, np.indices(shape, np.int64, sparse=True), shape, [dtype])[0]
 
 
@@ -117,7 +118,7 @@ def _pad(op: Operation) -> Routine:
     body, static = prepare_region(op.regions[0]), (decoded(op, "static_low"), decoded(op, "static_high"))
     uniform = all(index.first_use is None for index in op.regions[0].block.args)
 
-    def routine(machine: Machine, source: Value, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Tensor, *operands: Tensor) -> Sequence[Tensor]:
         dynamic = integers(machine, operands)
         low, high = (merged(edge, dynamic) for edge in static)
         shape = tuple(map(sum, zip(low, source.shape, high, strict=True)))
@@ -142,11 +143,11 @@ def _expand_shape(op: Operation) -> Routine:
     ]
 
 
-def _reshape(machine: Machine, source: Value, shape: Value) -> Sequence[Value]:
+def _reshape(machine: Machine, source: Tensor, shape: Tensor) -> Sequence[Tensor]:
     return [reshaped(machine, source, machine.use(shape).tolist())]
 
 
-def _coordinates(machine: Machine, indices: Value, shape: Sequence[int]) -> tuple[Value, ...]:
+def _coordinates(machine: Machine, indices: Tensor, shape: Sequence[int]) -> tuple[Tensor, ...]:
     """The index vectors along the last axis, as one array for each indexed axis."""
     coordinates = tuple(np.moveaxis(machine.use(indices), -1, 0))
     positions.check_indices(coordinates, shape)
@@ -156,7 +157,7 @@ def _coordinates(machine: Machine, indices: Value, shape: Sequence[int]) -> tupl
 def _gather(op: Operation) -> Routine:
     axes, rank = decoded(op, "gather_dims"), len(shape_of(op.results[0].type))
 
-    def routine(machine: Machine, source: Value, indices: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Tensor, indices: Tensor) -> Sequence[Tensor]:
         where = _coordinates(machine, indices, [source.shape[axis] for axis in axes])
         slices = move(machine, lambda array: np.moveaxis(array, axes, range(len(axes)))[where], source)
         units = [indices.ndim - 1 + axis for axis in axes]
@@ -169,7 +170,7 @@ def _scatter(op: Operation) -> Routine:
     axes = decoded(op, "scatter_dims")
     front = range(len(axes))
 
-    def routine(machine: Machine, source: Value, dest: Value, indices: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Tensor, dest: Tensor, indices: Tensor) -> Sequence[Tensor]:
         where = _coordinates(machine, indices, [dest.shape[axis] for axis in axes])
         shape = [*indices.shape[:-1], *(size for axis, size in enumerate(dest.shape) if axis not in axes)]
         moved = move(machine, lambda array: np.moveaxis(array, axes, front), dest)

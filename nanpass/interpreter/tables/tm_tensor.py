@@ -1,8 +1,8 @@
 """The `tm_tensor` dialect, which torch-mlir uses for what linalg cannot say."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from operator import itemgetter
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -10,10 +10,8 @@ from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import prepare_region
-from nanpass.interpreter.kernels.bits import as_signed, as_unsigned
 from nanpass.interpreter.kernels.buffers import contents, delivered
 from nanpass.interpreter.kernels.combining import identity
-from nanpass.interpreter.kernels.comparison import select, total_order_key
 from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.positions import check_indices
 from nanpass.interpreter.kernels.reduction import Fold, reduction
@@ -21,19 +19,26 @@ from nanpass.interpreter.kernels.scatter import scatter_rows
 from nanpass.interpreter.kernels.sorting import reorder
 from nanpass.interpreter.lanes import move, run_lanes
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.rows import YIELD, Routine, Row, rounded
-from nanpass.interpreter.tables import arith
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.rows import YIELD, Routine, Row, applying
 from nanpass.interpreter.tables.tensor import concatenated, reshaped
-from nanpass.interpreter.values import Value, peek
+from nanpass.interpreter.values import Tensor, peek
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import operand_groups
+from nanpass.ir.predicates import predicate_of
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import BOOL, Array, is_float
+from nanpass.semantics import arithmetic, transcendental
+from nanpass.semantics.bits import as_signed, as_unsigned
+from nanpass.semantics.function import Function
+from nanpass.semantics.ordering import select, total_order_key
+from nanpass.semantics.roles import Role
+
+_OnTensors = Callable[..., Sequence[Tensor]]
 
 
-def _on_tensors(role: Role, prepare: Callable[[Operation], Routine]) -> Row:
+def _on_tensors(role: Role, prepare: Callable[[Operation], _OnTensors]) -> Row:
     """Lets a routine that is written for tensors take memrefs too."""
 
     def prepare_either(op: Operation) -> Routine:
@@ -45,10 +50,10 @@ def _on_tensors(role: Role, prepare: Callable[[Operation], Routine]) -> Row:
     return Row(role, prepare_either)
 
 
-def _scan(op: Operation) -> Routine:
+def _scan(op: Operation) -> _OnTensors:
     body, axis, inclusive = prepare_region(op.regions[0]), decoded(op, "dimension"), decoded(op, "inclusive")
 
-    def routine(machine: Machine, source: Value, output: Value, start: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Tensor, output: Tensor, start: Tensor) -> Sequence[Tensor]:
         if not source.size:
             return output, start
         front = move(machine, lambda array: np.moveaxis(array, axis, 0), source)
@@ -62,13 +67,13 @@ def _scan(op: Operation) -> Routine:
     return routine
 
 
-def _scatter(op: Operation) -> Routine:
+def _scatter(op: Operation) -> _OnTensors:
     block, axes = op.regions[0].block, decoded(op, "dimension_map")
     (update, original), (*ops, terminator) = block.args, block.ops
     overwrites = terminator.operands[0] is update
     fold = None if overwrites else Fold([original], [update], ops, terminator.operands)
 
-    def routine(machine: Machine, updates: Value, indices: Value, dest: Value) -> Sequence[Value]:
+    def routine(machine: Machine, updates: Tensor, indices: Tensor, dest: Tensor) -> Sequence[Tensor]:
         if not updates.size:
             return [dest]
         number, *offsets = np.indices(updates.shape, sparse=True)
@@ -89,7 +94,7 @@ def _ranking(op: Operation, ascending: str, descending: str) -> Callable[[Array]
     block = op.regions[0].block
     *ops, terminator = block.ops
     is_compare = len(ops) == 1 and tuple(terminator.operands) == tuple(ops[0].results)
-    predicate = arith.predicate_of(ops[0]) if is_compare and tuple(ops[0].operands) == block.args[:2] else ""
+    predicate = predicate_of(ops[0]) if is_compare and tuple(ops[0].operands) == block.args[:2] else ""
     if predicate[1:] not in (ascending, descending):
         raise UnsupportedError(
             f"the comparator must be one `{ascending}` or `{descending}` of the first operand"
@@ -106,19 +111,19 @@ def _ranking(op: Operation, ascending: str, descending: str) -> Callable[[Array]
     return ranks
 
 
-def _sort(op: Operation) -> Routine:
+def _sort(op: Operation) -> _OnTensors:
     axis, ranks = decoded(op, "dimension"), _ranking(op, "le", "ge")
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
         return reorder(machine, np.argsort(ranks(peek(operands[0])), axis, stable=True), operands, [0], axis)
 
     return routine
 
 
-def _topk(op: Operation) -> Routine:
+def _topk(op: Operation) -> _OnTensors:
     axis, ranks = decoded(op, "dimension"), _ranking(op, "lt", "gt")
 
-    def routine(machine: Machine, source: Value, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, source: Tensor, *operands: Tensor) -> Sequence[Tensor]:
         *given, best, best_indices = operands
         own = np.broadcast_to(np.indices(source.shape, best_indices.dtype, sparse=True)[axis], source.shape)
         values = concatenated(machine, [best, source], axis)
@@ -129,34 +134,36 @@ def _topk(op: Operation) -> Routine:
     return routine
 
 
-def _attention(op: Operation) -> Routine:
+def _attention(op: Operation) -> _OnTensors:
     """As in PyTorch, a row that is wholly masked gives zeros."""
     dtype, axis = dtype_of(op.operands[0].type), len(shape_of(op.operands[0].type)) - 1
     batch = range(axis - 1)
+    normalise = replace(arithmetic.DIVIDE, kernel=lambda w, total: w / np.where(total == 0, 1, total))
     match = contraction([*batch, "query", "d"], [*batch, "key", "d"], [*batch, "query", "key"], dtype)
     mix = contraction([*batch, "query", "key"], [*batch, "key", "d"], [*batch, "query", "d"], dtype)
 
-    def routine(machine: Machine, query: Value, key: Value, value: Value, *others: Value) -> Sequence[Value]:
-        def compute(role: Role, function: Callable[..., Any], *operands: Value) -> Value:
-            return machine.apply(Primitive(role, rounded(function, dtype)), *operands)
+    def routine(
+        machine: Machine, query: Tensor, key: Tensor, value: Tensor, *others: Tensor
+    ) -> Sequence[Tensor]:
+        def compute(function: Function, *operands: Tensor) -> Tensor:
+            return machine.apply(applying(function, dtype), *operands)
 
-        def fold(ufunc: np.ufunc, rows: Value, start: float) -> Value:
-            folded = machine.apply(reduction(ufunc, [axis]), rows, np.asarray(start, dtype))
+        def fold(function: Function, rows: Tensor, start: float) -> Tensor:
+            folded = machine.apply(reduction(function, [axis]), rows, np.asarray(start, dtype))
             return move(machine, itemgetter((..., None)), folded)
 
+        scale = Function("scale", Role.KEEPING, lambda x: x / query.shape[-1] ** 0.5)
         machine.limits.check_size([*query.shape[:-1], key.shape[-2]], dtype.itemsize)
-        scores = compute(Role.KEEPING, lambda x: x / query.shape[-1] ** 0.5, machine.apply(match, query, key))
+        scores = compute(scale, machine.apply(match, query, key))
         for mask in others[:-1]:
             if mask.dtype == BOOL:
                 excluded = identity(machine, "maximumf", dtype)
                 mask = machine.apply(Primitive(Role.SELECT, select), mask, np.zeros((), dtype), excluded)
-            scores = compute(Role.KEEPING, np.add, scores, mask)
-        peaks = fold(np.maximum, scores, float(ml_dtypes.finfo(dtype).min))
-        weights = compute(Role.ARITHMETIC, np.exp, compute(Role.KEEPING, np.subtract, scores, peaks))
-        totals = fold(np.add, weights, 0)
-        shares = compute(
-            Role.ARITHMETIC, lambda w, total: w / np.where(total == 0, 1, total), weights, totals
-        )
+            scores = compute(arithmetic.ADD, scores, mask)
+        peaks = fold(arithmetic.MAXIMUM, scores, float(ml_dtypes.finfo(dtype).min))
+        weights = compute(transcendental.EXP, compute(arithmetic.SUBTRACT, scores, peaks))
+        totals = fold(arithmetic.ADD, weights, 0)
+        shares = compute(normalise, weights, totals)
         return [machine.apply(mix, shares, value)]
 
     return routine

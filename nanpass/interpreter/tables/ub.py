@@ -2,9 +2,9 @@
 
 from nanpass.errors import ProgramError
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Row
 from nanpass.interpreter.tables import tensor
+from nanpass.semantics.roles import Role
 
 
 def _unreachable(machine: Machine) -> tuple[()]:

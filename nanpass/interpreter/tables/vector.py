@@ -10,19 +10,22 @@ from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import prepare_region
-from nanpass.interpreter.kernels import arithmetic, casts
-from nanpass.interpreter.kernels.comparison import select
+from nanpass.interpreter.kernels import casts
 from nanpass.interpreter.kernels.positions import check_indices, integers, merged, updated
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.rows import YIELD, Routine, Row, primitive
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.rows import YIELD, Routine, Row, primitive, table
 from nanpass.interpreter.tables import _vector_memory, _vector_reductions, tensor
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.ops import children, op_name
 from nanpass.ir.types import shape_of
 from nanpass.scalars.elements import Array, bit_width, is_float
+from nanpass.semantics import arithmetic
+from nanpass.semantics.ordering import select
+from nanpass.semantics.roles import Role
+from nanpass.terminal import printable
 
 _MASKABLE = [
     "transfer_read",
@@ -43,7 +46,7 @@ def _to_shape(function: Callable[..., Any], role: Role = Role.MOVE) -> Row:
 
 
 def _position(
-    machine: Machine, static: Sequence[int], vector: Value, dynamic: Sequence[Value]
+    machine: Machine, static: Sequence[int], vector: Tensor, dynamic: Sequence[Tensor]
 ) -> tuple[int, ...]:
     position = tuple(merged(static, integers(machine, dynamic)))
     check_indices(position, vector.shape[: len(position)])
@@ -86,7 +89,7 @@ def _bitcast(op: Operation) -> Routine:
     joined, bitcast = bit_width(target) // bit_width(source), casts.BITCAST.prepare(op)
     assert isinstance(bitcast, Primitive)
 
-    def routine(machine: Machine, vector: Value) -> Sequence[Value]:
+    def routine(machine: Machine, vector: Tensor) -> Sequence[Value]:
         if joined > 1:
             vector = tensor.reshaped(machine, vector, (*shape, joined))
         return [tensor.reshaped(machine, machine.apply(bitcast, vector), shape)]
@@ -115,9 +118,9 @@ def _mask(op: Operation) -> Routine:
     if op_name(masked).removeprefix("vector.") not in _MASKABLE:
         raise UnsupportedError(f"{op_name(masked)} cannot be masked")
 
-    def routine(machine: Machine, mask: Value, passthru: Value = None) -> Sequence[Value]:
+    def routine(machine: Machine, mask: Tensor, passthru: Tensor | None = None) -> Sequence[Value]:
         machine.state["mask", masked] = mask
-        results = machine.run(body, ())
+        results = machine.run_on_tensors(body, ())
         if passthru is None:
             return results
         return [machine.apply(Primitive(Role.SELECT, select), mask, results[0], passthru)]
@@ -136,9 +139,9 @@ def _print(op: Operation) -> Routine:
     literal = decoded(op, "stringLiteral", None)
     end = _PUNCTUATION[enum_case(decoded(op, "punctuation", "newline"))]
     if literal is not None:
-        end = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in literal)
+        end = printable(literal)
 
-    def routine(machine: Machine, *values: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *values: Tensor) -> Sequence[Value]:
         print(*(_spelled(machine.use(value)) for value in values), end=end)
         return ()
 
@@ -147,37 +150,39 @@ def _print(op: Operation) -> Routine:
 
 _BROADCAST = _to_shape(lambda shape, source: np.broadcast_to(source, shape))
 
-ROWS = {
-    **_vector_memory.ROWS,
-    **_vector_reductions.ROWS,
-    "vector.fma": arithmetic.FUSED_MULTIPLY_ADD,
-    "vector.broadcast": _BROADCAST,
-    "vector.splat": _BROADCAST,
-    "vector.shape_cast": _to_shape(lambda shape, source: source.reshape(shape)),
-    "vector.transpose": primitive(
-        Role.MOVE, lambda op: partial(np.transpose, axes=decoded(op, "permutation"))
-    ),
-    "vector.extract": Row(Role.MOVE, _extract),
-    "vector.insert": Row(Role.MOVE, _insert),
-    "vector.extract_strided_slice": primitive(Role.MOVE, _extract_strided_slice),
-    "vector.insert_strided_slice": primitive(Role.MOVE, _insert_strided_slice),
-    "vector.shuffle": primitive(Role.MOVE, _shuffle),
-    "vector.interleave": _to_shape(lambda shape, *pair: np.stack(pair, -1).reshape(shape)),
-    "vector.deinterleave": Row(
-        Role.MOVE,
-        lambda op: lambda machine, x: [move(machine, itemgetter(np.s_[..., n::2]), x) for n in (0, 1)],
-    ),
-    "vector.from_elements": tensor.FROM_ELEMENTS,
-    "vector.to_elements": Row(
-        Role.MOVE,
-        lambda op: lambda machine, x: [move(machine, itemgetter(at), x) for at in np.ndindex(x.shape)],
-    ),
-    "vector.bitcast": Row(Role.BITCAST, _bitcast),
-    "vector.step": _to_shape(lambda shape: np.arange(shape[0], dtype=np.int64), Role.SHAPE),
-    "vector.vscale": primitive(Role.SHAPE, lambda op: lambda: np.int64(1)),
-    "vector.constant_mask": primitive(Role.CONSTANT, _constant_mask),
-    "vector.create_mask": Row(Role.SHAPE, _create_mask),
-    "vector.mask": Row(Role.STRUCTURED, _mask),
-    "vector.yield": YIELD,
-    "vector.print": Row(Role.EFFECT, _print),
-}
+ROWS = table(
+    {
+        **_vector_memory.ROWS,
+        **_vector_reductions.ROWS,
+        "vector.fma": arithmetic.FUSED_MULTIPLY_ADD,
+        "vector.broadcast": _BROADCAST,
+        "vector.splat": _BROADCAST,
+        "vector.shape_cast": _to_shape(lambda shape, source: source.reshape(shape)),
+        "vector.transpose": primitive(
+            Role.MOVE, lambda op: partial(np.transpose, axes=decoded(op, "permutation"))
+        ),
+        "vector.extract": Row(Role.MOVE, _extract),
+        "vector.insert": Row(Role.MOVE, _insert),
+        "vector.extract_strided_slice": primitive(Role.MOVE, _extract_strided_slice),
+        "vector.insert_strided_slice": primitive(Role.MOVE, _insert_strided_slice),
+        "vector.shuffle": primitive(Role.MOVE, _shuffle),
+        "vector.interleave": _to_shape(lambda shape, *pair: np.stack(pair, -1).reshape(shape)),
+        "vector.deinterleave": Row(
+            Role.MOVE,
+            lambda op: lambda machine, x: [move(machine, itemgetter(np.s_[..., n::2]), x) for n in (0, 1)],
+        ),
+        "vector.from_elements": tensor.FROM_ELEMENTS,
+        "vector.to_elements": Row(
+            Role.MOVE,
+            lambda op: lambda machine, x: [move(machine, itemgetter(at), x) for at in np.ndindex(x.shape)],
+        ),
+        "vector.bitcast": Row(Role.BITCAST, _bitcast),
+        "vector.step": _to_shape(lambda shape: np.arange(shape[0], dtype=np.int64), Role.SHAPE),
+        "vector.vscale": primitive(Role.SHAPE, lambda op: lambda: np.int64(1)),
+        "vector.constant_mask": primitive(Role.CONSTANT, _constant_mask),
+        "vector.create_mask": Row(Role.SHAPE, _create_mask),
+        "vector.mask": Row(Role.STRUCTURED, _mask),
+        "vector.yield": YIELD,
+        "vector.print": Row(Role.EFFECT, _print),
+    }
+)

@@ -9,19 +9,19 @@ from xdsl.ir import Attribute
 from nanpass.ir.types import dtype_of
 
 
-class Range(NamedTuple):
+class IntegerRange(NamedTuple):
     low: int
     high: int
 
 
-def integer_range(integer: IntegerType, unsigned: bool) -> Range:
+def integer_range(integer: IntegerType, unsigned: bool) -> IntegerRange:
     width = integer.width.data
     if unsigned or integer.signedness.data == Signedness.UNSIGNED:
-        return Range(0, 2**width - 1)
-    return Range(-(2 ** (width - 1)), 2 ** (width - 1) - 1)
+        return IntegerRange(0, 2**width - 1)
+    return IntegerRange(-(2 ** (width - 1)), 2 ** (width - 1) - 1)
 
 
-def float_range(integers: Range, float_type: Attribute) -> tuple[float | None, float]:
+def float_range(integers: IntegerRange, float_type: Attribute) -> tuple[float | None, float]:
     """The least and the greatest float within the range: 2^31-1 is no f32, and f16 ends at 65504.
 
     The least is None for E8M0, whose values are all positive.

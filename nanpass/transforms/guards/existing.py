@@ -6,15 +6,9 @@ from collections.abc import Iterator
 
 from xdsl.ir import Operation, SSAValue, Use
 
+from nanpass.analysis.comparisons import comparison, constant_number, is_select, outcome_on_nan, producer
 from nanpass.ir.ops import op_name
-from nanpass.transforms.analysis.conditions import (
-    comparison,
-    constant_number,
-    is_select,
-    outcome_on_nan,
-    producer,
-)
-from nanpass.transforms.guards.bounds import Range
+from nanpass.transforms.guards.bounds import IntegerRange
 
 # A whole guard is three selects. A missed guard costs only a second one.
 _MOST_SELECTS = 4
@@ -44,7 +38,7 @@ def nan_guards(cast: Operation) -> list[Operation]:
     return []
 
 
-def is_clamped(cast: Operation, integers: Range, has_negatives: bool) -> bool:
+def is_clamped(cast: Operation, integers: IntegerRange, has_negatives: bool) -> bool:
     """Whether selects after the cast replace its result wherever the float is out of range."""
     above, below = False, not has_negatives
     use = cast.results[0].get_unique_use()

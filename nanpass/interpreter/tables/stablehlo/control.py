@@ -9,12 +9,12 @@ from xdsl.ir import Operation
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.lanes import broadcast
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import YIELD, Routine, Row, primitive
 from nanpass.interpreter.tables.stablehlo.decoding import integers, promoter
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
 
 
 def _if(op: Operation) -> Routine:

@@ -9,22 +9,23 @@ from xdsl.ir import Operation, Region
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.comparators import Comparator
 from nanpass.interpreter.kernels.pooling import reduce_window
+from nanpass.interpreter.kernels.reduction import Fold
 from nanpass.interpreter.kernels.sorting import reorder
 from nanpass.interpreter.kernels.top_k import top_k
 from nanpass.interpreter.kernels.windows import Window
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import YIELD, Routine, Row
 from nanpass.interpreter.tables import rows_of
 from nanpass.interpreter.tables.stablehlo import expectations, lapack
 from nanpass.interpreter.tables.stablehlo.control import refuse_other_devices
 from nanpass.interpreter.tables.stablehlo.decoding import backend_config, static_shape, used_integers
 from nanpass.interpreter.tables.stablehlo.random import dynamic_rng_bit_generator
-from nanpass.interpreter.tables.stablehlo.reductions import fold_of
-from nanpass.interpreter.values import Value, peek
+from nanpass.interpreter.values import Tensor, peek
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import Symbols
 from nanpass.ir.types import dtype_of, shape_of
+from nanpass.semantics.roles import Role
 
 Prepare = Callable[[Operation], Primitive | Routine]
 
@@ -77,7 +78,7 @@ def _approx_top_k(op: Operation) -> Routine:
     comparator, config, count = Comparator(_called_region(op)), backend_config(op), len(op.results)
     axis = config["reduction_dim"]
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
         inputs, k = operands[:count], shape_of(op.result_types[0])[axis]
         if k < 0:
             k = config["top_k"] if "top_k" in config else used_integers(machine, operands[2 * count])
@@ -88,9 +89,9 @@ def _approx_top_k(op: Operation) -> Routine:
 
 
 def _dynamic_reduce_window(op: Operation) -> Routine:
-    fold, count = fold_of(_called_region(op)), len(op.results)
+    fold, count = Fold.of_region(_called_region(op)), len(op.results)
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
         dimensions, strides, base_dilations, window_dilations, padding = (
             used_integers(machine, value) for value in operands[2 * count : 2 * count + 5]
         )

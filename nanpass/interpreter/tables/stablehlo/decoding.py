@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.casts import cast
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import attribute, decoded, enum_case
 from nanpass.ir.constants import to_array
 from nanpass.ir.types import dtype_of, shape_of
@@ -41,12 +41,12 @@ def static_shape(op: Operation, result: int = 0) -> tuple[int, ...]:
     return shape
 
 
-def used_integers(machine: Machine, value: Value) -> Any:
+def used_integers(machine: Machine, value: Tensor) -> Any:
     """An integer, or nested lists of them, that the program computed."""
     return machine.use(value).astype(np.int64).tolist()
 
 
-def used_shape(machine: Machine, value: Value, itemsize: int) -> tuple[int, ...]:
+def used_shape(machine: Machine, value: Tensor, itemsize: int) -> tuple[int, ...]:
     shape = tuple(used_integers(machine, value))
     if any(size < 0 for size in shape):
         raise ValueError(f"the shape {list(shape)} has a negative size")
@@ -54,11 +54,11 @@ def used_shape(machine: Machine, value: Value, itemsize: int) -> tuple[int, ...]
     return shape
 
 
-def converted(machine: Machine, value: Value, dtype: DType) -> Value:
+def converted(machine: Machine, value: Tensor, dtype: DType) -> Tensor:
     return value if value.dtype == dtype else machine.apply(cast(value.dtype, dtype), value)
 
 
-def promoter(op: Operation) -> Callable[[Machine, Sequence[Value]], Sequence[Value]]:
+def promoter(op: Operation) -> Callable[[Machine, Sequence[Tensor]], Sequence[Tensor]]:
     """Converts one value a result to that result's element type: a combiner may be wider than its inputs."""
     dtypes = [dtype_of(type_) for type_ in op.result_types]
     return lambda machine, values: [converted(machine, *pair) for pair in zip(values, dtypes, strict=True)]

@@ -8,14 +8,14 @@ import numpy as np
 from xdsl.ir import Operation
 
 from nanpass.errors import InputError, ProgramError
-from nanpass.interpreter.kernels.bits import native
-from nanpass.interpreter.kernels.comparison import total_order_key
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import Routine
-from nanpass.interpreter.values import Value, peek
+from nanpass.interpreter.values import Tensor, peek
 from nanpass.ir.attributes import decoded
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, is_float
+from nanpass.semantics.bits import native
+from nanpass.semantics.ordering import total_order_key
 
 # The bounds that StableHLO's reference interpreter gives these calls.
 _MAX_ULPS = 3
@@ -57,7 +57,7 @@ def _within_noise(actual: Array, expected: Array) -> Array:
 def _expect(agree: Callable[[Array, Array], Array], op: Operation) -> Routine:
     target = decoded(op, "call_target_name")
 
-    def routine(machine: Machine, actual_value: Value, expected_value: Value) -> Sequence[Value]:
+    def routine(machine: Machine, actual_value: Tensor, expected_value: Tensor) -> Sequence[Tensor]:
         actual, expected = peek(actual_value), peek(expected_value)
         if actual.shape != expected.shape:
             raise ProgramError(f"{target} failed: the shape is {actual.shape}, not {expected.shape}")
@@ -78,7 +78,7 @@ def _expect(agree: Callable[[Array, Array], Array], op: Operation) -> Routine:
 def _shape_assertion(op: Operation) -> Routine:
     message = decoded(op, "error_message", "the shapes of the inputs do not fit the program")
 
-    def routine(machine: Machine, holds: Value, *details: Value) -> Sequence[Value]:
+    def routine(machine: Machine, holds: Tensor, *details: Tensor) -> Sequence[Tensor]:
         if not machine.use(holds):
             raise InputError(re.sub(r"\{(\d+)[^}]*\}", lambda at: str(peek(details[int(at[1])])), message))
         return ()

@@ -8,12 +8,13 @@ from nanpass.interpreter.kernels.gather import GatherDimensions, dynamic_slice, 
 from nanpass.interpreter.kernels.reduction import Fold
 from nanpass.interpreter.kernels.scatter import ScatterDimensions, scatter
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.interpreter.tables.stablehlo.decoding import integers, promoter, used_integers
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded, fields
 from nanpass.ir.types import shape_of
+from nanpass.semantics.roles import Role
 
 
 def _gather(op: Operation) -> Primitive:
@@ -23,7 +24,7 @@ def _gather(op: Operation) -> Primitive:
 def _dynamic_gather(op: Operation) -> Routine:
     dims = GatherDimensions(**fields(decoded(op, "dimension_numbers")))
 
-    def routine(machine: Machine, operand: Value, indices: Value, sizes: Value) -> Sequence[Value]:
+    def routine(machine: Machine, operand: Tensor, indices: Tensor, sizes: Tensor) -> Sequence[Tensor]:
         slice_sizes = used_integers(machine, sizes)
         batch = [size for axis, size in enumerate(indices.shape) if axis != dims.index_vector_dim]
         machine.limits.check_size(batch + slice_sizes, operand.dtype.itemsize)
@@ -46,7 +47,7 @@ def _torch_index_select(op: Operation) -> Routine:
         index_vector_dim=index_rank,
     )
 
-    def routine(machine: Machine, operand: Value, indices: Value) -> Sequence[Value]:
+    def routine(machine: Machine, operand: Tensor, indices: Tensor) -> Sequence[Tensor]:
         sizes = [min(size, 1) if at == axis or at in batch else size for at, size in enumerate(operand.shape)]
         return [machine.apply(gather(dims, sizes), operand, indices)]
 
@@ -58,9 +59,9 @@ def _scatter(op: Operation) -> Routine:
     count, block, promote = len(op.results), op.regions[0].block, promoter(op)
     first, *rest = block.ops
     overwrites = not rest and tuple(first.operands) == block.args[count:]
-    fold = None if overwrites else Fold.of_block(op)
+    fold = None if overwrites else Fold.of_region(op.regions[0])
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
         inputs, updates = promote(machine, operands[:count]), promote(machine, operands[count + 1 :])
         return scatter(machine, dims, inputs, operands[count], updates, fold)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import Operation
@@ -12,7 +12,7 @@ from nanpass.interpreter.kernels.linear_algebra import TriangularSolve, for_each
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import Routine
 from nanpass.interpreter.tables.stablehlo.decoding import backend_config, integers, used_shape
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array
 
@@ -136,7 +136,7 @@ def _batched(function: Callable[..., Results], op: Operation, *, core_rank: int 
     static_shapes = [shape_of(type_) for type_ in op.result_types]
     shape_operands = integers(op, "indices_of_shape_operands", ())
 
-    def routine(machine: Machine, *operands: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
         shapes = [used_shape(machine, operands[at], 1) for at in shape_operands] or static_shapes
         data = [value for at, value in enumerate(operands) if at not in shape_operands]
         batch_shape = data[0].shape[: data[0].ndim - core_rank]
@@ -150,8 +150,8 @@ def _on_triangle(function: Callable[..., Results], op: Operation, *, keeps_rest:
     """For a routine that reads one triangle: a bad element in the other does not enter it."""
     run, lower = _batched(function, op), _is(backend_config(op), "uplo", "L")
 
-    def routine(machine: Machine, a: Value, *shapes: Value) -> Sequence[Value]:
-        first, *others = run(machine, triangle(machine, a, lower), *shapes)
+    def routine(machine: Machine, a: Tensor, *shapes: Tensor) -> Sequence[Tensor]:
+        first, *others = cast(Sequence[Tensor], run(machine, triangle(machine, a, lower), *shapes))
         return [triangle(machine, first, lower, rest=a) if keeps_rest else first, *others]
 
     return routine

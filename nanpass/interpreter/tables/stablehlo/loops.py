@@ -7,11 +7,11 @@ from xdsl.ir import Operation, SSAValue
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.kernels.gather import dynamic_update_slice
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Routine, Row
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import Symbols, op_name
+from nanpass.semantics.roles import Role
 
 # `lax.scan` stacks its results with one update an iteration, and copying the stack each time is quadratic.
 # Under this key, `Machine.state` holds by `id` the arrays that only their next update will ever read.
@@ -50,7 +50,7 @@ def _while(op: Operation) -> Routine:
         values: Sequence[Value] = initial
         spare = machine.state.setdefault(_SPARE, {})
         with machine.loop() as next_iteration:
-            while machine.use(machine.run(condition, values)[0]):
+            while machine.use(machine.run_on_tensors(condition, values)[0]):
                 next_iteration()
                 if values is not initial:  # the first update made a copy, which is the loop's own
                     spare.update((id(values[position]), values[position]) for position in buffers)
@@ -60,7 +60,9 @@ def _while(op: Operation) -> Routine:
     return routine
 
 
-def _dynamic_update_slice(machine: Machine, operand: Value, update: Value, *starts: Value) -> Sequence[Value]:
+def _dynamic_update_slice(
+    machine: Machine, operand: Tensor, update: Tensor, *starts: Tensor
+) -> Sequence[Value]:
     spare = machine.state.get(_SPARE, {}).pop(id(operand), None)
     return [machine.apply(dynamic_update_slice(len(starts), spare), operand, update, *starts)]
 

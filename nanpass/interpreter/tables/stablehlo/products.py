@@ -12,13 +12,14 @@ from nanpass.interpreter.kernels.convolution import Convolution
 from nanpass.interpreter.kernels.fourier import fourier_transform
 from nanpass.interpreter.kernels.linear_algebra import TriangularSolve, cholesky
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.interpreter.tables.stablehlo.decoding import case, converted, integers, used_integers
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import attribute, decoded, fields
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import FLOATS
+from nanpass.semantics.roles import Role
 
 
 def dot_labels(op: Operation, numbers: dict[str, Sequence[int]]) -> tuple[list[str], list[str], list[str]]:
@@ -103,7 +104,9 @@ def _convolution(op: Operation) -> Routine:
         batch_group_count=decoded(op, "batch_group_count"),
     )
 
-    def routine(machine: Machine, lhs: Value, rhs: Value, padding: Value = None) -> Sequence[Value]:
+    def routine(
+        machine: Machine, lhs: Tensor, rhs: Tensor, padding: Tensor | None = None
+    ) -> Sequence[Tensor]:
         padded = convolve if padding is None else replace(convolve, padding=used_integers(machine, padding))
         return [padded(machine, lhs, rhs, dtype)]
 

@@ -6,16 +6,18 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.interpreter.kernels.bits import from_bits
 from nanpass.interpreter.kernels.random_bits import philox, three_fry
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Role
-from nanpass.interpreter.rows import Routine, Row, rounded
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.rows import Routine, Row, applying
 from nanpass.interpreter.tables.stablehlo.decoding import case, static_shape, used_shape
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import Array, DType, bit_width, is_float
+from nanpass.semantics.bits import from_bits
+from nanpass.semantics.function import Function
+from nanpass.semantics.roles import Role
 
 # The default is that of XLA on a CPU.
 _GENERATORS = {"DEFAULT": philox, "PHILOX": philox, "THREE_FRY": three_fry}
@@ -35,10 +37,9 @@ def _rng_bit_generator(op: Operation) -> Primitive:
 def dynamic_rng_bit_generator(op: Operation) -> Routine:
     algorithm, dtype = case(op, "rng_algorithm"), dtype_of(op.results[1].type)
 
-    def routine(machine: Machine, state: Value, shape: Value) -> Sequence[Value]:
+    def routine(machine: Machine, state: Tensor, shape: Tensor) -> Sequence[Tensor]:
         kernel = partial(_random_bits, algorithm, dtype, used_shape(machine, shape, dtype.itemsize))
-        results: Sequence[Value] = machine.apply(Primitive(Role.OPAQUE, kernel), state)
-        return results
+        return machine.apply_many(Primitive(Role.OPAQUE, kernel), state)
 
     return routine
 
@@ -53,14 +54,18 @@ def _rng(op: Operation) -> Routine:
         drawn = round_to(drawn, dtype) if is_float(dtype) else np.floor(drawn)
         return np.where(drawn == high, low, drawn.astype(low.dtype))  # rounding can reach the open end
 
-    draw = rounded((lambda mean, deviation, noise: mean + deviation * noise) if normal else uniform, dtype)
+    draw = Function(
+        "rng",
+        Role.ARITHMETIC,
+        (lambda mean, deviation, noise: mean + deviation * noise) if normal else uniform,
+    )
 
-    def routine(machine: Machine, a: Value, b: Value, shape_value: Value) -> Sequence[Value]:
+    def routine(machine: Machine, a: Tensor, b: Tensor, shape_value: Tensor) -> Sequence[Tensor]:
         if _rng not in machine.state:
             machine.state[_rng] = np.random.default_rng(0)
         generator, shape = machine.state[_rng], used_shape(machine, shape_value, 8)
         noise = generator.standard_normal(shape) if normal else generator.random(shape)
-        return [machine.apply(Primitive(Role.ARITHMETIC, draw), a, b, np.asarray(noise))]
+        return [machine.apply(applying(draw, dtype), a, b, np.asarray(noise))]
 
     return routine
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xdsl.ir import Operation, Region
+from xdsl.ir import Operation
 
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.kernels.comparators import Comparator
@@ -12,22 +12,21 @@ from nanpass.interpreter.kernels.sorting import reorder
 from nanpass.interpreter.kernels.windows import Window
 from nanpass.interpreter.lanes import run_lanes
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.interpreter.tables.stablehlo.decoding import integers, promoter
-from nanpass.interpreter.values import Value, peek
+from nanpass.interpreter.values import Tensor, peek
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of, shape_of
-
-
-def fold_of(region: Region) -> Fold:
-    arguments, (*ops, terminator) = region.block.args, region.block.ops
-    count = len(arguments) // 2
-    return Fold(arguments[:count], arguments[count:], ops, terminator.operands)
+from nanpass.semantics.roles import Role
 
 
 def _reduce(op: Operation) -> Routine:
-    fold, axes, count, promote = Fold.of_block(op), integers(op, "dimensions"), len(op.results), promoter(op)
+    fold, axes, count, promote = (
+        Fold.of_region(op.regions[0]),
+        integers(op, "dimensions"),
+        len(op.results),
+        promoter(op),
+    )
     return lambda machine, *operands: fold(
         machine, promote(machine, operands[:count]), promote(machine, operands[count:]), axes
     )
@@ -45,17 +44,17 @@ def _window(op: Operation) -> Window:
 
 
 def _reduce_window(op: Operation) -> Routine:
-    fold, window, count, promote = Fold.of_block(op), _window(op), len(op.results), promoter(op)
+    fold, window, count, promote = Fold.of_region(op.regions[0]), _window(op), len(op.results), promoter(op)
     return lambda machine, *operands: reduce_window(
         machine, window, promote(machine, operands[:count]), promote(machine, operands[count:]), fold
     )
 
 
 def _select_and_scatter(op: Operation) -> Routine:
-    select, fold = prepare_region(op.regions[0]), fold_of(op.regions[1])
+    select, fold = prepare_region(op.regions[0]), Fold.of_region(op.regions[1])
     window, promote = _window(op), promoter(op)
 
-    def routine(machine: Machine, operand: Value, source: Value, start: Value) -> Sequence[Value]:
+    def routine(machine: Machine, operand: Tensor, source: Tensor, start: Tensor) -> Sequence[Tensor]:
         [source], [start] = promote(machine, [source]), promote(machine, [start])
         return [select_and_scatter(machine, window, operand, source, start, select, fold)]
 
@@ -70,7 +69,7 @@ def _map(op: Operation) -> Routine:
 def _sort(op: Operation) -> Routine:
     comparator, dimension = Comparator(op.regions[0]), decoded(op, "dimension", -1)
 
-    def routine(machine: Machine, *inputs: Value) -> Sequence[Value]:
+    def routine(machine: Machine, *inputs: Tensor) -> Sequence[Tensor]:
         axis = range(inputs[0].ndim)[dimension]
         order = comparator.order(machine.untraced(), list(map(peek, inputs)), axis)
         return reorder(machine, order, inputs, comparator.keys, axis)

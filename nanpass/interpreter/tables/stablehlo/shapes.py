@@ -5,27 +5,29 @@ from functools import partial
 from operator import itemgetter, methodcaller
 
 import numpy as np
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.casts import convert
-from nanpass.interpreter.kernels.contraction import align
 from nanpass.interpreter.kernels.windows import pad
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Role
 from nanpass.interpreter.rows import Routine, Row, primitive
 from nanpass.interpreter.tables.stablehlo.decoding import (
     constant_value,
+    converted,
     integers,
     static_shape,
     used_integers,
     used_shape,
 )
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded
-from nanpass.ir.types import dtype_of, shape_of
-from nanpass.scalars.elements import Array, DType
+from nanpass.ir.types import dtype_of, optional_dtype, shape_of
+from nanpass.scalars.elements import Array, can_be_bad
+from nanpass.scalars.scan import all_finite
+from nanpass.semantics.roles import Role
 
 Kernel = Callable[..., Array]
 
@@ -46,20 +48,28 @@ def _constant(op: Operation) -> Kernel:
     return lambda: array
 
 
-def _count_along(dimension: int, dtype: DType, shape: Sequence[int]) -> Array:
-    counts = convert(np.arange(shape[dimension]), dtype)
-    return np.broadcast_to(align(counts, [dimension], range(len(shape))), shape)
+def _iota_role(op: Operation) -> Role:
+    """A count can be too large for a float type, and 0 is too small for E8M0."""
+    type_ = op.results[0].type
+    dtype = optional_dtype(type_)
+    if dtype is None or not can_be_bad(dtype):
+        return Role.SHAPE
+    sizes = shape_of(type_) if isinstance(type_, TensorType) else (-1,)
+    with np.errstate(all="ignore"):
+        ends = convert(np.array([0, max(sizes, default=1) - 1]), dtype)
+    return Role.SHAPE if min(sizes, default=0) >= 0 and all_finite(ends) else Role.OPAQUE
 
 
-def _iota(op: Operation) -> Kernel:
-    return partial(
-        _count_along, decoded(op, "iota_dimension"), dtype_of(op.results[0].type), static_shape(op)
-    )
+def _iota(op: Operation) -> Routine:
+    """Also `dynamic_iota`, whose shape is an operand."""
+    axis, dtype = decoded(op, "iota_dimension"), dtype_of(op.results[0].type)
+    static = None if op.operands else static_shape(op)
 
+    def routine(machine: Machine, *sizes: Tensor) -> Sequence[Tensor]:
+        shape = used_shape(machine, sizes[0], dtype.itemsize) if static is None else static
+        return [move(machine, broadcaster([axis], shape), converted(machine, np.arange(shape[axis]), dtype))]
 
-def _dynamic_iota(op: Operation) -> Routine:
-    dimension, dtype = decoded(op, "iota_dimension"), dtype_of(op.results[0].type)
-    return lambda machine, shape: [_count_along(dimension, dtype, used_shape(machine, shape, dtype.itemsize))]
+    return routine
 
 
 def broadcaster(dimensions: Sequence[int], shape: Sequence[int]) -> Kernel:
@@ -87,7 +97,7 @@ def _broadcast(op: Operation) -> Kernel:
     return lambda array: np.broadcast_to(array, (*sizes, *array.shape))
 
 
-def _dynamic_reshape(machine: Machine, operand: Value, shape: Value) -> Sequence[Value]:
+def _dynamic_reshape(machine: Machine, operand: Tensor, shape: Tensor) -> Sequence[Tensor]:
     return [
         move(machine, methodcaller("reshape", used_shape(machine, shape, operand.dtype.itemsize)), operand)
     ]
@@ -109,7 +119,7 @@ def _slice(op: Operation) -> Kernel:
     return _slicer(*(integers(op, name) for name in ("start_indices", "limit_indices", "strides")))
 
 
-def _real_dynamic_slice(machine: Machine, operand: Value, *bounds: Value) -> Sequence[Value]:
+def _real_dynamic_slice(machine: Machine, operand: Tensor, *bounds: Tensor) -> Sequence[Tensor]:
     return [move(machine, _slicer(*(used_integers(machine, bound) for bound in bounds)), operand)]
 
 
@@ -123,7 +133,7 @@ def _pad(op: Operation) -> Routine:
     return lambda machine, operand, value: [pad(machine, operand, value, *amounts)]
 
 
-def _dynamic_pad(machine: Machine, operand: Value, value: Value, *amounts: Value) -> Sequence[Value]:
+def _dynamic_pad(machine: Machine, operand: Tensor, value: Tensor, *amounts: Tensor) -> Sequence[Tensor]:
     return [pad(machine, operand, value, *(used_integers(machine, amount) for amount in amounts))]
 
 
@@ -135,7 +145,7 @@ def _get_dimension_size(op: Operation) -> Kernel:
 def _set_dimension_size(op: Operation) -> Routine:
     dimension = decoded(op, "dimension")
 
-    def routine(machine: Machine, operand: Value, size_value: Value) -> Sequence[Value]:
+    def routine(machine: Machine, operand: Tensor, size_value: Tensor) -> Sequence[Tensor]:
         size = used_integers(machine, size_value)
         if not 0 <= size <= operand.shape[dimension]:
             raise UnsupportedError(f"cannot set a dimension of {operand.shape[dimension]} elements to {size}")
@@ -152,11 +162,11 @@ ROWS = {
     "concatenate": primitive(Role.MOVE, _concatenate),
     "constant": primitive(Role.CONSTANT, _constant, lanewise=_on_scalars),
     "dynamic_broadcast_in_dim": Row(Role.MOVE, _dynamic_broadcast_in_dim),
-    "dynamic_iota": Row(Role.SHAPE, _dynamic_iota),
+    "dynamic_iota": Row(_iota_role, _iota),
     "dynamic_pad": Row(Role.MOVE, lambda op: _dynamic_pad),
     "dynamic_reshape": Row(Role.MOVE, lambda op: _dynamic_reshape),
     "get_dimension_size": primitive(Role.SHAPE, _get_dimension_size),
-    "iota": primitive(Role.SHAPE, _iota),
+    "iota": Row(_iota_role, _iota),
     "pad": Row(Role.MOVE, _pad),
     "real_dynamic_slice": Row(Role.MOVE, lambda op: _real_dynamic_slice),
     "reshape": _unless_on_scalars(lambda op: methodcaller("reshape", static_shape(op))),

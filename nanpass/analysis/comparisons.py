@@ -1,0 +1,83 @@
+"""Float comparisons, selects and constants in one form, whichever dialect spells them."""
+
+from typing import NamedTuple
+
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from nanpass.analysis.bad_constants import constant_array
+from nanpass.ir.attributes import attribute, decoded, enum_case
+from nanpass.ir.ops import op_name
+from nanpass.ir.predicates import predicate_of
+
+_ONE_PREDICATE = {"tosa.equal": "oeq", "tosa.greater": "ogt", "tosa.greater_equal": "oge"}
+_ONE_PREDICATE |= {"complex.eq": "oeq", "complex.neq": "une"}
+_IS_NAN = ("math.isnan", "nanpass.is_nan")
+_IS_FINITE = ("math.isfinite", "stablehlo.is_finite")
+_SELECTS = ("arith.select", "llvm.select", "stablehlo.select", "tosa.select", "nanpass.select")
+_CONSTANTS = ("arith.constant", "llvm.mlir.constant", "stablehlo.constant", "tosa.const", "nanpass.constant")
+_SPLATS = ("tensor.splat", "vector.broadcast", "stablehlo.broadcast_in_dim", "nanpass.fill")
+
+
+class Comparison(NamedTuple):
+    predicate: str
+    lhs: SSAValue
+    rhs: SSAValue
+
+
+def producer(value: SSAValue) -> tuple[str, Operation] | tuple[None, None]:
+    return (op_name(value.op), value.op) if isinstance(value, OpResult) else (None, None)
+
+
+def is_select(op: Operation) -> bool:
+    """Its operands are the condition, the value if true and the value if false."""
+    return op_name(op) in _SELECTS
+
+
+def comparison(op: Operation) -> Comparison | None:
+    name = op_name(op)
+    if name in ("arith.cmpf", "llvm.fcmp"):
+        predicate = predicate_of(op)
+    elif name == "stablehlo.compare" and enum_case(attribute(op, "compare_type") or "FLOAT") != "TOTALORDER":
+        predicate = _ieee(enum_case(decoded(op, "comparison_direction")).lower())
+    elif name == "nanpass.compare":
+        predicate = _ieee(decoded(op, "predicate"))
+    elif name in _IS_NAN:
+        return Comparison("uno", op.operands[0], op.operands[0])
+    elif name in _ONE_PREDICATE:
+        predicate = _ONE_PREDICATE[name]
+    else:
+        return None
+    return Comparison(predicate, *op.operands)
+
+
+def _ieee(relation: str) -> str:
+    return "une" if relation == "ne" else f"o{relation}"
+
+
+def outcome_on_nan(condition: SSAValue, value: SSAValue) -> bool | None:
+    """What the condition gives where `value` is NaN, if it is a test of that value."""
+    name, op = producer(condition)
+    if op is None:
+        return None
+    if name in _IS_FINITE:
+        return False if op.operands[0] is value else None
+    found = comparison(op)
+    if found is None or value not in (found.lhs, found.rhs):
+        return None
+    return found.predicate[0] in "ut"
+
+
+def constant_number(value: SSAValue) -> float | None:
+    """The one float that every element of the value is known to be."""
+    name, op = producer(value)
+    while op is not None and (
+        name in _SPLATS or (name == "stablehlo.clamp" and op.operands[0] is op.operands[2])
+    ):
+        name, op = producer(op.operands[0])
+    if op is None or name not in _CONSTANTS:
+        return None
+    array = constant_array(attribute(op, "values" if name == "tosa.const" else "value"))
+    if array is None or not array.size or array.dtype.kind == "c":
+        return None
+    first = array.flat[0]
+    return float(first) if array.size == 1 or (array == first).all() else None

@@ -1,0 +1,135 @@
+"""Explains what a compiled program's checks saw, by running it again on the interpreter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, OpResult
+
+from nanpass import api
+from nanpass.errors import LimitError, ProgramError, UnsupportedError
+from nanpass.interpreter.entry import fit_arguments
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.program import Program
+from nanpass.interpreter.values import peek
+from nanpass.ir.functions import is_function
+from nanpass.ir.locations import file_place, source_places
+from nanpass.ir.ops import op_name, terminators
+from nanpass.limits import Limits
+from nanpass.origins.findings import Finding
+from nanpass.report.report import Report
+from nanpass.scalars.elements import Array, can_be_bad, mlir_name
+from nanpass.scalars.scan import first_bad
+from nanpass.status import Failure
+from nanpass.transforms.compiled.checked_module import CheckedModule
+
+_WORDS = {
+    "nan": "a NaN",
+    "+inf": "+inf",
+    "-inf": "-inf",
+    "condition": "a NaN, an inf or a number out of range",
+}
+_HINT = "a compiler may reorder, fuse or approximate arithmetic; look for a value near its type's limits"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompiledRun:
+    backend: str
+    program: CheckedModule
+    arrays: Sequence[Array]
+    outputs: tuple[Array, ...] | None
+    failures: Sequence[Failure]
+    flushes_subnormals: bool
+
+
+def explain_run(
+    run: CompiledRun, module: ModuleOp, entry: str | None = None, limits: Limits | None = None
+) -> Report:
+    """The replay's report, with the back end's outputs and an error for what the replay did not see."""
+    try:
+        flush = run.flushes_subnormals
+        report = api.explain(module, *run.arrays, entry=entry, flush_subnormals=flush, limits=limits)
+    except (UnsupportedError, LimitError) as error:
+        if not run.failures:
+            raise
+        finding = _about_check(run, run.failures, f"the interpreter cannot replay the program ({error})")
+        return Report(findings=(replace(finding, hint=None),), outputs=run.outputs)
+    if unseen := _unseen_failures(run, limits):
+        extra: Finding | None = _about_check(run, unseen, "the replay on the interpreter cannot explain it")
+    else:
+        extra = _about_outputs(run, report.outputs or ())
+    findings = list(report.findings)
+    if extra is not None:
+        findings.insert(sum(finding.severity == "error" for finding in findings), extra)
+    return replace(report, findings=tuple(findings), outputs=run.outputs)
+
+
+def failed_check(failure: Failure, backend: str) -> str:
+    return f"the compiled check `{failure.label}` saw {_WORDS[failure.kind]} on {backend}"
+
+
+def _unseen_failures(run: CompiledRun, limits: Limits | None) -> list[Failure]:
+    """The checks that failed on the back end, and do not when the interpreter runs the very same program."""
+    if not run.failures:
+        return []
+    entry = run.program.entry
+    try:
+        machine = Machine(Program(entry, limits), flush_subnormals=run.flushes_subnormals)
+        status = machine.run_entry(fit_arguments(entry, run.arrays))[-1]
+    except ProgramError:
+        return []  # the replay has reported it, and anything may follow undefined behaviour
+    except (UnsupportedError, LimitError):
+        return list(run.failures)
+    seen = {failure.check: failure.kind for failure in run.program.failures(peek(status))}
+    # An inf, which may be intended, does not explain a NaN.
+    return [each for each in run.failures if each.check not in seen or each.kind == "nan" != seen[each.check]]
+
+
+def _about_check(run: CompiledRun, failures: Sequence[Failure], why: str) -> Finding:
+    failure, others = failures[0], len(failures) - 1
+    message = f"{failed_check(failure, run.backend)}, and {why}"
+    if others:
+        message += f"; the same goes for {others} more check{'s' * (others > 1)}"
+    value = "out-of-range" if failure.kind == "condition" else failure.kind
+    return _finding(run.program.subjects[failure.check], value, message)
+
+
+def _about_outputs(run: CompiledRun, replayed: Sequence[Array]) -> Finding | None:
+    """One check covers a whole tensor, so it may fail in both runs while the elements differ."""
+    returned = next(terminators(run.program.entry)).operands
+    for position, (compiled, interpreted) in enumerate(zip(run.outputs or (), replayed)):
+        if not can_be_bad(compiled.dtype) or compiled.shape != interpreted.shape or not first_bad(compiled):
+            continue
+        unexplained = ~np.isfinite(compiled) & np.isfinite(interpreted)
+        if hit := first_bad(compiled[unexplained]):
+            message = (
+                f"the compiled check on result {position} saw {_WORDS[hit[0]]} on {run.backend}, and the "
+                "replay on the interpreter cannot explain it: there this element is finite"
+            )
+            value = returned[position]
+            finding = _finding(
+                value.op if isinstance(value, OpResult) else run.program.entry, hit[0], message
+            )
+            return replace(
+                finding,
+                index=tuple(map(int, np.argwhere(unexplained)[0])),
+                type=mlir_name(compiled.dtype),
+                shape=compiled.shape,
+                count=int(unexplained.sum()),
+            )
+    return None
+
+
+def _finding(op: Operation, value: str, message: str) -> Finding:
+    places, in_file = tuple(source_places(op.location)), file_place(op)
+    return Finding(
+        severity="error",
+        op="argument" if is_function(op) else op_name(op),
+        value=value,
+        message=message,
+        locations=tuple(map(str, (*places, *filter(None, [in_file])))),
+        hint=_HINT,
+        source_places=places,
+        file_place=in_file,
+    )

@@ -1,0 +1,42 @@
+"""The attributes that new ops need."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute
+
+from nanpass.ir.constants import from_array
+from nanpass.ir.exact import Verbatim
+from nanpass.ir.types import dtype_of, element_type
+
+
+@cache
+def foreign_attribute(text: str) -> Attribute:
+    """An attribute of a dialect that xDSL need not know."""
+    return Verbatim.of(".".join(re.findall(r"\w+", text)[:2]), text)
+
+
+def number_attribute(number: float, type_: Attribute) -> Attribute:
+    """A scalar or a splat. A signless integer may be given by its signed or its unsigned value."""
+    element = element_type(type_)
+    if isinstance(element, builtin.IntegerType) and element.signedness.data != builtin.Signedness.UNSIGNED:
+        half = 1 << element.width.data - 1
+        number = (int(number) + half) % (2 * half) - half
+    if isinstance(type_, builtin.IntegerType | builtin.IndexType):
+        return builtin.IntegerAttr(int(number), type_)
+    return from_array(np.array(number).astype(dtype_of(type_)), type_)
+
+
+def i64_attribute(number: int) -> Attribute:
+    return builtin.IntegerAttr(number, builtin.i64)
+
+
+def i64_array(numbers: Sequence[int]) -> Attribute:
+    return builtin.DenseArrayBase.from_list(builtin.i64, list(numbers))
+
+
+def segment_sizes(sizes: Sequence[int]) -> Attribute:
+    return builtin.DenseArrayBase.from_list(builtin.i32, list(sizes))

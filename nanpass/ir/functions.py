@@ -1,0 +1,58 @@
+"""Functions, and which ops name which symbols."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import FunctionType
+from xdsl.ir import Operation
+
+from nanpass.errors import UnsupportedError
+from nanpass.ir.attributes import attribute, decoded, enum_case
+from nanpass.ir.locations import locate
+from nanpass.ir.ops import Symbols, entry_block, op_name, symbol_references
+
+_CALLS = ("func.call", "llvm.call", "stablehlo.composite")
+
+
+def is_function(op: Operation) -> bool:
+    return bool(op.regions) and attribute(op, "function_type") is not None
+
+
+def is_public(function: Operation) -> bool:
+    linkage = attribute(function, "linkage")
+    if linkage is not None and enum_case(linkage) in ("private", "internal"):
+        return False
+    return bool(decoded(function, "sym_visibility", "public") == "public")
+
+
+def is_defined_function(op: Operation) -> bool:
+    return op_name(op) == "func.func" and bool(op.regions) and op.regions[0].first_block is not None
+
+
+def signature(function: Operation) -> FunctionType:
+    function_type = attribute(function, "function_type")
+    if not isinstance(function_type, FunctionType):
+        raise locate(UnsupportedError("the function has no type"), function)
+    return function_type
+
+
+class References:
+    """Which ops name which symbols: calls and their functions, loads and their globals."""
+
+    def __init__(self, ops: Iterable[Operation]) -> None:
+        self.targets: dict[Operation, list[Operation]] = {}
+        self.users: dict[Operation, list[Operation]] = defaultdict(list)
+        symbols = Symbols()
+        for op in ops:
+            for reference in symbol_references(op):
+                if (target := symbols.lookup(op, reference)) is not None:
+                    self.targets.setdefault(op, []).append(target)
+                    self.users[target].append(op)
+
+    def functions(self, op: Operation) -> list[Operation]:
+        """The functions with a body that the op names."""
+        return [target for target in self.targets.get(op, ()) if is_function(target) and entry_block(target)]
+
+    def callee(self, op: Operation) -> Operation | None:
+        """The function with a body that a plain call runs, operand for argument."""
+        return next(iter(self.functions(op)), None) if op_name(op) in _CALLS else None

@@ -1,0 +1,81 @@
+"""Has a package's MLIR bindings print a file in generic form, in the reader's child process.
+
+It stands outside `reader/` so that the child starts without importing xDSL.
+"""
+
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+
+def _jaxlib_context(ir: Any) -> Any:
+    registry, context = ir.DialectRegistry(), ir.Context()
+    import_module("jaxlib.mlir._mlir_libs._jax_mlir_ext").register_dialects(registry)
+    context.append_dialect_registry(registry)
+    for name in ("_stablehlo", "_chlo", "_sdy"):
+        import_module(f"jaxlib.mlir._mlir_libs.{name}").register_dialect(context)
+    import_module("jaxlib.mlir._mlir_libs._mlirHlo").register_mhlo_dialect(context)
+    return context
+
+
+def _context(package: str, ir: Any) -> Any:
+    context = _jaxlib_context(ir) if package == "jaxlib.mlir" else ir.Context()
+    if package == "torch_mlir":
+        import_module("torch_mlir._mlir_libs._torchMlir").register_dialect(context)
+    context.enable_multithreading(False)
+    context.allow_unregistered_dialects = True
+    return context
+
+
+def _parse(package: str, ir: Any, data: bytes) -> Any:
+    context = _context(package, ir)
+    if not (b"vhlo\0" in data if data.startswith(b"ML\xefR") else b"vhlo.func_v" in data):
+        return ir.Module.parse(data, context)
+    if package == "jaxlib.mlir":
+        stablehlo = import_module("jaxlib.mlir._mlir_libs._stablehlo")
+        return stablehlo.deserialize_portable_artifact(context, data)
+    return ir.Module.parse(_deserialise_with_iree(ir.Module.parse(data, context)), _context(package, ir))
+
+
+def _deserialise_with_iree(module: Any) -> bytes:
+    """IREE converts VHLO only as an early step of a longer pipeline, so this takes that step's dump."""
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    pipeline = "builtin.module(iree-stablehlo-input-transformation-pipeline)"
+    manager = import_module("iree.compiler.passmanager").PassManager.parse(pipeline, module.context)
+    with TemporaryDirectory() as folder:
+        manager.enable_ir_printing(
+            print_after_change=True,
+            enable_debug_info=True,
+            print_generic_op_form=True,
+            tree_printing_dir_path=folder,
+        )
+        with suppress(Exception):  # the later steps need not succeed
+            manager.run(module.operation)
+        for dump in Path(folder).glob("*/*vhlo-legalize-to-stablehlo.mlir"):
+            if b'"vhlo.' not in (text := dump.read_bytes()):
+                return text
+    raise ValueError("IREE cannot convert this portable artifact to StableHLO")
+
+
+def serve(notify: object, package: str, data: bytes, outline: bool) -> tuple[bool, bytes | str]:
+    """Whether the file was read, and its generic form or the reason why not."""
+    try:
+        ir = import_module(f"{package}.ir")
+    except Exception as error:
+        return False, f"cannot import {package}: {error}"
+    try:
+        module = _parse(package, ir, data)
+        return True, module.operation.get_asm(
+            binary=True,
+            print_generic_op_form=True,
+            enable_debug_info=True,
+            use_local_scope=outline,
+            large_elements_limit=0 if outline else None,
+        )
+    except Exception as error:
+        found = getattr(error, "error_diagnostics", None)
+        if not found:
+            return False, str(error)
+        return False, "\n".join(f"{item.location}: {item.message}" for item in (found[0], *found[0].notes))

@@ -1,0 +1,49 @@
+"""The kinds of fault, event and severity. Their values are the words of the JSON."""
+
+from enum import StrEnum
+
+
+class Severity(StrEnum):
+    """Worst first."""
+
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+def severity_rank(severity: str) -> int:
+    """0 for the worst."""
+    return list(Severity).index(Severity(severity))
+
+
+class Fault(StrEnum):
+    """What an origin made."""
+
+    NAN = "nan"
+    POSITIVE_INF = "+inf"
+    NEGATIVE_INF = "-inf"
+    OUT_OF_RANGE = "out-of-range"
+    """A cast of a value that the new type cannot hold."""
+    BROKEN_NNAN = "nnan"
+    """Poison, from a fast-math flag. Only `nanpass.run` takes the flag for the origin."""
+    BROKEN_NINF = "ninf"
+
+
+class EventKind(StrEnum):
+    """What an op did to a bad element, or to what had become of one."""
+
+    BECOMES_NAN = "nan"
+    PICKS_NAN = "picks"
+    TURNS_FINITE = "finite"
+    SATURATES = "saturates"
+    TESTED = "tested"
+    CAST = "cast"
+    RANKED = "ranked"
+    FASTMATH = "fastmath"
+
+    # These end a chain: the element is used.
+    RESULT = "result"
+    ARGUMENT = "argument"
+    INDEX = "index"
+    CONTROL = "control"
+    CHECK = "check"

@@ -1,0 +1,83 @@
+"""Which result elements a marked operand element enters. The primitive's role alone says."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.values import Tensor, peek
+from nanpass.origins.marks import Marks, State, add, in_state, marks_of
+from nanpass.scalars.blocks import compact
+from nanpass.scalars.elements import BOOL, Array
+from nanpass.semantics.roles import Role
+
+
+def moved(primitive: Primitive, operands: Sequence[Tensor]) -> Marks:
+    """The marks after a MOVE: its own kernel moves the masks."""
+    data = [position for position in range(len(operands)) if position not in primitive.indices]
+    marks: Marks = {}
+    for mark in dict.fromkeys(mark for position in data for mark in marks_of(operands[position])):
+        masks = {position: marks_of(operands[position]).get(mark) for position in data}
+        dtype = np.result_type(*(mask for mask in masks.values() if mask is not None))
+        if len(data) == 1 and (only := masks[data[0]]) is not None and only.size == 1:
+            add(marks, mark, only.reshape(()))
+            continue
+        arrays = [peek(operand) for operand in operands]
+        for position, mask in masks.items():
+            mask = np.zeros((), dtype) if mask is None else mask.astype(dtype, copy=False)
+            arrays[position] = np.broadcast_to(mask, arrays[position].shape)
+        add(marks, mark, primitive.kernel(*arrays))
+    return marks
+
+
+def reached(
+    primitive: Primitive, position: int, mask: Array, arrays: Sequence[Array], result: Array
+) -> Array:
+    """`mask`, on the operand at `position`, as a mask that broadcasts to the result."""
+    role = primitive.role
+    if role is Role.SELECT and position:
+        condition = compact(arrays[0])
+        return np.asarray(mask * (condition if position == 1 else ~condition))
+    if role is Role.BITCAST and arrays[0].ndim != result.ndim:
+        whole = np.broadcast_to(mask, arrays[0].shape)
+        return whole[..., None] if whole.ndim < result.ndim else np.asarray(whole.max(-1))
+    if not role.mixes_elements:
+        return mask
+    if role is Role.SORT and position == 0:
+        return np.asarray(primitive.kernel(np.broadcast_to(mask, arrays[0].shape)))
+    if primitive.reach is None:
+        return np.asarray(mask.max())
+    whole = np.broadcast_to(mask, arrays[position].shape)
+    if role is Role.OPAQUE:
+        reach = np.asarray(primitive.reach(position, whole, arrays))
+        return _fitted(reach * mask.max() if reach.dtype == BOOL else reach, result)
+    # These only reduce and align, so a mask need not be written out for them.
+    return np.asarray(primitive.reach(position, compact(whole), arrays))
+
+
+def _fitted(mask: Array, result: Array) -> Array:
+    """Results of one op may differ in rank; they share their leading, batch axes."""
+    mask = mask.reshape(mask.shape + (1,) * (result.ndim - mask.ndim))
+    others = tuple(a for a in range(mask.ndim) if a >= result.ndim or mask.shape[a] != result.shape[a])
+    mask = np.asarray(mask.max(others, keepdims=True, initial=0))
+    return mask.reshape(mask.shape[: result.ndim])
+
+
+def carried(primitive: Primitive, operands: Sequence[Tensor], result: Array, position: int) -> Marks:
+    """The marks of one operand, on the result."""
+    arrays = [peek(operand) for operand in operands]
+    marks: Marks = {}
+    for mark, mask in marks_of(operands[position]).items():
+        if primitive.role is Role.LOGIC and mark.state is State.TAINTED and not mark.poison:
+            mask = mask * ~_decides_alone(primitive, operands, 1 - position)
+        add(marks, mark, reached(primitive, position, mask, arrays, result))
+    return marks
+
+
+def _decides_alone(primitive: Primitive, operands: Sequence[Tensor], position: int) -> Array:
+    """Where an untainted operand of `and` is false, or of `or` true."""
+    array = peek(operands[position])
+    if array.dtype != BOOL:
+        return np.asarray(False)
+    settled = primitive.kernel(array, np.asarray(True)) == primitive.kernel(array, np.asarray(False))
+    return np.asarray(settled & ~in_state(marks_of(operands[position]), State.TAINTED))

@@ -1,0 +1,100 @@
+"""Records each run of an op that makes bad elements, with what a report and a reproducer need of it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.ir import Operation
+
+from nanpass.interpreter.body import values_read
+from nanpass.interpreter.kernels.buffers import contents
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.values import Annotated, MemRef, Tensor, Value, peek
+from nanpass.origins.kinds import Fault, Severity
+from nanpass.origins.ledger import Ledger
+from nanpass.origins.lineage import Lineage
+from nanpass.origins.marks import Mark, Marks, Origin, State, Tracked, numbered
+from nanpass.origins.sites import Site, host_of
+from nanpass.scalars.blocks import compact
+from nanpass.scalars.conversion import widen
+from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
+
+
+class Recorder:
+    def __init__(self, machine: Lineage) -> None:
+        self.machine = machine
+        self.ledger = Ledger()
+        self._unplaced: dict[Operation, list[Origin]] = {}
+
+    def bad_floats(
+        self, site: Site, primitive: Primitive | None, operands: Sequence[Tensor], result: Array, new: Array
+    ) -> Marks:
+        """Makes `site` the origin of the NaNs and infs of `result` where `new` is true."""
+        is_constant = primitive is not None and primitive.role is Role.CONSTANT
+        marks: Marks = {}
+        for fault, mask in _by_fault(result, new):
+            if fault is Fault.NAN:
+                state = State.NAN_CONSTANT if is_constant else State.NAN
+            else:
+                state = State.INTENDED if is_constant or site.argument is not None else State.INF
+            is_intended = state is State.INTENDED
+            origin = self.origin(site, fault, primitive, operands, result, mask, noted=not is_intended)
+            marks[Mark(origin, state, Severity.WARNING if is_intended else Severity.ERROR)] = origin.mask
+        return marks
+
+    def origin(
+        self,
+        site: Site,
+        fault: Fault,
+        primitive: Primitive | None,
+        operands: Sequence[Tensor],
+        result: Array,
+        mask: Array,
+        *,
+        noted: bool = True,
+    ) -> Origin:
+        """If `noted`, the origin is a note until one of its elements comes to a worse end."""
+        origin = self.machine.new_origin(site, fault, primitive, operands, result, numbered(np.asarray(mask)))
+        if noted:
+            self.ledger.record(Severity.NOTE, Mark(origin, State.TESTED, Severity.NOTE), 1)
+        if site.argument is None:
+            self._keep_for_reproducer(origin)
+        return origin
+
+    def after_op(self, op: Operation, results: Sequence[Value]) -> None:
+        """An op that runs a body or several primitives has ended: finds their elements in its own results."""
+        if self._unplaced and op in self._unplaced:
+            origins = set(self._unplaced.pop(op))
+            for result in (result for result in reversed(results) if isinstance(result, Tracked)):
+                for mark, mask in result.marks.items():
+                    if mark.origin in origins and (mark.origin.placed is None or not mark.chain):
+                        mark.origin.placed = np.broadcast_to(mask, result.shape)
+
+    def _keep_for_reproducer(self, origin: Origin) -> None:
+        machine = self.machine
+        op, host = machine.step.op, host_of(machine.step.op)
+        alone = op is origin.site.op and (origin.role.is_elementwise or origin.role is Role.CONSTANT)
+        origin.subject = op if alone else host
+        for value in values_read(origin.subject):
+            seen = machine.frame.get(id(value))
+            if isinstance(seen, np.ndarray | Annotated | MemRef) and not origin.subject.is_ancestor(
+                value.owner
+            ):
+                origin.seen[value] = peek(contents(machine, seen))
+        if host is not op or not isinstance(machine.step.action, Primitive):
+            self._unplaced.setdefault(host, []).append(origin)
+
+
+def _by_fault(result: Array, new: Array) -> list[tuple[Fault, Array]]:
+    """The new elements, split into NaN, +inf and -inf, in the order in which each first occurs."""
+    values = widen(compact(result))
+    nan = np.isnan(values)
+    if values.dtype.kind == "c":
+        values = np.where(np.isinf(values.real), values.real, values.imag)
+    masks = {
+        Fault.NAN: new & nan,
+        Fault.POSITIVE_INF: new & ~nan & ~(values < 0),
+        Fault.NEGATIVE_INF: new & ~nan & (values < 0),
+    }
+    present = [(fault, np.asarray(mask)) for fault, mask in masks.items() if mask.any()]
+    return sorted(present, key=lambda item: int(np.argmax(item[1])))

@@ -1,0 +1,132 @@
+"""Writes `Watches` into the program as checks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+
+import ml_dtypes
+from xdsl.dialects import builtin
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from nanpass.analysis.checkable import scalar_suspects
+from nanpass.dialects.checks import CheckOp
+from nanpass.ir.attributes import decoded, enum_case
+from nanpass.ir.build.arith import ArithBuilder
+from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.build.elementwise import ElementwiseBuilder
+from nanpass.ir.build.linalg import LinalgBuilder
+from nanpass.ir.build.stablehlo import StablehloBuilder
+from nanpass.ir.functions import is_function
+from nanpass.ir.locations import describe
+from nanpass.ir.ops import op_name, terminators
+from nanpass.ir.types import dtype_of
+from nanpass.scalars.scan import Bad
+from nanpass.transforms.compiled.watches import Watches
+from nanpass.transforms.labels import argument_label, op_label
+from nanpass.transforms.lowering.flag_op import add_flag
+
+# Stands in for an intended inf. No function of one operand has a pole here.
+_ORDINARY = 0.5
+
+
+def insert_watches(watches: Watches) -> dict[Operation, Operation]:
+    """Gives each new check with the op that it is about."""
+    about: dict[Operation, Operation] = {}
+    in_bodies: dict[Operation, list[tuple[Operation, SSAValue]]] = defaultdict(list)
+    for value, infinite in watches.overflows.items():
+        if Bad.INF not in watches.values.get(value, Bad.NONE):
+            assert isinstance(value, OpResult)
+            about[_check_without_infs(value, infinite)] = value.op
+    for value, kinds in watches.values.items():
+        op = value.op if isinstance(value, OpResult) else value.owner.parent_op()
+        assert op is not None
+        if isinstance(value, OpResult) and (generic := _generic_around(op)):
+            in_bodies[generic] += ((op, test) for test in _scalar_tests(generic, value, kinds))
+        else:
+            point = (
+                InsertPoint.at_start(value.block)
+                if isinstance(value, BlockArgument)
+                else InsertPoint.after(op)
+            )
+            check = CheckOp(value, _label(op, value), nan=Bad.NAN in kinds, inf=Bad.INF in kinds)
+            about[OpBuilder(point, op.location).add(check)] = op
+    for cast, bounds in watches.ranges.items():
+        if generic := _generic_around(cast):
+            in_bodies[generic].append(
+                (cast, _outside(ArithBuilder(OpBuilder.before(cast)), cast.operands[0], *bounds))
+            )
+        else:
+            ops = _ops_after(cast)
+            about[add_flag(ops.builder, _outside(ops, cast.operands[0], *bounds), describe(cast))] = cast
+    for generic, tests in in_bodies.items():
+        about[_flag_from_body(generic, [test for _, test in tests])] = tests[0][0]
+    return about
+
+
+def _label(op: Operation, value: SSAValue) -> str:
+    if isinstance(value, BlockArgument) and is_function(op):
+        return argument_label(op, value)
+    return op_label(op, scalar_suspects(op))
+
+
+def _ops_after(op: Operation) -> ElementwiseBuilder:
+    is_stablehlo = op_name(op).startswith(("stablehlo.", "chlo.", "mhlo."))
+    return (StablehloBuilder if is_stablehlo else ArithBuilder)(OpBuilder.after(op))
+
+
+def _outside(ops: ElementwiseBuilder, value: SSAValue, least: float, greatest: float) -> SSAValue:
+    below = ops.compare("olt", value, ops.constant(least, value.type, value))
+    return ops.or_(below, ops.compare("ogt", value, ops.constant(greatest, value.type, value)))
+
+
+def _is_infinite(ops: ElementwiseBuilder, value: SSAValue) -> SSAValue:
+    limits = ml_dtypes.finfo(dtype_of(value.type))
+    return _outside(ops, value, float(limits.min), float(limits.max))
+
+
+def _check_without_infs(result: OpResult, infinite: Sequence[SSAValue]) -> Operation:
+    """Runs the op again with these operands' infs made finite: an inf that it gives then is its own."""
+    op, ops = result.op, _ops_after(result.op)
+    finite = {
+        value: ops.select(_is_infinite(ops, value), ops.constant(_ORDINARY, value.type, value), value)
+        for value in dict.fromkeys(infinite)
+    }
+    again = ops.builder.add(op.clone(finite))
+    return ops.builder.add(CheckOp(again.results[result.index], _label(op, result), nan=False))
+
+
+def _generic_around(op: Operation) -> Operation | None:
+    parent = op.parent_op()
+    return parent if parent is not None and op_name(parent) == "linalg.generic" else None
+
+
+def _scalar_tests(generic: Operation, value: OpResult, kinds: Bad) -> list[SSAValue]:
+    arith = ArithBuilder(OpBuilder(InsertPoint.after(value.op), generic.location))
+    tests = [arith.is_nan(value)] if Bad.NAN in kinds else []
+    return [*tests, _is_infinite(arith, value)] if Bad.INF in kinds else tests
+
+
+def _flag_from_body(generic: Operation, tests: Sequence[SSAValue]) -> Operation:
+    """No check can stand in a scalar body, so the op gets one more result: where a test was true."""
+    label, builder = op_label(generic, scalar_suspects(generic)), OpBuilder.before(generic)
+    count, _ = decoded(generic, "operandSegmentSizes")
+    inputs, outputs = generic.operands[:count], generic.operands[count:]
+    body, [terminator] = generic.regions[0].block, terminators(generic)
+    inside = ArithBuilder(OpBuilder(InsertPoint.before(terminator), generic.location))
+    seen: SSAValue = body.insert_arg(builtin.i1, len(body.args))
+    terminator.operands = [*terminator.operands, reduce(inside.or_, tests, seen)]
+    none_yet = ArithBuilder(builder).splat(0, outputs[0], builtin.i1)
+    maps, iterators = (
+        decoded(generic, "indexing_maps"),
+        list(map(enum_case, decoded(generic, "iterator_types"))),
+    )
+    others = {**generic.attributes, **generic.properties}
+    for name in ("indexing_maps", "iterator_types", "operandSegmentSizes"):
+        del others[name]
+    wider = LinalgBuilder(builder).generic(
+        inputs, [*outputs, none_yet], [*maps, maps[count]], generic.detach_region(0), others, iterators
+    )
+    flag = add_flag(builder, wider.results[-1], label)
+    Rewriter.replace_op(generic, [], wider.results[:-1])
+    return flag

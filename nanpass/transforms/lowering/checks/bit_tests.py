@@ -1,0 +1,72 @@
+"""Tells NaN and inf by their bits. No compiler need have arithmetic in the type, or may assume it finite."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, SSAValue
+
+from nanpass.ir.build.elementwise import ElementwiseBuilder
+from nanpass.ir.types import element_type
+from nanpass.status import CONDITION, INF, NAN, NEGATIVE_INF, POSITIVE_INF
+
+# The width, and the bits of +inf. Any greater magnitude is a NaN.
+_INFINITIES = {
+    "f128": (128, 0x7FFF << 112),
+    "f80": (80, 0x7FFF8 << 60),
+    "f64": (64, 0x7FF << 52),
+    "f32": (32, 0xFF << 23),
+    "tf32": (19, 0xFF << 10),
+    "f16": (16, 0x1F << 10),
+    "bf16": (16, 0xFF << 7),
+    "f8E5M2": (8, 0x1F << 2),
+    "f8E4M3": (8, 0xF << 3),
+    "f8E3M4": (8, 0x7 << 4),
+}
+# The 8-bit types without an inf: a mask, and what it leaves of a NaN.
+_NANS = {
+    "f8E4M3FN": (0x7F, 0x7F),
+    "f8E8M0FNU": (0xFF, 0xFF),
+    **dict.fromkeys(("f8E5M2FNUZ", "f8E4M3FNUZ", "f8E4M3B11FNUZ"), (0xFF, 0x80)),
+}
+
+
+def possible_kinds(type_: Attribute) -> int:
+    """The kinds that a value of the type can hold."""
+    element = element_type(type_)
+    if element == builtin.i1:
+        return CONDITION
+    if isinstance(element, builtin.ComplexType):
+        element = element.element_type
+    return NAN | INF if element.name in _INFINITIES else NAN if element.name in _NANS else 0
+
+
+def element_kinds(ops: ElementwiseBuilder, value: SSAValue, result: Attribute = builtin.i8) -> SSAValue:
+    """Each element's kinds, as `result`. If both parts of a complex number are inf, the real one counts."""
+    element = element_type(value.type)
+    if element == builtin.i1:
+        return ops.select(value, CONDITION, 0, result)
+    if isinstance(element, builtin.ComplexType):
+        real, imag = (element_kinds(ops, p, result) for p in ops.parts(value, element.element_type))
+        return ops.or_(real, new_kinds(ops, imag, real))
+    if element.name in _NANS:
+        mask, nan = _NANS[element.name]
+        bits = ops.and_(ops.bitcast(value, builtin.i8), mask)
+        return ops.select(ops.compare("eq", bits, nan), NAN, 0, result)
+    width, inf = _INFINITIES[element.name]
+    bits = ops.bitcast(value, builtin.IntegerType(width))
+    magnitude = ops.and_(bits, (1 << width - 1) - 1)
+    kinds = ops.select(ops.compare("eq", magnitude, inf), NEGATIVE_INF, 0, result)
+    kinds = ops.select(ops.compare("eq", bits, inf), POSITIVE_INF, kinds)
+    return ops.select(ops.compare("sgt", magnitude, inf), NAN, kinds)
+
+
+def union(ops: ElementwiseBuilder, kinds: Sequence[SSAValue]) -> SSAValue:
+    return reduce(ops.or_, kinds)
+
+
+def new_kinds(ops: ElementwiseBuilder, found: SSAValue, held: SSAValue) -> SSAValue:
+    """The kinds of `found` that `held` does not excuse. An inf of either sign excuses both."""
+    holds_inf = ops.compare("ne", ops.and_(held, INF), 0)
+    excused = ops.select(holds_inf, ops.or_(held, INF), held)
+    return ops.and_(found, ops.xor(excused, -1))

@@ -1,0 +1,122 @@
+"""Scans of a scalar, vector, tensor or memref, in upstream MLIR."""
+
+import math
+from collections.abc import Callable
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import ArrayAttr, i8, i64
+from xdsl.ir import SSAValue
+from xdsl.ir.affine import AffineMap
+from xdsl.rewriter import Rewriter
+
+from nanpass.dialects.checks import HeldOp
+from nanpass.ir.build.arith import INDEX, ArithBuilder
+from nanpass.ir.build.attributes import foreign_attribute, i64_attribute, segment_sizes
+from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.build.linalg import LinalgBuilder
+from nanpass.ir.types import element_type, shape_of, with_element
+from nanpass.scalars.scan import Bad
+from nanpass.status import INF, KINDS_END, NAN
+from nanpass.transforms.lowering.checks.bit_tests import element_kinds, possible_kinds
+from nanpass.transforms.lowering.checks.probes import require_ranked
+from nanpass.transforms.lowering.checks.runtime import Runtime
+
+_NO_HIT = 2**63 - 1
+# How each fold combines: its type, its identity, and its name in the `vector` dialect.
+_FOLDS = {"arith.ori": (i8, 0, "or"), "arith.minsi": (i64, _NO_HIT, "minsi")}
+
+# Given an element, and a function that gives its flat index: its share of a fold.
+_Term = Callable[[ArithBuilder, SSAValue, Callable[[], SSAValue]], SSAValue]
+
+
+def kinds_of(runtime: Runtime, builder: OpBuilder, value: SSAValue) -> SSAValue:
+    """The kinds that the value holds, as an i8. The loop has no exit and no branch, so it vectorises."""
+    if value.type == i8:
+        return value
+
+    def body(inner: OpBuilder, argument: SSAValue) -> list[SSAValue]:
+        return [_fold(inner, "arith.ori", argument, lambda arith, element, _: element_kinds(arith, element))]
+
+    return runtime.call(builder, "kinds", [value], body).results[0]
+
+
+def first_hit(runtime: Runtime, builder: OpBuilder, value: SSAValue, wanted: SSAValue) -> SSAValue:
+    """`KINDS_END * index + kinds` of the first element that has one of the wanted kinds, as an i64."""
+
+    def body(inner: OpBuilder, argument: SSAValue, mask: SSAValue) -> list[SSAValue]:
+        def term(arith: ArithBuilder, element: SSAValue, index: Callable[[], SSAValue]) -> SSAValue:
+            kinds = arith.and_(element_kinds(arith, element), mask)
+            start = arith.apply("arith.muli", arith.cast("arith.index_cast", index(), i64), KINDS_END)
+            hit = arith.apply("arith.addi", start, arith.cast("arith.extui", kinds, i64))
+            return arith.select(arith.compare("ne", kinds, 0), hit, _NO_HIT)
+
+        return [_fold(inner, "arith.minsi", argument, term)]
+
+    return runtime.call(builder, "find", [value, wanted], body).results[0]
+
+
+def lower_held(runtime: Runtime, op: HeldOp) -> None:
+    require_ranked(op)
+    arith = ArithBuilder(OpBuilder.before(op))
+    if possible_kinds(op.value.type):
+        kinds = kinds_of(runtime, arith.builder, op.value)
+        inf = arith.select(arith.compare("ne", arith.and_(kinds, INF), 0), Bad.INF, 0)
+        mask = arith.or_(arith.and_(kinds, NAN), inf)
+    else:
+        mask = arith.constant(0, i8)
+    op.mask.replace_all_uses_with(mask)
+    Rewriter.erase_op(op)
+
+
+def _fold(builder: OpBuilder, operation: str, value: SSAValue, term: _Term) -> SSAValue:
+    arith = ArithBuilder(builder)
+    if isinstance(value.type, builtin.VectorType):
+        return _fold_vector(arith, operation, value, term)
+    if isinstance(value.type, builtin.TensorType | builtin.MemRefType):
+        return _fold_array(arith, operation, value, term)
+    return term(arith, value, lambda: arith.index(0))
+
+
+def _fold_vector(arith: ArithBuilder, operation: str, value: SSAValue, term: _Term) -> SSAValue:
+    assert isinstance(value.type, builtin.VectorType)
+    builder, shape = arith.builder, shape_of(value.type)
+    if len(shape) != 1:
+        scalable = ArrayAttr([builtin.BoolAttr.from_bool(value.type.get_num_scalable_dims() > 0)])
+        flat = builtin.VectorType(value.type.element_type, [math.prod(shape)], scalable)
+        value = builder.value("vector.shape_cast", [value], flat)
+    terms = term(arith, value, lambda: builder.value("vector.step", [], with_element(value.type, INDEX)))
+    type_, _, kind = _FOLDS[operation]
+    return builder.value("vector.reduction", [terms], type_, kind=foreign_attribute(f"#vector.kind<{kind}>"))
+
+
+def _fold_array(arith: ArithBuilder, operation: str, value: SSAValue, term: _Term) -> SSAValue:
+    builder, rank = arith.builder, len(shape_of(value.type))
+    type_, identity, _ = _FOLDS[operation]
+    start = arith.constant(identity, type_)
+    in_memory = isinstance(value.type, builtin.MemRefType)
+    if in_memory:
+        cell_type = builtin.MemRefType(type_, ())
+        cell = builder.value("memref.alloca", [], cell_type, operandSegmentSizes=segment_sizes([0, 0]))
+        builder.op("memref.store", [start, cell])
+    else:
+        cell = builder.value("tensor.from_elements", [start], builtin.TensorType(type_, ()))
+
+    def body(inner: OpBuilder, element: SSAValue, total: SSAValue) -> list[SSAValue]:
+        share = term(ArithBuilder(inner), element, lambda: _flat_index(arith, ArithBuilder(inner), value))
+        return [ArithBuilder(inner).apply(operation, total, share)]
+
+    maps = [AffineMap.identity(rank), AffineMap(rank, 0, ())]
+    region = builder.new_region([element_type(value.type), type_], "linalg.yield", body)
+    loop = LinalgBuilder(builder).generic([value], [cell], maps, region)
+    if in_memory:
+        return builder.value("memref.load", [cell], type_)
+    return builder.value("tensor.extract", loop.results, type_)
+
+
+def _flat_index(outside: ArithBuilder, inside: ArithBuilder, array: SSAValue) -> SSAValue:
+    index = outside.index(0)
+    for axis in range(len(shape_of(array.type))):
+        size = outside.size(array, axis)
+        position = inside.builder.value("linalg.index", [], INDEX, dim=i64_attribute(axis))
+        index = inside.apply("arith.addi", inside.apply("arith.muli", index, size), position)
+    return index

@@ -1,0 +1,1 @@
+"""Lowers the ops of the dialect that compute."""
