@@ -47,6 +47,8 @@ class Finding:
     hint: str | None = None
     within: str | None = None
     allowed: bool = False
+    scope: str | None = None
+    device: int | None = None
 
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)

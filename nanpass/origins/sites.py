@@ -2,14 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from xdsl.ir import BlockArgument, Operation
 
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.tables import role_of
-from nanpass.ir.locations import Place, argument_place, file_place, location_name, source_places
+from nanpass.ir.attributes import decoded
+from nanpass.ir.locations import Place, argument_place, file_place, source_places
 from nanpass.ir.ops import op_name
+from nanpass.origins.name_stacks import is_backward_location, scope_in_location
 from nanpass.semantics.roles import Role
+
+# Discardable attributes with which an exporter names an op's layer, and marks the backward pass.
+SCOPE = "nanpass.scope"
+BACKWARD = "nanpass.backward"
 
 # The ops whose text shows a scalar body that a finding should point into.
 _SHOWS_BODY = ("linalg.generic", "linalg.map", "linalg.reduce", "tensor.generate", "tensor.pad")
@@ -52,8 +59,18 @@ class Site:
 
     @property
     def is_backward(self) -> bool:
-        """JAX names an op of a gradient's backward pass `transpose(jvp(…))/…`."""
-        return any("transpose(jvp(" in (location_name(op.location) or "") for op in self._path())
+        """Whether the op belongs to a gradient's backward pass."""
+        return any(BACKWARD in op.attributes or is_backward_location(op.location) for op in self._path())
+
+    @property
+    def scope(self) -> str | None:
+        """The layer, as the user's framework names it."""
+        if self.argument is not None:
+            return None
+        path = list(self._path())
+        stated = (decoded(op, SCOPE, None) for op in (*path, host_of(self.op)))
+        in_locations = (scope_in_location(op.location) for op in path)
+        return next(filter(None, chain(stated, in_locations)), None)
 
     def _path(self) -> Iterator[Operation]:
         yield self.op

@@ -11,10 +11,11 @@ from nanpass.ir.locations import location_name
 from nanpass.origins.kinds import Fault
 from nanpass.origins.marks import Origin
 from nanpass.origins.samples import Sample
+from nanpass.report.selects import picked_nan, unused_branch_hint
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import FLOATS, DType, is_float, is_integer, mlir_name
 from nanpass.scalars.scan import all_finite
-from nanpass.semantics.arithmetic import DIVIDE, SUBTRACT
+from nanpass.semantics.arithmetic import SUBTRACT
 from nanpass.semantics.function import WIDEN_HINT, Function, Reason
 from nanpass.semantics.roles import Role
 
@@ -68,8 +69,7 @@ def message(origin: Origin, element: Sample) -> tuple[str, str | None]:
     if origin.role is Role.CONSTANT:
         return f"a constant holds {value}", None
     if origin.role is Role.SELECT:
-        hint = "libraries mark an index out of range, a failed factorisation or a bad argument this way"
-        return "a select picks a NaN constant", hint
+        return picked_nan(origin, element)
     if origin.role is Role.CAST and element.operands:
         return _cast(element.operands[0], origin)
     if origin.role is Role.BITCAST:
@@ -115,11 +115,7 @@ def _elementwise(function: Function, origin: Origin, element: Sample) -> tuple[s
             f"{text} is {value}, since {_POSITIVE_POWERS}",
             "compute this step in a type with a sign and a zero",
         )
-    if function is DIVIDE and origin.site.is_backward and not any(element.operands):
-        hint = (
-            "a `where` does not shield the gradient of its unused branch; make that branch's input safe too"
-        )
-    return f"{text} is {value}", hint
+    return f"{text} is {value}", unused_branch_hint(origin, element) or hint
 
 
 def _row_is_masked(origin: Origin, element: Sample) -> bool:

@@ -109,6 +109,8 @@ def _width(text: str) -> int:
 
 
 def _remarks(finding: Finding, place: Place | None) -> Iterator[tuple[str, str]]:
+    if finding.scope:
+        yield "layer", finding.scope
     yield "op", _op(finding)
     if finding.type:
         yield "element", _element(finding)
@@ -125,7 +127,8 @@ def _remarks(finding: Finding, place: Place | None) -> Iterator[tuple[str, str]]
 def _op(finding: Finding) -> str:
     text = finding.op + (f" in {finding.within}" if finding.within else "")
     text += f" at {finding.file_place}" if finding.file_place else ""
-    text += ", in the backward pass" * finding.backward
+    text += ", in the derivative of this line (the backward pass)" * finding.backward
+    text += "" if finding.device is None else f", on device {finding.device}"
     return text + "".join(f", in loop iteration {count}" for count in finding.iterations)
 
 

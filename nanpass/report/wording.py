@@ -30,6 +30,7 @@ def finding(verdict: Verdict) -> Finding:
         backward=site.is_backward,
         hint=hint,
         within=None if host is site.op else op_name(host),
+        scope=site.scope,
         source_places=site.source_places(),
         file_place=next(iter(site.file_places()), None),
         call_places=site.file_places()[1:],

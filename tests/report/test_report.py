@@ -116,6 +116,8 @@ def test_json_is_strict_and_holds_the_documented_fields():
                 "hint": "keep the argument positive: clamp it or add a small epsilon",
                 "within": None,
                 "allowed": False,
+                "scope": None,
+                "device": None,
             }
         ],
     }
@@ -130,3 +132,9 @@ def test_allow_accepts_an_op_or_a_place(pattern):
 @pytest.mark.parametrize("pattern", ["math.exp", "log", "t.py", "net.py:1", "net.py:160", ""])
 def test_allow_accepts_nothing_else(pattern):
     assert explain('"src/net.py":16:0', allow=[pattern]).fails()
+
+
+def test_attributes_give_the_layer_and_the_backward_pass():
+    report = explain('"net.py":6:0', body='math.log %x {nanpass.scope = "head.norm", nanpass.backward}')
+    assert (report.findings[0].scope, report.findings[0].backward) == ("head.norm", True)
+    assert "= layer: head.norm" in str(report) and "the derivative of" in str(report)
