@@ -9,7 +9,8 @@ import numpy as np
 from nanpass.errors import ProgramError
 from nanpass.scalars.elements import Array, bit_width
 from nanpass.semantics.bits import as_signed, native, on_native
-from nanpass.semantics.function import Function
+from nanpass.semantics.fma import fused_multiply_add
+from nanpass.semantics.function import Function, nowhere
 from nanpass.semantics.ordering import select
 from nanpass.semantics.roles import Role
 
@@ -76,21 +77,6 @@ def _round_half_away(array: Array) -> Any:
     return np.where(np.abs(array - whole) >= 0.5, whole + np.sign(array), whole)
 
 
-def _fused_multiply_add(a: Array, b: Array, c: Array) -> Any:
-    """The product of two f32 is exact in f64, as that of two halves of an f64 is in a long double."""
-    if a.itemsize < 8:
-        return a.astype(np.float64) * b + c
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    total = a_high * b_high + c + (a_high * b_low + a_low * b_high) + a_low * b_low
-    plain = a.astype(np.longdouble) * b + c
-    return np.where(np.isfinite(total) & (total != 0), total, plain).astype(np.float64)
-
-
-def _halves(array: Array) -> tuple[Any, Any]:
-    high = np.asarray(array.view(np.int64) & -(1 << 27)).view(np.float64).astype(np.longdouble)
-    return high, array - high
-
-
 def _ordering_zeros(pick: np.ufunc, merge_bits: np.ufunc) -> Callable[[Array, Array], Array]:
     """IEEE puts -0 below +0, and NumPy gives either. Equal floats differ in that sign bit at most."""
 
@@ -137,7 +123,7 @@ EPSILON_HINT = "add a small epsilon to the argument"
 ADD = Function("add", Role.KEEPING, on_native(np.add), symbol="+", ufunc=np.add)
 SUBTRACT = Function("subtract", Role.KEEPING, on_native(np.subtract), symbol="−")
 MULTIPLY = Function("multiply", Role.KEEPING, on_native(np.multiply), symbol="×", ufunc=np.multiply)
-FUSED_MULTIPLY_ADD = Function("fma", Role.KEEPING, _fused_multiply_add)
+FUSED_MULTIPLY_ADD = Function("fma", Role.KEEPING, fused_multiply_add, poles=nowhere)
 # For integers these two give what XLA gives: x / 0 has every bit set, and x % 0 is x.
 DIVIDE = _dividing("divide", on_native(_divide), "/")
 REMAINDER = _dividing("remainder", on_native(_remainder), "%")

@@ -18,6 +18,11 @@ WIDEN_HINT = "compute this step in a wider type, or scale the values down first"
 Condition = Callable[..., Any]
 
 
+def nowhere(*operands: Array) -> Array:
+    """For `poles`, to say that every inf is an overflow although the kernel raises no flag."""
+    return np.asarray(False)
+
+
 class Reason(Enum):
     """Why a function gave a NaN or an inf for finite operands."""
 
@@ -75,7 +80,7 @@ class Function:
         if np.isfinite(result).all():
             largest = max(float(np.abs(part).max()) for part in (result.real, result.imag))
             return Reason.OVERFLOW if largest > float(ml_dtypes.finfo(dtype).max) else Reason.NOT_IN_TYPE
-        # IEEE 754's flags tell an overflow from a pole. SciPy clears them, but there the poles are known.
+        # IEEE 754's flags tell an overflow from a pole. A kernel that clears them must list its poles.
         flagged = "overflow" in flags and "divide by zero" not in flags
         off_the_poles = self.poles is not None and np.isinf(result).any()
         return Reason.OVERFLOW if flagged or off_the_poles else Reason.UNKNOWN

@@ -1,6 +1,7 @@
 """Special functions of f32 and f64 arrays, with XLA's values at the poles."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,6 +55,8 @@ ERF_INV = within_one("erf_inv", Role.ARITHMETIC, _from_scipy("erfinv"), has_pole
 BESSEL_I1E = Function("bessel_i1e", Role.ARITHMETIC, _bessel_i1e)
 LGAMMA = Function("lgamma", Role.ARITHMETIC, _lgamma, poles=_is_pole)
 DIGAMMA = Function("digamma", Role.ARITHMETIC, _digamma, poles=_is_pole)
+# As JAX's own kernel computes it: at ±0 it is ∓inf, where XLA gives NaN.
+PSI = replace(DIGAMMA, kernel=_psi)
 POLYGAMMA = Function(
     "polygamma",
     Role.ARITHMETIC,

@@ -17,14 +17,17 @@ from nanpass.semantics.roles import Role
 
 
 def convert(array: Array, dtype: DType) -> Array:
-    """As XLA converts: to bool is `!= 0`, integers wrap, floats saturate to integers, and NaN gives 0."""
+    """As XLA converts: to bool is `!= 0`, integers wrap, floats saturate to integers, and NaN gives 0.
+
+    A complex number that becomes anything else first loses its imaginary part.
+    """
     if array.dtype == dtype:
         return array
     array = native(array)
-    if dtype == BOOL:
-        return np.asarray(widen(array) != 0)
     if array.dtype.kind == "c" and dtype.kind != "c":
         array = array.real
+    if dtype == BOOL:
+        return np.asarray(widen(array) != 0)
     if not is_integer(dtype):
         return round_to(widen(array), dtype)
     return saturate_to_integer(array, dtype) if is_float(array.dtype) else from_bits(array, dtype)

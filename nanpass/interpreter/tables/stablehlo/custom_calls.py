@@ -15,7 +15,7 @@ from nanpass.interpreter.kernels.top_k import top_k
 from nanpass.interpreter.kernels.windows import Window
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.rows import YIELD, Routine, Row
+from nanpass.interpreter.rows import YIELD, Routine, Row, elementwise
 from nanpass.interpreter.tables import rows_of
 from nanpass.interpreter.tables.stablehlo import expectations, lapack
 from nanpass.interpreter.tables.stablehlo.control import refuse_other_devices
@@ -25,6 +25,7 @@ from nanpass.interpreter.values import Tensor, peek
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import Symbols
 from nanpass.ir.types import dtype_of, shape_of
+from nanpass.semantics import special
 from nanpass.semantics.roles import Role
 
 Prepare = Callable[[Operation], Primitive | Routine]
@@ -115,6 +116,7 @@ _MARKERS = (
     "xla.sdy.PropagationBarrier",
     "xla.sdy.ShardingGroup",
 )
+_PLATFORMS = ("cpu", "cu", "hip")
 _CHLO_OPS = ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "sinh", "tan")
 
 TARGETS: dict[str, Prepare] = {
@@ -122,6 +124,8 @@ TARGETS: dict[str, Prepare] = {
     **lapack.TARGETS,
     **dict.fromkeys(_MARKERS, _marker),
     **{f"mhlo.{name}": _as_chlo for name in _CHLO_OPS},
+    **{f"{platform}_lgamma_ffi": elementwise(special.LGAMMA).prepare for platform in _PLATFORMS},
+    **{f"{platform}_digamma_ffi": elementwise(special.PSI).prepare for platform in _PLATFORMS},
     "AllocateBuffer": _allocate_buffer,
     "ApproxTopK": _approx_top_k,
     "mhlo.topk": _top_k,

@@ -37,16 +37,26 @@ def dot_labels(op: Operation, numbers: dict[str, Sequence[int]]) -> tuple[list[s
 
 
 def _dot_general(op: Operation) -> Primitive | Routine:
-    labels = dot_labels(op, fields(decoded(op, "dot_dimension_numbers")))
-    product = contraction(*labels, dtype_of(op.results[0].type))
+    labels, dtype = dot_labels(op, fields(decoded(op, "dot_dimension_numbers"))), dtype_of(op.results[0].type)
     algorithm = attribute(op, "algorithm")
-    if algorithm is None or (details := fields(algorithm)).get("num_primitive_operations") != 1:
-        return product
-    # An algorithm such as F16_F16_F32 rounds the operands first, which can overflow.
-    dtypes = [FLOATS.get(details[f"{side}_precision_type"], FLOATS["f32"]) for side in ("lhs", "rhs")]
-    return lambda machine, *operands: [
-        machine.apply(product, *(converted(machine, *pair) for pair in zip(operands, dtypes)))
-    ]
+    if algorithm is None:
+        return contraction(*labels, dtype)
+    # An algorithm such as F16_F16_F16 rounds the operands and the sum, and either can overflow.
+    details, f32 = fields(algorithm), FLOATS["f32"]
+    lhs, rhs, total = (
+        FLOATS.get(details[f"{name}_type"], f32)
+        for name in ("lhs_precision", "rhs_precision", "accumulation")
+    )
+    # Several products of parts, as in BF16_BF16_F32_X3, make up for the narrow operands.
+    rounds_operands = details["num_primitive_operations"] == 1
+    product = contraction(*labels, dtype if total == f32 and dtype.itemsize < 4 else total)
+
+    def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
+        if rounds_operands:
+            operands = tuple(converted(machine, *pair) for pair in zip(operands, (lhs, rhs)))
+        return [converted(machine, machine.apply(product, *operands), dtype)]
+
+    return routine
 
 
 def _dot(op: Operation) -> Primitive:

@@ -10,8 +10,9 @@ from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.casts import convert
+from nanpass.interpreter.kernels.contraction import align
 from nanpass.interpreter.kernels.windows import pad
-from nanpass.interpreter.lanes import move
+from nanpass.interpreter.lanes import broadcast, move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import Routine, Row, primitive
 from nanpass.interpreter.tables.stablehlo.decoding import (
@@ -67,7 +68,8 @@ def _iota(op: Operation) -> Routine:
 
     def routine(machine: Machine, *sizes: Tensor) -> Sequence[Tensor]:
         shape = used_shape(machine, sizes[0], dtype.itemsize) if static is None else static
-        return [move(machine, broadcaster([axis], shape), converted(machine, np.arange(shape[axis]), dtype))]
+        counts = align(np.arange(shape[axis]), [axis], range(len(shape)))
+        return [broadcast(machine, converted(machine, counts, dtype), shape)]
 
     return routine
 
