@@ -17,8 +17,8 @@ MATRIX = np.ones((2, 2), np.float32)
 
 # These give shapes or types, and lower to nothing.
 NOT_OPS = """
-    broadcast_shapes conv_dimension_numbers conv_general_permutations conv_general_shape_tuple conv_shape_tuple
-    conv_transpose_shape_tuple dtype padtype_to_pads reduce_window_shape_tuple
+    broadcast_shapes conv_dimension_numbers conv_general_permutations conv_general_shape_tuple
+    conv_shape_tuple conv_transpose_shape_tuple dtype padtype_to_pads reduce_window_shape_tuple
 """
 # JAX cannot lower these for a CPU, or XLA cannot compile them there.
 NOT_ON_A_CPU = "pbroadcast precv psend psum_scatter_start ragged_all_to_all"

@@ -12,8 +12,9 @@ def dot(accumulation, operands="f16", result="f32"):
     return parse(f"""
     func.func @main(%x: tensor<2xf32>) -> tensor<{result}> {{
       %y = stablehlo.dot_general %x, %x, contracting_dims = [0] x [0], precision = [DEFAULT, DEFAULT],
-        algorithm = <lhs_precision_type = {operands}, rhs_precision_type = {operands}, accumulation_type = {accumulation},
-          lhs_component_count = 1, rhs_component_count = 1, num_primitive_operations = 1,
+        algorithm = <lhs_precision_type = {operands}, rhs_precision_type = {operands},
+          accumulation_type = {accumulation}, lhs_component_count = 1, rhs_component_count = 1,
+          num_primitive_operations = 1,
           allow_imprecise_accumulation = false> : (tensor<2xf32>, tensor<2xf32>) -> tensor<{result}>
       return %y : tensor<{result}>
     }}""")
