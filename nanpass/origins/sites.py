@@ -1,7 +1,7 @@
 """Where in a run something happened."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 from xdsl.ir import BlockArgument, Operation
@@ -11,12 +11,9 @@ from nanpass.interpreter.tables import role_of
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import Place, argument_place, file_place, source_places
 from nanpass.ir.ops import op_name
+from nanpass.origins import stated
 from nanpass.origins.name_stacks import is_backward_location, scope_in_location
 from nanpass.semantics.roles import Role
-
-# Discardable attributes with which an exporter names an op's layer, and marks the backward pass.
-SCOPE = "nanpass.scope"
-BACKWARD = "nanpass.backward"
 
 # The ops whose text shows a scalar body that a finding should point into.
 _SHOWS_BODY = ("linalg.generic", "linalg.map", "linalg.reduce", "tensor.generate", "tensor.pad")
@@ -26,9 +23,15 @@ _SHOWS_BODY = ("linalg.generic", "linalg.map", "linalg.reduce", "tensor.generate
 class Site:
     """An op under one call path, or an argument of the entry, which `op` then is."""
 
-    op: Operation
-    calls: tuple[Operation, ...] = ()
+    op: Operation = field(compare=False)
+    calls: tuple[Operation, ...] = field(default=(), compare=False)
     argument: BlockArgument | None = None
+    reader: "Site | None" = field(default=None, compare=False)
+    """Of a constant: the op that first read the element. JAX gives a constant no location of its own."""
+    _identity: tuple[object, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_identity", tuple(map(_identity, (self.op, *self.calls))))
 
     @staticmethod
     def running(machine: Machine) -> "Site":
@@ -38,7 +41,19 @@ class Site:
 
     @property
     def name(self) -> str:
-        return op_name(self.op) if self.argument is None else "argument"
+        return decoded(self.op, stated.NAME, op_name(self.op)) if self.argument is None else "argument"
+
+    @property
+    def within(self) -> str | None:
+        """The larger op that this one is a part of."""
+        host = host_of(self.op)
+        return decoded(self.op, stated.WITHIN, None if host is self.op else op_name(host))
+
+    @property
+    def rank(self) -> int | None:
+        outermost = next(iter(self.calls), self.op)
+        function = outermost if self.argument is not None else outermost.parent_op()
+        return None if function is None else decoded(function, stated.RANK, None)
 
     def source_places(self) -> tuple[Place, ...]:
         """Innermost first, through the call sites."""
@@ -60,7 +75,9 @@ class Site:
     @property
     def is_backward(self) -> bool:
         """Whether the op belongs to a gradient's backward pass."""
-        return any(BACKWARD in op.attributes or is_backward_location(op.location) for op in self._path())
+        return any(
+            stated.BACKWARD in op.attributes or is_backward_location(op.location) for op in self._path()
+        )
 
     @property
     def scope(self) -> str | None:
@@ -68,15 +85,22 @@ class Site:
         if self.argument is not None:
             return None
         path = list(self._path())
-        stated = (decoded(op, SCOPE, None) for op in (*path, host_of(self.op)))
+        in_attributes = (decoded(op, stated.SCOPE, None) for op in (*path, host_of(self.op)))
         in_locations = (scope_in_location(op.location) for op in path)
-        return next(filter(None, chain(stated, in_locations)), None)
+        return next(filter(None, chain(in_attributes, in_locations)), None)
 
     def _path(self) -> Iterator[Operation]:
+        if self.reader is not None and self.reader.source_places():
+            yield from self.reader._path()
+            return
         yield self.op
         if next(source_places(self.op.location), None) is None:
             yield host_of(self.op)
         yield from reversed(self.calls)
+
+
+def _identity(op: Operation) -> object:
+    return (op_name(op), decoded(op, stated.SITE)) if stated.SITE in op.attributes else op
 
 
 def host_of(op: Operation) -> Operation:

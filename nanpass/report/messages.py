@@ -8,6 +8,7 @@ import numpy as np
 
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
+from nanpass.origins import stated
 from nanpass.origins.kinds import Fault
 from nanpass.origins.marks import Origin
 from nanpass.origins.samples import Sample
@@ -66,6 +67,8 @@ def message(origin: Origin, element: Sample) -> tuple[str, str | None]:
             else None
         )
         return f"argument {argument.index}{f' (`{name}`)' if name else ''} holds {value}", hint
+    if (words := decoded(origin.site.op, stated.MESSAGE, None)) is not None:
+        return str(words).replace("{value}", value), decoded(origin.site.op, stated.HINT, None)
     if origin.role is Role.CONSTANT:
         return f"a constant holds {value}", None
     if origin.role is Role.SELECT:
@@ -133,6 +136,8 @@ def _across(origin: Origin) -> tuple[str, str | None]:
         target = decoded(origin.site.op, "call_target_name", None)
         return f"{target or origin.site.name} gives {value}", None
     what = "a sum of products" if origin.role is Role.CONTRACT else "a reduction"
+    if origin.role is Role.REDUCE and not origin.operands[0].size:
+        return f"a reduction of no elements is {value}", "check that the selection or the batch is not empty"
     operands = [widen(operand) for operand in origin.operands if is_float(operand.dtype) and operand.size]
     if origin.fault is Fault.NAN and any(np.isinf(operand).any() for operand in operands):
         return f"{what} meets 0 × inf or inf − inf", "mask with a select, or with a large finite number"

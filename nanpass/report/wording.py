@@ -1,10 +1,8 @@
 """Turns the tracer's verdicts into findings."""
 
-from nanpass.ir.ops import op_name
 from nanpass.origins.findings import Evidence, Finding
 from nanpass.origins.ledger import Verdict
 from nanpass.origins.samples import sample
-from nanpass.origins.sites import host_of
 from nanpass.report.chains import links
 from nanpass.report.messages import message
 from nanpass.scalars.elements import mlir_name
@@ -14,7 +12,6 @@ def finding(verdict: Verdict) -> Finding:
     origin, site = verdict.origin, verdict.origin.site
     element = sample(origin, verdict.number)
     words, hint = message(origin, element)
-    host = host_of(site.op)
     return Finding(
         severity=verdict.severity.value,
         op=site.name,
@@ -29,8 +26,9 @@ def finding(verdict: Verdict) -> Finding:
         iterations=origin.iterations,
         backward=site.is_backward,
         hint=hint,
-        within=None if host is site.op else op_name(host),
+        within=site.within,
         scope=site.scope,
+        device=site.rank,
         source_places=site.source_places(),
         file_place=next(iter(site.file_places()), None),
         call_places=site.file_places()[1:],
