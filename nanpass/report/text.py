@@ -24,10 +24,12 @@ def render(
     *,
     colour: bool,
     verbose: bool,
+    remarks: Sequence[str] = (),
 ) -> str:
     writer = _Writer(sources, colour)
     blocks = [] if failure is None else [writer.headline("error", str(failure))]
     blocks += ["\n".join(writer.finding(f)) for f in findings if verbose or f.severity != "note"]
+    blocks += [writer.headline("note", remark) for remark in remarks]
     return "\n\n".join([*blocks, _summary(findings, failure, verbose)])
 
 
