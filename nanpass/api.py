@@ -1,13 +1,15 @@
 """Running a module from Python."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from nanpass.interpreter.entry import find_entry, fit_arguments
+from nanpass.errors import LimitError, ProgramError
+from nanpass.interpreter.entry import find_entry, fit_arguments, fit_arrays
 from nanpass.interpreter.machine import Observer
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.values import Value
@@ -15,6 +17,7 @@ from nanpass.limits import Limits
 from nanpass.origins.poison import PoisonMachine
 from nanpass.origins.tracer import Tracer
 from nanpass.report.report import Report
+from nanpass.report.saved_step import Run
 from nanpass.report.wording import finding
 from nanpass.scalars.elements import Array
 
@@ -32,9 +35,17 @@ def run(
     A failed check raises `NanCheckError`, and poison that is used or returned `PoisonError`.
     `observer` serves the command line and is not public.
     """
-    program = Program(find_entry(module, entry), limits)
-    arguments = fit_arguments(program.entry, arrays)
-    machine = PoisonMachine(program, flush_subnormals=flush_subnormals, observer=observer)
+    fitted = fit_arrays(find_entry(module, entry), arrays)
+    what = Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits)
+    return results_of(what, observer)
+
+
+def results_of(what: Run, observer: Observer | None = None) -> tuple[Array, ...]:
+    """`run`, for nanpass's own use."""
+    program = Program(find_entry(what.module, what.entry), what.limits)
+    arguments = fit_arguments(program.entry, what.arrays)
+    machine = PoisonMachine(program, flush_subnormals=what.flush_subnormals, observer=observer)
+    machine.callbacks = what.callbacks.again()
     return _own(machine.finish(machine.run_entry(arguments)), arguments)
 
 
@@ -50,18 +61,45 @@ def explain(
 ) -> Report:
     """Runs `entry` and says where each NaN, inf and bad cast came from and went.
 
-    `allow` names ops or places whose findings are known.
+    `allow` names ops, places or scopes whose findings are known.
     `observer` serves the command line and is not public.
     """
-    program = Program(find_entry(module, entry), limits)
-    arguments = fit_arguments(program.entry, arrays)
-    tracer = Tracer(program, flush_subnormals=flush_subnormals, observer=observer)
+    fitted = fit_arrays(find_entry(module, entry), arrays)
+    patterns = (allow,) if isinstance(allow, str) else tuple(allow)
+    what = Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits, allow=patterns)
+    return replace(trace(what, observer), source_roots=tuple(map(Path, source_roots)))
+
+
+def trace(what: Run, observer: Observer | None = None) -> Report:
+    """`explain`, for nanpass's own use."""
+    program = Program(find_entry(what.module, what.entry), what.limits)
+    arguments = fit_arguments(program.entry, what.arrays)
+    tracer = Tracer(program, flush_subnormals=what.flush_subnormals, observer=observer)
+    tracer.callbacks = what.callbacks.again()
     outputs = tracer.trace(arguments)
     with np.errstate(all="ignore"):
         findings = tuple(map(finding, tracer.ledger.verdicts()))
     outputs = None if outputs is None else _own(outputs, arguments)
-    report = Report(findings, outputs, tracer.failure, tuple(map(Path, source_roots)))
-    return report.allowing([allow] if isinstance(allow, str) else allow)
+    report = Report(findings, outputs, tracer.failure).allowing(what.allow)
+    if tracer.limit is not None:
+        report = _cut_short(report, tracer.limit)
+    # A run that went wrong may be saved later, when the caller has filled its arrays with the next batch.
+    kept = [_unchanging(array) for array in what.arrays] if report.fails("warning") else what.arrays
+    return replace(report, run=replace(what, arrays=kept, callbacks=tracer.callbacks.answered()))
+
+
+def _cut_short(report: Report, limit: LimitError) -> Report:
+    """A run that found a fault before the limit has failed. Of any other, nothing can be said."""
+    if report.fails("warning"):
+        return replace(report, failure=report.failure or ProgramError(str(limit)))
+    for first in report.findings[:1]:
+        place = f" at {first.locations[0]}" if first.locations else ""
+        limit.args = (f"{limit}. Before that, in {first.op}{place}: {first.message}",)
+    raise limit
+
+
+def _unchanging(array: Array) -> Array:
+    return array.copy() if array.flags.writeable or _base(array).flags.writeable else array
 
 
 def _own(results: Sequence[Array], arguments: Sequence[Value]) -> tuple[Array, ...]:

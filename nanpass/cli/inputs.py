@@ -7,8 +7,8 @@ from pathlib import Path
 
 from xdsl.ir import Operation
 
-from nanpass.cli.arrays import StoredArray, open_arrays
 from nanpass.errors import InputError, LimitError
+from nanpass.interpreter.array_files import StoredArray, open_arrays
 from nanpass.interpreter.entry import fit_arrays
 from nanpass.interpreter.parameters import Parameters
 from nanpass.limits import Limits

@@ -4,8 +4,9 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
-from nanpass.cli.common import Parser, add_limit_flags, collect_garbage_rarely, run_command
+from nanpass.cli.common import Parser, add_limit_flags, collect_garbage_rarely, limits_from, run_command
 from nanpass.cli.files import is_one_file, is_standard_output, refuse_overwriting
 from nanpass.errors import InputError
 
@@ -33,7 +34,10 @@ def parser() -> Parser:
         "2 could not do the job.",
     )
     parser.add_argument(
-        "model", nargs="?", metavar="MODEL", help="MLIR text or bytecode; - is standard input"
+        "model",
+        nargs="?",
+        metavar="MODEL",
+        help="MLIR text or bytecode, or a saved step's folder; - is standard input",
     )
 
     flag = parser.add_argument_group("what to run").add_argument
@@ -53,7 +57,6 @@ def parser() -> Parser:
     flag(
         "--backend",
         choices=("numpy", "xla", "iree"),
-        default="numpy",
         help="interpret with NumPy (default), or compile and run",
     )
     flag("--flush-subnormals", action="store_true", help="treat subnormals as zero, as XLA's CPU does")
@@ -70,7 +73,7 @@ def parser() -> Parser:
         action="append",
         default=[],
         metavar="WHAT",
-        help="accept the findings at an op (math.exp) or a location (net.py:6); may be repeated",
+        help="accept the findings at an op (math.exp), a line (net.py:6) or a layer; may be repeated",
     )
     flag("-v", "--verbose", action="store_true", help="list the notes too")
     flag("--ranges", action="store_true", help="print each op's range and the headroom left in its type")
@@ -104,11 +107,32 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         if sys.stdin is None or sys.stdin.isatty():
             flags.error("no model is given")
         options.model = "-"
+    options.callbacks, options.saved_allow = None, ()
+    if os.path.isdir(options.model):
+        _take_saved_step(options)
+    options.backend = options.backend or "numpy"
     _refuse_conflicts(options)
     for folder in options.source_root:
         if not os.path.isdir(folder):
             raise InputError(f"--source-root: {folder} is not a folder")
     return options
+
+
+def _take_saved_step(options: argparse.Namespace) -> None:
+    """The step gives what the flags leave open."""
+    from nanpass.report import saved_step
+
+    folder = Path(options.model)
+    step = saved_step.read_step(folder, limits_from(options))
+    for path in (options.outputs, options.json):
+        refuse_overwriting(path, [str(folder / name) for name in saved_step.FILES])
+    options.model = str(folder / saved_step.PROGRAM)
+    if not options.inputs and options.random_inputs is None:
+        options.inputs, options.callbacks = [str(folder / saved_step.INPUTS)], step.callbacks
+    options.entry = options.entry or step.entry
+    options.backend = options.backend or ("numpy" if options.ranges else step.backend)
+    options.flush_subnormals |= step.flush_subnormals and options.backend == "numpy"
+    options.saved_allow = step.allow
 
 
 def _refuse_conflicts(options: argparse.Namespace) -> None:

@@ -7,18 +7,20 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from nanpass import api
-from nanpass.cli.arrays import write_arrays
 from nanpass.cli.common import FINE, FOUND, limits_from, tell
 from nanpass.cli.files import is_standard_output, refuse_overwriting, whole_file
 from nanpass.cli.inputs import Notify, read_inputs
 from nanpass.cli.progress import Progress
 from nanpass.errors import InputError, ProgramError, UnsupportedError
+from nanpass.interpreter.array_files import write_arrays
+from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.machine import Observer
 from nanpass.interpreter.values import Value
@@ -26,6 +28,7 @@ from nanpass.limits import Limits
 from nanpass.reader import load
 from nanpass.report.ranges import Ranges
 from nanpass.report.report import Report
+from nanpass.report.saved_step import Run
 from nanpass.scalars.elements import Array
 from nanpass.scalars.scan import scan_enabled
 from nanpass.status import failure_in_results
@@ -56,6 +59,7 @@ def execute(command: str, options: argparse.Namespace) -> int:
                 _insert_checks(module, entry)
             observer = _all_of(ranges, progress if progress.is_shown else None)
             report = _run(module, arrays, options, limits, observer)
+        report = replace(report, source_roots=tuple(map(Path, options.source_root)))
         if report.failure is None and report.outputs is not None:  # lowered checks return their verdict
             report = replace(report, failure=failure_in_results(entry, report.outputs))
 
@@ -114,18 +118,23 @@ def _run(
     observer: Observer | None,
 ) -> Report:
     running = {"entry": options.entry, "limits": limits}
-    reporting = {"allow": options.allow, "source_roots": options.source_root}
+    allow = (*options.saved_allow, *options.allow)
     if options.backend != "numpy":
         from nanpass.compare.compiled import explain_compiled, run_first
 
         if options.first:
             return Report((), *run_first(module, arrays, backend=options.backend, **running))
-        return explain_compiled(module, arrays, backend=options.backend, **running, **reporting)
-    running |= {"flush_subnormals": options.flush_subnormals, "observer": observer}
+        return explain_compiled(module, arrays, backend=options.backend, **running, allow=allow)
+    for array in arrays:
+        array.flags.writeable = False  # so the report keeps no copy
+    callbacks = options.callbacks or Callbacks()
+    run = Run(
+        module, arrays, **running, flush_subnormals=options.flush_subnormals, allow=allow, callbacks=callbacks
+    )
     if not options.first:
-        return api.explain(module, *arrays, **running, **reporting)
+        return api.trace(run, observer)
     try:
-        return Report((), api.run(module, *arrays, **running), None)
+        return Report((), api.results_of(run, observer), None)
     except ProgramError as failure:
         return Report((), None, failure)
 

@@ -1,10 +1,8 @@
 """Compiles a module with its checks, runs it, and replays it if one fails."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -33,7 +31,6 @@ def explain_compiled(
     entry: str | None = None,
     limits: Limits | None = None,
     allow: Sequence[str] = (),
-    source_roots: Sequence[str | os.PathLike[str]] = (),
 ) -> Report:
     """`nanpass.explain` on "xla" or "iree". Notes are reported only if something else causes a replay."""
     function, fitted = _prepare(module, arrays, backend, entry, limits)
@@ -45,7 +42,7 @@ def explain_compiled(
     report = explain_run(run, module, entry, limits)
     if stopped is not None and not report.fails():
         raise stopped
-    return replace(report.allowing(allow), source_roots=tuple(map(Path, source_roots)))
+    return report.allowing(allow)
 
 
 def run_first(

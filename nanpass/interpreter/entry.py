@@ -1,6 +1,5 @@
 """Chooses the function to run and fits the arrays to its arguments."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from xdsl.ir import Attribute, Operation
 from nanpass.errors import InputError
 from nanpass.interpreter.fitting import Misfit, fit_element_type, reads_integers_as_signed
 from nanpass.interpreter.parameters import Parameters, is_token
+from nanpass.interpreter.user_warnings import warn_user
 from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import is_defined_function, signature
@@ -66,12 +66,8 @@ def _listed(ops: Sequence[Operation], functions: dict[Operation, _SymbolPath]) -
     return ", ".join(names[:_MOST_LISTED]) + rest
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=5)  # the caller of `nanpass.run`
-
-
 def fit_arrays(
-    entry: Operation, arrays: Sequence[object], notify: Callable[[str], None] = _warn
+    entry: Operation, arrays: Sequence[object], notify: Callable[[str], None] = warn_user
 ) -> list[Array]:
     """One row-major array of the right type for each parameter. `notify` is told of each conversion."""
     parameters = Parameters(entry)

@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from nanpass.errors import LimitError, NanpassError, ProgramError, UnsupportedError
 from nanpass.interpreter.body import MALFORMED, Body, Step
+from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.subnormals import flushing
@@ -39,6 +40,9 @@ class Machine:
         self.calls: tuple[Operation, ...] = ()
         self.iterations: list[int] = []
         """For each loop that is running, outermost first, its count from 0."""
+        self.device: int | None = None
+        """The device whose part of the program is running, where there are several."""
+        self.callbacks = Callbacks()
         self.state: dict[Any, Any] = {}
         """What tables keep for the length of a run: globals, a random generator."""
         self.frame: dict[int, Value] = {}

@@ -9,11 +9,14 @@ from xdsl.ir import Attribute, BlockArgument, Operation
 
 from nanpass.errors import InputError, UnsupportedError
 from nanpass.ir.attributes import decoded
+from nanpass.ir.functions import signature
 from nanpass.ir.locations import location_name
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import DType
 
 _MOST_SHOWN = 40
+# The attributes that name a result.
+RESULT_NAME, JAX_RESULT_NAME = "nanpass.name", "jax.result_info"
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,21 @@ class Parameters:
             return
         if len(shape) != len(wanted) or any(0 <= want != have for want, have in zip(wanted, shape)):
             raise self.refusal(f"{parameter} takes {parameter.type}, but the input has shape {shape}")
+
+
+def result_names(entry: Operation) -> list[str | None]:
+    """For each array that the entry gives, the name that JAX or another exporter gave it."""
+    attributes = dict(enumerate(decoded(entry, "res_attrs", ())))
+    names: list[str | None] = []
+    for position, type_ in enumerate(signature(entry).outputs):
+        own = attributes.get(position, {})
+        name = own.get(RESULT_NAME) or own.get(JAX_RESULT_NAME)
+        if not isinstance(name, str) or isinstance(type_, TupleType):
+            name = None
+        elif name.startswith(("[", ".")):  # older releases of JAX give only the path
+            name = f"result{name}"
+        names += [name or None for _ in _array_types(type_)]
+    return names
 
 
 def is_token(type_: Attribute) -> bool:

@@ -34,11 +34,15 @@ class EventKind(StrEnum):
 
     BECOMES_NAN = "nan"
     PICKS_NAN = "picks"
+    SUMMED = "summed"
+    MULTIPLIED = "multiplied"
     TURNS_FINITE = "finite"
     SATURATES = "saturates"
+    LIMIT = "limit"
     TESTED = "tested"
     CAST = "cast"
     RANKED = "ranked"
+    ORDERS = "orders"
     FASTMATH = "fastmath"
 
     # These end a chain: the element is used.

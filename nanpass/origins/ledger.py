@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from nanpass.origins.kinds import Severity, severity_rank
-from nanpass.origins.marks import Event, Mark, Origin
+from nanpass.origins.marks import MOST_RUNS, Event, Mark, Origin
 from nanpass.origins.sites import Site
+from nanpass.scalars.elements import Array
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,16 @@ class Verdict:
 class Ledger:
     def __init__(self) -> None:
         self._verdicts: dict[Site, Verdict] = {}
+        self._unless_tested: dict[Site, list[tuple[Mark, Array, Event]]] = {}
+
+    def record_use(self, mark: Mark, mask: Array, end: Event) -> None:
+        """The marked elements are used. Where a later test would excuse that, the verdict waits."""
+        if not mark.unless_tested:
+            self.record(mark.severity, mark, int(mask.max()), end)
+            return
+        uses = [*self._unless_tested.get(mark.origin.site, ()), (mark, np.unique(mask), end)]
+        uses = [use for use in uses if use[0].origin.untested(use[1]).any()]
+        self._unless_tested[mark.origin.site] = uses[:MOST_RUNS]
 
     def record(self, severity: Severity, mark: Mark, number: int, *ends: Event) -> None:
         verdict = Verdict(severity, mark.origin, number, (*mark.chain, *ends))
@@ -33,6 +46,10 @@ class Ledger:
 
     def verdicts(self) -> list[Verdict]:
         """Worst first, then in order of execution."""
+        for uses in self._unless_tested.values():
+            for mark, numbers, end in uses:
+                if number := int(mark.origin.untested(numbers).max()):
+                    self.record(mark.severity, mark, number, end)
         return sorted(self._verdicts.values(), key=lambda v: (severity_rank(v.severity), v.origin.order))
 
 

@@ -13,6 +13,7 @@ from nanpass.interpreter.values import Annotated, Tensor, Value
 from nanpass.origins.kinds import EventKind, Fault, Severity
 from nanpass.origins.sites import Site
 from nanpass.scalars.blocks import compact
+from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
 from nanpass.semantics.roles import Role
 
@@ -28,6 +29,7 @@ class Origin:
     fault: Fault
     order: int
     iterations: tuple[int, ...]
+    device: int | None = None
     primitive: Primitive | None
     """None for an argument, and for a result that lost its lineage."""
     operands: tuple[Array, ...]
@@ -39,10 +41,35 @@ class Origin:
     seen: dict[SSAValue, Array] = field(default_factory=dict)
     placed: Array | None = None
     """`mask` as it stands in the result of the op that runs a scalar body."""
+    tested: Array | None = None
+    """By an element's number, whether the program has asked on purpose if it is a NaN."""
 
     @property
     def role(self) -> Role:
         return Role.UNKNOWN if self.primitive is None else self.primitive.role
+
+    @property
+    def is_data(self) -> bool:
+        """An argument or a weight. A constant that is a mask or a bound holds only infs and zeros."""
+        if self.site.argument is not None:
+            return True
+        values = widen(compact(self.result))
+        return bool((np.isfinite(values) & (values != 0)).any())
+
+    def note_tested(self, mask: Array) -> None:
+        if mask.any():
+            if self.tested is None:
+                self.tested = np.zeros(int(self.mask.max()) + 1, bool)
+            self.tested[_as_numbers(mask)] = True
+
+    def untested(self, mask: Array) -> Array:
+        """`mask`, without the elements that have been tested so far."""
+        return mask if self.tested is None else np.asarray(mask * ~self.tested[_as_numbers(mask)])
+
+
+def _as_numbers(mask: Array) -> Array:
+    """NumPy would take a boolean index for a selection."""
+    return np.asarray(mask, np.result_type(mask, np.uint8))
 
 
 class State(Enum):
@@ -73,6 +100,8 @@ class Event:
     kind: EventKind
     site: Site
     detail: str = ""
+    index: tuple[int, ...] = ()
+    """Of the element in the result that it reaches."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,11 +115,27 @@ class Mark:
     poison: bool = False
     chain: tuple[Event, ...] = field(default=(), compare=False)
     before: "Mark | None" = field(default=None, compare=False)
+    at_pole: bool = False
+    """An inf that is exact, as log 0 and 1/0 are, and no overflow."""
+    unless_tested: bool = False
+    """Its use is no finding if the program also tests the element."""
+
+    @property
+    def is_misused(self) -> bool:
+        """An intended inf that has been used as no mask is; see `misuse`."""
+        return self.state is State.INTENDED and self.severity is Severity.ERROR
 
     @property
     def group(self) -> object:
         """What marks from different runs of one op have in common."""
-        return self.origin.site, self.origin.fault, self.state, self.severity
+        return (
+            self.origin.site,
+            self.origin.fault,
+            self.state,
+            self.severity,
+            self.at_pole,
+            self.unless_tested,
+        )
 
     def then(self, event: Event, state: State, severity: Severity, *, poison: bool = False) -> "Mark":
         return Mark(self.origin, state, severity, poison, (*self.chain, event), self)

@@ -1,14 +1,16 @@
 """Runs a program and follows every bad element."""
 
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, cached_property
 
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.errors import NanCheckError, ProgramError
+from nanpass.errors import LimitError, NanCheckError, ProgramError
 from nanpass.interpreter.kernels.buffers import contents
 from nanpass.interpreter.machine import Observer
+from nanpass.interpreter.parameters import result_names
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.values import Shaped, Tensor, Value, peek
@@ -16,6 +18,7 @@ from nanpass.origins.fates import Propagation
 from nanpass.origins.kinds import EventKind, Severity
 from nanpass.origins.lineage import Lineage
 from nanpass.origins.marks import BAD, Event, Tracked, in_state, marks_of, saturated_of, tracked
+from nanpass.origins.misuse import Misuse
 from nanpass.origins.recorder import Recorder
 from nanpass.origins.sites import Site
 from nanpass.scalars.blocks import compact
@@ -35,9 +38,12 @@ class Tracer(Lineage):
         self.ledger = self._recorder.ledger
         self.failure: ProgramError | None = None
         """The first failed check or assertion."""
+        self.limit: LimitError | None = None
+        """What cut the run short, if a limit did."""
+        self._misuse = Misuse(self)
 
     def trace(self, arguments: Sequence[Value]) -> tuple[Array, ...] | None:
-        """The results, or None if a failed assertion or undefined behaviour cut the run short."""
+        """The results, or None if a failed assertion, undefined behaviour or a limit cut the run short."""
         entry = self.program.entry
         with np.errstate(all="ignore"):
             parameters = zip(entry.regions[0].blocks[0].args, arguments, strict=True)
@@ -46,6 +52,9 @@ class Tracer(Lineage):
                 results = self.run_entry(given)
             except ProgramError as error:
                 self.failure = self.failure or error
+                return None
+            except LimitError as error:
+                self.limit = error
                 return None
             return self.finish([self._accounted_for(result) for result in results])
 
@@ -57,6 +66,8 @@ class Tracer(Lineage):
                 return [self._given(Site.running(self), primitive, result) for result in results]
             if not primitive.role.may_compute_bad or all(map(all_finite, results)):
                 return results
+        elif results:
+            operands = self._misuse.marked(primitive, operands, results[0])
 
         @cache
         def saturated() -> Sequence[Array | None]:
@@ -77,7 +88,19 @@ class Tracer(Lineage):
     def on_use(self, value: Tracked, end: Event) -> None:
         for mark, mask in value.marks.items():
             if mark.severity is not Severity.NOTE:
-                self.ledger.record(mark.severity, mark, int(mask.max()), end)
+                self.ledger.record_use(mark, mask, self._in_result(end, mask, value.shape))
+
+    def _in_result(self, end: Event, mask: Array, shape: tuple[int, ...]) -> Event:
+        """Gives a result its name, and the index at which the finding's element arrives."""
+        if end.kind is not EventKind.RESULT:
+            return end
+        index = np.unravel_index(np.argmax(mask), mask.shape)  # a mask broadcasts, so it may lack axes
+        name = self._result_names[int(end.detail)] or f"result {end.detail}"
+        return replace(end, detail=name, index=(0,) * (len(shape) - mask.ndim) + tuple(map(int, index)))
+
+    @cached_property
+    def _result_names(self) -> list[str | None]:
+        return result_names(self.program.entry)
 
     def fail_check(self, error: ProgramError, value: Shaped) -> None:
         """A check only watches, so the run goes on and the report is whole."""

@@ -1,5 +1,7 @@
 """The steps from an origin to its end, in words."""
 
+import re
+
 from nanpass.origins.findings import Link
 from nanpass.origins.kinds import EventKind, Fault
 from nanpass.origins.marks import Event
@@ -9,13 +11,17 @@ from nanpass.report.messages import spelled
 _EVENTS: dict[EventKind, tuple[str | None, str]] = {
     EventKind.BECOMES_NAN: ("nan", "{value} becomes NaN in {op}"),
     EventKind.PICKS_NAN: ("nan", "{op} picks a NaN because of it"),
+    EventKind.SUMMED: (None, "{op} sums it with other elements, so it is no mask"),
+    EventKind.MULTIPLIED: (None, "{op} multiplies it by data, so it is no mask"),
     EventKind.TURNS_FINITE: ("finite", "{op} turns {value} finite"),
     EventKind.SATURATES: ("finite", "it only saturates in {op}"),
+    EventKind.LIMIT: ("finite", "it is exact, and {op} gives the true limit"),
     EventKind.TESTED: ("finite", "{op} tests it on purpose"),
     EventKind.CAST: ("finite", "{op} casts {value} to {detail}, which cannot hold it"),
     EventKind.RANKED: ("finite", "{op} ranks the NaN, so its index is arbitrary"),
+    EventKind.ORDERS: ("finite", "{op} ranks the NaN, and its rank decides which values are used"),
     EventKind.FASTMATH: ("poison", "{op} is flagged `{detail}`, so {value} makes its result poison"),
-    EventKind.RESULT: (None, "{value} reaches result {detail}"),
+    EventKind.RESULT: (None, "{value} reaches {detail}"),
     EventKind.ARGUMENT: (None, "{value} is left in argument {detail}"),
     EventKind.INDEX: (None, "{value} is an index of {op}"),
     EventKind.CONTROL: (None, "{value} is used by {op}"),
@@ -28,7 +34,7 @@ def links(value: str, events: tuple[Event, ...]) -> list[Link]:
     for event in events:
         after, words = _EVENTS[event.kind]
         shown = "that value" if value in ("finite", Fault.OUT_OF_RANGE) else spelled(value)
-        text = words.format(value=shown, op=event.site.name, detail=event.detail)
+        text = words.format(value=shown, op=event.site.name, detail=_detail(event))
         value = after or value
         steps.append(
             Link(
@@ -41,3 +47,12 @@ def links(value: str, events: tuple[Event, ...]) -> list[Link]:
             )
         )
     return steps
+
+
+def _detail(event: Event) -> str:
+    if event.kind is not EventKind.RESULT:
+        return event.detail
+    if event.detail == "result":
+        return "result 0"
+    name = event.detail if re.match(r"result\b", event.detail) else f"`{event.detail}`"
+    return name + (f" at {list(event.index)}" if event.index else "")

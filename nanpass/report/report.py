@@ -1,6 +1,8 @@
 """The result of a traced run."""
 
+import copy
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -10,6 +12,7 @@ from typing import Any
 from nanpass.errors import InputError, NanCheckError, ProgramError
 from nanpass.origins.findings import Finding, Link
 from nanpass.origins.kinds import severity_rank
+from nanpass.report.saved_step import Run, write_step
 from nanpass.report.sources import Sources
 from nanpass.report.text import render
 from nanpass.scalars.elements import Array
@@ -26,6 +29,10 @@ class Report:
     failure: ProgramError | None = None
     """The first failed check or assertion."""
     source_roots: tuple[Path, ...] = field(default=(), repr=False)
+    run: Run | None = field(default=None, repr=False)
+    """Not public. None in a report that was unpickled."""
+    saved_to: Path | None = field(default=None, repr=False)
+    """The folder in which `checked` saved the step."""
 
     def fails(self, level: str = "error") -> bool:
         """Whether a check failed, or a finding is at or above `level`: "error", "warning" or "never"."""
@@ -38,14 +45,23 @@ class Report:
         return self.failure is not None or any(failing)
 
     def allowing(self, patterns: Sequence[str]) -> "Report":
-        """The report with each finding at one of these ops, files or `file:line`s lowered to a note."""
+        """The report with each finding at one of these ops, files, `file:line`s or scopes made a note."""
+        patterns = [patterns] if isinstance(patterns, str) else list(patterns)
         findings = [
             replace(finding, severity="note", allowed=True)
             if finding.severity != "note" and any(_matches(finding, pattern) for pattern in patterns)
             else finding
             for finding in self.findings
         ]
-        return replace(self, findings=tuple(sorted(findings, key=lambda f: severity_rank(f.severity))))
+        findings.sort(key=lambda finding: severity_rank(finding.severity))
+        run = self.run and replace(self.run, allow=(*self.run.allow, *patterns))
+        return replace(self, findings=tuple(findings), run=run)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the program and the inputs that it ran on, so that `nanpass-run FOLDER` runs it again."""
+        if self.run is None:
+            raise InputError("this report no longer holds its program, as after pickling; save it before")
+        write_step(Path(folder), self.run, self.render())
 
     def render(self, *, colour: bool = False, verbose: bool = False) -> str:
         return render(self.findings, self.failure, Sources(self.source_roots), colour=colour, verbose=verbose)
@@ -62,6 +78,15 @@ class Report:
         document = {"schema": SCHEMA, "findings": self.findings, "failure": failure}
         return json.dumps(document, indent=2, allow_nan=False, default=_public_fields) + "\n"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what was found and the outputs, but no IR."""
+        failure = self.failure
+        if hasattr(failure, "op"):
+            failure = copy.copy(failure)
+            del failure.op  # type: ignore[union-attr]
+        findings = tuple(replace(finding, evidence=None) for finding in self.findings)
+        return self.__dict__ | {"findings": findings, "failure": failure, "run": None}
+
 
 def _public_fields(item: Finding | Link) -> dict[str, Any]:
     return {field.name: getattr(item, field.name) for field in fields(item) if field.repr}
@@ -69,4 +94,14 @@ def _public_fields(item: Finding | Link) -> dict[str, Any]:
 
 def _matches(finding: Finding, pattern: str) -> bool:
     at_place = re.compile(rf"(^|[/\\]){re.escape(pattern)}(:\d+){{0,2}}$")
-    return pattern == finding.op or any(map(at_place.search, finding.locations))
+    return (
+        pattern == finding.op or any(map(at_place.search, finding.locations)) or _in_scope(finding, pattern)
+    )
+
+
+def _in_scope(finding: Finding, pattern: str) -> bool:
+    """Whole names, anywhere in the scope. A number names a layer only from the top: `0` is not `block.0`."""
+    start = "^" if pattern[:1].isdigit() else "(^|[/.])"
+    return bool(
+        pattern and finding.scope and re.search(rf"{start}{re.escape(pattern)}($|[/.])", finding.scope)
+    )

@@ -155,8 +155,8 @@ def test_a_mask_passed_as_an_argument_is_intended_but_hides_no_overflow(replays)
 
 
 def test_an_intended_inf_that_was_not_foreseen_is_replayed_once(replays):
-    f = checked(lambda x: jnp.where(KEEP, x, -jnp.inf).sum())
-    assert f(X) == f(X + 1) == -np.inf
+    f = checked(lambda x: jnp.exp(jnp.where(KEEP, x, jnp.inf)).max())
+    assert f(X) == f(X + 1) == np.inf
     assert len(replays) == 1
 
 

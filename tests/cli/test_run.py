@@ -171,7 +171,7 @@ def test_a_missing_model_is_named(nanpass_run):
 
 
 def test_an_internal_error_is_one_message(nanpass_run, monkeypatch):
-    monkeypatch.setattr("nanpass.api.explain", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("nanpass.api.trace", lambda *_, **__: 1 / 0)
     done = nanpass_run(*INPUTS, model=EXP)
     assert done.status == 2 and done.err.count("\n") == 1 and "internal error (ZeroDivisionError" in done.err
 

@@ -5,6 +5,7 @@ import pytest
 from support import need_module
 
 import nanpass
+from nanpass.errors import LimitError
 from nanpass.reader import from_mlir
 
 jax = need_module("jax")
@@ -72,7 +73,20 @@ ENDS = {
     "argmax of another row": (lambda x: jnp.argmax(jnp.log(x), 1)[0], [[1, 2], [1, -1.0]], ["note log nan"]),
     "argsort": (lambda x: jnp.argsort(jnp.log(x)), [1, -1.0], ["error log nan"]),
     "top-k": (lambda x: lax.top_k(jnp.log(x), 1)[1], [1, -1.0], ["error log nan"]),
-    "sorted away": (lambda x: jnp.sort(jnp.log(x))[0], [1, -1.0], ["note log nan"]),
+    "sorted away": (lambda x: jnp.sort(jnp.log(x))[0], [1, -1.0], ["warning log nan"]),
+    "sorted in another row": (lambda x: jnp.sort(jnp.log(x))[0], [[1, 2], [1, -1.0]], ["note log nan"]),
+    "inf sorted away": (lambda x: jnp.sort(jnp.exp(x))[0], [1, 100.0], ["note exponential +inf"]),
+    "top-k values": (lambda x: lax.top_k(jnp.log(x), 2)[0].sum(), [1, -1, 2.0], ["warning log nan"]),
+    "sorted, and tested later": (
+        lambda x: (lambda y: (jnp.sort(y)[0], jnp.isnan(y).sum()))(jnp.log(x)),
+        [1, -1.0],
+        ["note log nan"],
+    ),
+    "sorted, and another is tested": (
+        lambda x: (lambda y: (jnp.isnan(y[0]), jnp.sort(y)[0]))(jnp.log(x)),
+        [-1, 1, -1.0],
+        ["warning log nan"],
+    ),
     "compare": (lambda x: jnp.log(x) > 0, [-1.0], ["warning log nan"]),
     "branch": (lambda x: lax.cond(jnp.log(x) > 0, lambda: 1, lambda: 1), -1.0, ["warning log nan"]),
     "compare that decides nothing": (lambda x: (x > 0) & (jnp.log(x) > 0), [-1.0], ["note log nan"]),
@@ -85,7 +99,10 @@ ENDS = {
     "absorbed intended inf": (jnp.exp, [-INF], []),
     "sigmoid": (lambda x: 1 / (1 + jnp.exp(-x)), [-100.0], ["note exponential +inf"]),
     "clip": (lambda x: jnp.minimum(1, 1 / x), [0.0], ["note divide +inf"]),
-    "clip after a second overflow": (lambda x: jnp.minimum(1, 2 * (1 / x)), [0.0], ["warning divide +inf"]),
+    "clip after a second overflow": (lambda x: jnp.minimum(1, 2 * (1 / x)), [1e-39], ["warning divide +inf"]),
+    "limit at a pole": (lambda x: jnp.exp(2 * jnp.log(x)), [0.0], ["note log -inf"]),
+    "an overflow beside a pole": (lambda x: lax.rsqrt(1 / x), [0, 1e-39], ["warning divide +inf"]),
+    "pole cast to int": (lambda x: (1 / x).astype(int), [0.0], ["error divide +inf"]),
     "saturates after a contraction": (
         lambda x: jnp.tanh((1 / x) @ jnp.full((2, 2), 0.25)),
         [0, 1.0],
@@ -117,6 +134,60 @@ ENDS = {
         ["error exponential +inf", "error log nan"],
     ),
 }
+KEEP = np.array([True, False])
+WEIGHT = np.array([[1, INF], [2, 3]], np.float32)
+# Each takes x and w, where w is [0, 2].
+MISUSES = {
+    "summed": (lambda x, w: x.sum(), [1, -INF], ["error argument -inf"]),
+    "contracted": (lambda x, w: x @ w, [1, INF], ["error argument +inf"]),
+    "a sum of one": (lambda x, w: x[:, None].sum(1), [1, -INF], ["warning argument -inf"]),
+    "+inf times data": (lambda x, w: x * w, [1, INF], ["error argument +inf"]),
+    "-inf times data": (lambda x, w: x * w, [1, -INF], ["warning argument -inf"]),
+    "negated, then times data": (lambda x, w: -x * w, [1, -INF], ["error argument -inf"]),
+    "+inf times a constant": (
+        lambda x, w: (x * jnp.where(KEEP, 2.0, jnp.ones(2)), jnp.where(KEEP, 2.0, w)),
+        [1, INF],
+        ["warning argument +inf"],
+    ),
+    "added": (lambda x, w: x + w, [1, INF], ["warning argument +inf"]),
+    "NaN in the same op": (lambda x, w: x * w, [INF, 1], ["error argument +inf"]),
+    "NaN later": (lambda x, w: x - x.mean(), [INF, INF], ["error argument +inf"]),
+    "NaN of a mask": (lambda x, w: x * w, [-INF, 1], ["error multiply nan"]),
+    "dropped": (lambda x, w: (x * w)[0], [1, INF], []),
+    "turned finite": (lambda x, w: jnp.exp(x.sum()), [1, -INF], []),
+    "summed mask": (lambda x, w: jnp.where(KEEP, x, -INF).sum(), [1, 2.0], ["error constant -inf"]),
+    "NaN of a summed mask": (
+        lambda x, w: jnp.where(KEEP, x, -INF).sum() * w[0],
+        [1, 2.0],
+        ["error multiply nan"],
+    ),
+    "NaN of a weight": (lambda x, w: (x @ WEIGHT)[1] * w[0], [1, 2.0], ["error constant +inf"]),
+}
+
+
+@pytest.mark.parametrize("case", MISUSES)
+def test_misused_inf(case):
+    function, argument, expected = MISUSES[case]
+    assert summary(explain(function, argument, [0, 2.0])) == expected
+
+
+def test_a_result_is_named_with_the_index_in_it():
+    (finding,) = explain(lambda x: {"n": 1, "logits": jnp.log(x).T}, [[1, 2, -1], [1, 2, 3.0]]).findings
+    assert finding.chain[-1].message == "NaN reaches result['logits'] at [2, 0]"
+
+
+def test_a_run_that_ends_at_a_limit_reports_what_it_found():
+    def endless(x):
+        return lax.while_loop(lambda e: ~(e < 0.5), lambda e: e, jnp.log(x))
+
+    module, limits = from_mlir(jax.jit(endless).lower(1.0).compiler_ir()), nanpass.Limits(max_loop_steps=9)
+    report = nanpass.explain(module, -1.0, limits=limits)
+    assert (summary(report), report.outputs, report.fails()) == (["warning log nan"], None, True)
+    assert "too many steps" in str(report)
+    with pytest.raises(LimitError, match="too many steps"):
+        nanpass.explain(module, 9.0, limits=limits)
+    with pytest.raises(LimitError, match=r"Before that, .*log\(-1\)"):
+        nanpass.explain(module, -1.0, limits=limits, allow=["stablehlo.log"])
 
 
 @pytest.mark.parametrize("case", ORIGINS)

@@ -7,7 +7,7 @@ import numpy as np
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import Array, can_be_bad
 from nanpass.semantics.roles import Role
 
 
@@ -22,11 +22,10 @@ def reorder(
     def reach(position: int, mask: Array, arrays: Sequence[Array]) -> Array:
         return np.asarray(mask.max(axis, keepdims=True, initial=0))
 
-    # A key's own elements only move. Any other operand is in an order that the keys before it decided.
+    def deciding(position: int) -> list[Tensor]:
+        """The keys up to this operand. It is among them if it may hold a NaN, whose rank is arbitrary."""
+        last = position if can_be_bad(operands[position].dtype) else position - 1
+        return [operands[key] for key in keys if position not in keys or key <= last]
+
     sort = Primitive(Role.SORT, take, reach=reach)
-    return [
-        machine.apply(
-            sort, operand, *(operands[key] for key in keys if position not in keys or key < position)
-        )
-        for position, operand in enumerate(operands)
-    ]
+    return [machine.apply(sort, operand, *deciding(position)) for position, operand in enumerate(operands)]

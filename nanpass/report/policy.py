@@ -1,0 +1,96 @@
+"""What a checked step does about a report: the options that `nanpass.jax` and `nanpass.torch` share."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from nanpass.errors import InputError, NanCheckError, NanpassError, ProgramError
+from nanpass.interpreter.user_warnings import warn_user
+from nanpass.report.report import Report
+from nanpass.report.sources import users_place
+
+# A run that has gone bad fails at every step, and each holds all the weights.
+MOST_SAVED = 5
+
+OnError = str | Callable[[Report], object]
+
+
+class Policy:
+    def __init__(
+        self,
+        allow: str | Iterable[str] = (),
+        fail_on: str = "error",
+        on_error: OnError = "raise",
+        save: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.allow = tuple(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else (allow,)
+        if not all(isinstance(pattern, str) for pattern in self.allow):
+            raise InputError(f"allow takes ops, places and scopes as strings, not {allow!r}")
+        if fail_on not in ("error", "warning"):
+            raise InputError(f'fail_on must be "error" or "warning", not {fail_on!r}')
+        if not callable(on_error) and on_error not in ("raise", "warn"):
+            raise InputError(f'on_error must be "raise", "warn" or a function, not {on_error!r}')
+        if save is not None and (not isinstance(save, str | os.PathLike) or os.path.isfile(save)):
+            raise InputError(f"save takes a folder, not {save!r}")
+        self.fail_on, self.on_error = fail_on, on_error
+        self.save = None if save is None else Path(save).absolute()
+        self._saved = count()
+
+    def handle(self, report: Report) -> None:
+        """If the report fails: saves the step, and then raises, warns or calls `on_error`."""
+        report = report.allowing(self.allow)
+        if not report.fails(self.fail_on):
+            return
+        if self.save is not None and next(self._saved) < MOST_SAVED:
+            report = _saved(report, self.save)
+        if callable(self.on_error):
+            self.on_error(report)
+            return
+        error = _error(report)
+        where = report.saved_to and f"The step is saved. To run it again: nanpass-run {report.saved_to}"
+        if self.on_error == "warn":
+            warn_user(f"{error}\n{where}" if where else str(error), RuntimeWarning)
+            return
+        if where:
+            error.add_note(where)
+        raise error
+
+
+def _saved(report: Report, parent: Path) -> Report:
+    """A step that cannot be saved must still be reported."""
+    try:
+        folder = _new_folder(parent)
+        report.save(folder)
+    except (NanpassError, OSError) as error:
+        warn_user(f"nanpass could not save the step: {error}")
+        return report
+    return replace(report, saved_to=folder)
+
+
+def _new_folder(parent: Path) -> Path:
+    """Earlier runs and other ranks may save under the same folder. Whoever makes a name has it."""
+    parent.mkdir(parents=True, exist_ok=True)
+    number = 1
+    while True:
+        try:
+            (folder := parent / f"failure-{number}").mkdir()
+            return folder
+        except FileExistsError:
+            number += 1
+
+
+def _error(report: Report) -> ProgramError:
+    failure = report.failure
+    if isinstance(failure, NanCheckError):
+        return NanCheckError(failure.kind, failure.index, failure.label, report)
+    first = next((finding for finding in report.findings if finding.severity != "note"), None)
+    if first is None:
+        assert failure is not None
+        return failure
+    place = users_place(first.source_places)
+    index = int(np.ravel_multi_index(first.index, first.shape)) if first.index else 0
+    return NanCheckError(first.value, index, first.op if place is None else f"{first.op} at {place}", report)

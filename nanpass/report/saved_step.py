@@ -1,0 +1,158 @@
+"""A run, and the folder that keeps one. docs/training.md gives the format."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from nanpass.errors import InputError
+from nanpass.interpreter.array_files import open_arrays, write_arrays
+from nanpass.interpreter.callbacks import Answer, Callbacks
+from nanpass.limits import Limits
+from nanpass.reader import write_text
+from nanpass.scalars.elements import Array
+
+FORMAT, VERSION = "nanpass-step", 1
+MANIFEST, PROGRAM, INPUTS = "step.json", "program.mlir", "inputs.npz"
+_ANSWERS, _REPORT = "callbacks.npz", "report.txt"
+FILES = (PROGRAM, INPUTS, _ANSWERS, _REPORT, MANIFEST)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """All that is needed to run a program again, and find the same."""
+
+    module: ModuleOp
+    arrays: Sequence[Array]
+    _: KW_ONLY
+    entry: str | None = None
+    flush_subnormals: bool = False
+    limits: Limits | None = None
+    allow: tuple[str, ...] = ()
+    callbacks: Callbacks = field(default_factory=Callbacks)
+    backend: str = "numpy"
+    """Another only if a finding is that back end's own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedStep:
+    """The options in a saved step. It has no say in the limits, or in which source files are read."""
+
+    entry: str | None
+    flush_subnormals: bool
+    allow: tuple[str, ...]
+    backend: str
+    callbacks: Callbacks
+
+
+def write_step(folder: Path, run: Run, report: str) -> None:
+    """Replaces an earlier step, and no other file. The manifest comes last, so half a step never opens."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        taken = [name for name in FILES if os.path.lexists(folder / name)]
+        if taken and not _is_step(folder):
+            raise InputError(f"cannot save a step in {folder}: it would replace {taken[0]}")
+        with TemporaryDirectory(prefix=".nanpass-", dir=folder) as scratch:
+            _write_files(Path(scratch), run, report)
+            for name in reversed(taken):
+                (folder / name).unlink()
+            for name in FILES:
+                if (written := Path(scratch, name)).exists():
+                    written.replace(folder / name)
+    except OSError as error:
+        raise InputError(f"cannot save a step in {folder}: {error.strerror}") from None
+
+
+def _write_files(folder: Path, run: Run, report: str) -> None:
+    with open(folder / PROGRAM, "w", encoding="utf-8") as text:
+        write_text(run.module, text, generic=True)
+    with open(folder / INPUTS, "wb") as stream:
+        write_arrays(stream, "arg", run.arrays)
+    if answers := run.callbacks.answers:
+        with open(folder / _ANSWERS, "wb") as stream:
+            write_arrays(stream, "out", [array for answer in answers for array in answer.results])
+    (folder / _REPORT).write_text(report + "\n", "utf-8", "backslashreplace")
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "entry": run.entry,
+        "flush_subnormals": bool(run.flush_subnormals),
+        "allow": list(dict.fromkeys(run.allow)),
+        "backend": run.backend,
+        "callbacks": [[answer.callback, len(answer.results)] for answer in answers],
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
+
+
+def _is_step(folder: Path) -> bool:
+    try:
+        _manifest(folder)
+    except InputError:
+        return False
+    return True
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        inner = sorted(str(each.parent) for each in folder.glob(f"*/{MANIFEST}"))
+        hint = f"; give one of the steps in it, such as {inner[0]}" if inner else ""
+        raise InputError(f"{folder} is a folder, and no saved step: it has no {MANIFEST}{hint}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({error})") from None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise InputError(f"{path} does not describe a step that nanpass saved")
+    return manifest
+
+
+def read_step(folder: Path, limits: Limits) -> SavedStep:
+    """Fields that it does not know are passed over."""
+    manifest = _manifest(folder)
+    if manifest.get("version") != VERSION:
+        raise InputError(
+            f"{folder} is a saved step of version {manifest.get('version')}, and this release reads only "
+            f"version {VERSION}; upgrade nanpass"
+        )
+    match manifest:
+        case {
+            "entry": str() | None as entry,
+            "flush_subnormals": bool(flushes),
+            "allow": list(allow),
+            "backend": "numpy" | "xla" | "iree" as backend,
+            "callbacks": list(calls),
+        } if all(isinstance(pattern, str) for pattern in allow) and all(map(_is_call, calls)):
+            callbacks = Callbacks(None, _read_answers(folder / _ANSWERS, calls, limits))
+            return SavedStep(
+                entry=entry,
+                flush_subnormals=flushes,
+                allow=tuple(allow),
+                backend=backend,
+                callbacks=callbacks,
+            )
+    raise InputError(f"{folder / MANIFEST} is damaged: a field is missing or has the wrong type")
+
+
+def _is_call(item: object) -> bool:
+    return isinstance(item, list) and len(item) == 2 and all(type(n) is int and n >= 0 for n in item)
+
+
+def _read_answers(path: Path, calls: Sequence[Sequence[int]], limits: Limits) -> list[Answer]:
+    if not calls:
+        return []
+    with ExitStack() as files:
+        stored = {array.key: array for array in open_arrays(str(path), files)}
+        keys = [f"out{position}" for position in range(len(stored))]
+        if set(stored) != set(keys) or len(keys) != sum(count for _, count in calls):
+            raise InputError(f"{path} does not hold the arrays that {MANIFEST} lists")
+        for array in stored.values():
+            limits.check_size(array.shape, array.dtype.itemsize)
+        arrays = (stored[key].read() for key in keys)
+        return [Answer(callback, [next(arrays) for _ in range(count)]) for callback, count in calls]
