@@ -6,7 +6,7 @@ from stablehlo.against_xla import assert_same, jax, run_function
 
 jnp, lax = jax.numpy, jax.lax
 SHAPE = (4, 4)
-ORDER = np.array([2, 0, 2, 3])
+ORDER = np.int32([2, 0, 2, 3])
 
 UNARY = [
     *(lax.neg, lax.abs, lax.sign, lax.floor, lax.ceil, lax.round, lax.sqrt, lax.rsqrt, lax.square),
