@@ -2,7 +2,7 @@
 # PyTorch, and skips the tests that need them.
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= mlir,jax,torch
+EXTRAS ?= mlir,jax,torch,test-jax,test-torch
 PYTEST_FLAGS ?= -n auto --maxprocesses 4
 
 BIN := $(VENV)/bin
