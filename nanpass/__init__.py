@@ -1,7 +1,7 @@
 """A NaN sanitizer for MLIR.
 
-The public API is `__all__` here and in `nanpass.scalars`, `nanpass.dialects`, `nanpass.jax` and
-`nanpass.torch`. Every other module is private.
+The public API is `__all__` here and in `nanpass.scalars`, `nanpass.dialects`, `nanpass.transforms`,
+`nanpass.jax` and `nanpass.torch`. Every other module is private.
 """
 
 from importlib import import_module
@@ -9,42 +9,61 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nanpass.api import explain, run
-    from nanpass.errors import NanCheckError, NanpassError, PoisonError, ProgramError
+    from nanpass.errors import (
+        BackendError,
+        InputError,
+        LimitError,
+        NanCheckError,
+        NanpassError,
+        PoisonError,
+        ProgramError,
+        ReadError,
+        UnsupportedError,
+    )
     from nanpass.interpreter.registration import register_custom_call, register_op
     from nanpass.limits import Limits
     from nanpass.origins.findings import Finding
-    from nanpass.reader import load
+    from nanpass.reader import to_text
+    from nanpass.reader.for_passes import load, parse
     from nanpass.report.report import Report
     from nanpass.scalars.scan import scan, scan_enabled, set_scan_enabled
     from nanpass.status import decode_status
 
 __all__ = [
+    "BackendError",
     "Finding",
+    "InputError",
+    "LimitError",
     "Limits",
     "NanCheckError",
     "NanpassError",
     "PoisonError",
     "ProgramError",
+    "ReadError",
     "Report",
+    "UnsupportedError",
     "decode_status",
     "explain",
     "load",
+    "parse",
     "register_custom_call",
     "register_op",
     "run",
     "scan",
     "scan_enabled",
     "set_scan_enabled",
+    "to_text",
 ]
 
 # Loaded on first use: xDSL imports this package at every start, through its entry point.
 _HOMES = {
     "api": ("explain", "run"),
-    "errors": ("NanCheckError", "NanpassError", "PoisonError", "ProgramError"),
+    "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "interpreter.registration": ("register_custom_call", "register_op"),
     "limits": ("Limits",),
     "origins.findings": ("Finding",),
-    "reader": ("load",),
+    "reader": ("to_text",),
+    "reader.for_passes": ("load", "parse"),
     "report.report": ("Report",),
     "scalars.scan": ("scan", "scan_enabled", "set_scan_enabled"),
     "status": ("decode_status",),
@@ -52,7 +71,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("dialects", "jax", "scalars", "torch"):
+    if name in ("dialects", "jax", "scalars", "torch", "transforms"):
         return import_module(f"nanpass.{name}")
     for home, names in _HOMES.items():
         if name in names:

@@ -15,6 +15,11 @@ def _jaxlib_context(ir: Any) -> Any:
     for name in ("_stablehlo", "_chlo", "_sdy"):
         import_module(f"jaxlib.mlir._mlir_libs.{name}").register_dialect(context)
     import_module("jaxlib.mlir._mlir_libs._mlirHlo").register_mhlo_dialect(context)
+    # Without `quant`, StableHLO's verifiers take a quantised type for a wrong one. jaxlib has no call that
+    # registers that dialect, but reading a portable artifact loads it.
+    stablehlo = import_module("jaxlib.mlir._mlir_libs._stablehlo")
+    empty = stablehlo.serialize_portable_artifact_str("module {}", stablehlo.get_current_version())
+    stablehlo.deserialize_portable_artifact(context, empty)
     return context
 
 
@@ -78,4 +83,7 @@ def serve(notify: object, package: str, data: bytes, outline: bool) -> tuple[boo
         found = getattr(error, "error_diagnostics", None)
         if not found:
             return False, str(error)
-        return False, "\n".join(f"{item.location}: {item.message}" for item in (found[0], *found[0].notes))
+        items = [item for diagnostic in found for item in (diagnostic, *diagnostic.notes)]
+        return False, "\n".join(
+            f"{item.location}: {item.severity.name.lower()}: {item.message}" for item in items
+        )

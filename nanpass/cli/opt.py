@@ -4,17 +4,23 @@ import argparse
 import codecs
 import sys
 from collections.abc import Sequence
-from typing import IO, TYPE_CHECKING, cast
+from contextlib import nullcontext
+from typing import IO, cast
 
-from nanpass.cli.common import FINE, Parser, add_limit_flags, collect_garbage_rarely, limits_from, run_command
+from nanpass.cli.common import (
+    FINE,
+    FOUND,
+    Parser,
+    add_limit_flags,
+    collect_garbage_rarely,
+    limits_from,
+    run_command,
+    tell,
+)
 from nanpass.cli.files import is_standard_output, whole_file
 from nanpass.errors import ReadError, UnsupportedError
 from nanpass.terminal import printable
 from nanpass.transforms import PASSES
-
-if TYPE_CHECKING:
-    from xdsl.dialects.builtin import ModuleOp
-    from xdsl.passes import ModulePass
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,7 +50,11 @@ def _parser() -> Parser:
         action=argparse.BooleanOptionalAction,
         help="print locations (default: if the input has any)",
     )
-    add("--verify-diagnostics", action="store_true", help="print a verifier's or a pass's refusal, and go on")
+    add(
+        "--verify-diagnostics",
+        action="store_true",
+        help="hold errors to the file's `expected-error` comments; with none, print a refusal and go on",
+    )
     add("--parsing-diagnostics", action="store_true", help="print a syntax error, and go on")
     add("--allow-unregistered-dialect", action="store_true", help="accepted, as by xdsl-opt; always on")
     add_limit_flags(parser, ["max_region_depth"])
@@ -52,7 +62,8 @@ def _parser() -> Parser:
 
 
 def _main(arguments: argparse.Namespace) -> int:
-    from nanpass.cli.pipeline import build_passes
+    from nanpass.cli.expectations import Expectations
+    from nanpass.cli.pipeline import build_passes, run_passes
     from nanpass.reader import loading, write_text
     from nanpass.reader.source import VerifyError
 
@@ -62,38 +73,29 @@ def _main(arguments: argparse.Namespace) -> int:
     with whole_file(arguments.output_file) as binary:
         output = cast(IO[str], codecs.getwriter("utf-8")(binary, "surrogateescape"))
         data, name = loading.read_file(arguments.input)
+        expected = Expectations(data, name) if arguments.verify_diagnostics else None
         for index, chunk in enumerate(loading.split_chunks(data) if arguments.split_input_file else [data]):
             output.write("// -----\n" if index else "")
             try:
                 module = loading.parse(chunk, name, limits=limits)
-                _apply(passes, module)
+                with expected.meeting_warnings() if expected else nullcontext():
+                    run_passes(passes, module)
             except (ReadError, UnsupportedError) as error:
                 is_syntax = isinstance(error, ReadError) and not isinstance(error, VerifyError)
-                if not (arguments.parsing_diagnostics if is_syntax else arguments.verify_diagnostics):
+                if expected:
+                    expected.meet(error)
+                elif arguments.parsing_diagnostics if is_syntax else arguments.verify_diagnostics:
+                    print(printable(str(error)), file=output if to_stdout else sys.stdout)
+                else:
                     raise
-                print(printable(str(error)), file=output if to_stdout else sys.stdout)
             else:
                 write_text(
                     module, output, generic=arguments.print_op_generic, locations=arguments.print_debuginfo
                 )
                 printed = True
-        if not printed and not to_stdout:
+        failures = expected.failures() if expected else []
+        if (failures or not printed) and not to_stdout:
             binary.close()  # an existing file stays as it was
-    return FINE
-
-
-def _apply(passes: "list[ModulePass]", module: "ModuleOp") -> None:
-    from xdsl.utils.exceptions import DiagnosticException
-
-    from nanpass.ir.locations import describe
-    from nanpass.reader.custom_forms import new_context
-    from nanpass.reader.verifier import first_violation
-
-    context = new_context()
-    for item in passes:
-        try:
-            item.apply(context, module)
-        except DiagnosticException as error:
-            raise UnsupportedError(f"{item.name} failed: {error}") from None
-    if passes and (violation := first_violation(module)):
-        raise UnsupportedError(f"the passes left {describe(violation[0])} invalid: {violation[1]}")
+    for failure in failures:
+        tell("nanpass-opt", "error", failure)
+    return FOUND if failures else FINE

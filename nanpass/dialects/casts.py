@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import ml_dtypes
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, TensorType, UnitAttr, f8E8M0FNU
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, opt_attr_def, result_def, traits_def
 from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
@@ -151,6 +151,3 @@ class MxDequantizeOp(MxOp):
 
     def verify_types(self) -> None:
         self.verify_blocks(self.result.type, self.elements.type, self.scales.type)
-
-
-OPS: tuple[type[Operation], ...] = (CastOp, MxQuantizeOp, MxDequantizeOp)

@@ -181,6 +181,3 @@ class FillOp(NanpassOp):
         kind_of(self.result.type)
         require_type("the value", self.value.type, element_type(self.result.type))
         require_sizes(self.sizes, self.result.type)
-
-
-OPS = (ConstantOp, FillOp)

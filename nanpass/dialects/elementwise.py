@@ -3,7 +3,7 @@
 from typing import ClassVar, TypeVar
 
 from xdsl.dialects.builtin import StringAttr, i1
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, result_def, traits_def
 from xdsl.traits import NoMemoryEffect
 
@@ -50,42 +50,42 @@ def define(base: type[_Op], name: str, kinds: Kind, summary: str) -> type[_Op]:
     return irdl_op_definition(type(name.title().replace("_", "") + "Op", (base,), members))
 
 
-UNIFORM_OPS = (
-    define(BinaryOp, "add", Kind.NUMBER, "lhs + rhs. Integers wrap."),
-    define(BinaryOp, "sub", Kind.NUMBER, "lhs − rhs. Integers wrap."),
-    define(BinaryOp, "mul", Kind.NUMBER, "lhs × rhs. Integers wrap."),
-    define(BinaryOp, "div", Kind.NUMBER, "lhs / rhs. Integers truncate; by 0, or overflowing, is undefined."),
-    define(
-        BinaryOp, "rem", Kind.NUMBER, "The remainder, with the sign of lhs. An integer by 0 is undefined."
-    ),
-    define(BinaryOp, "maximum", Kind.NUMBER, "The greater; NaN if either is, and +0 is above −0."),
-    define(BinaryOp, "minimum", Kind.NUMBER, "The lesser; NaN if either is, and −0 is below +0."),
-    define(BinaryOp, "pow", Kind.FLOAT, "lhs to the power rhs."),
-    define(BinaryOp, "atan2", Kind.FLOAT, "The angle of the point (rhs, lhs)."),
-    define(UnaryOp, "neg", Kind.NUMBER, "−x. Integers wrap."),
-    define(UnaryOp, "abs", Kind.NUMBER, "The magnitude. The least signed integer stays as it is."),
-    define(UnaryOp, "floor", Kind.FLOAT, "The integer at or below x."),
-    define(UnaryOp, "ceil", Kind.FLOAT, "The integer at or above x."),
-    define(UnaryOp, "round_even", Kind.FLOAT, "The nearest integer, ties to even."),
-    define(UnaryOp, "sqrt", Kind.FLOAT, "The square root."),
-    define(UnaryOp, "rsqrt", Kind.FLOAT, "1 / sqrt(x)."),
-    define(UnaryOp, "exp", Kind.FLOAT, "e to the power x."),
-    define(UnaryOp, "exp2", Kind.FLOAT, "2 to the power x."),
-    define(UnaryOp, "expm1", Kind.FLOAT, "exp(x) − 1."),
-    define(UnaryOp, "log", Kind.FLOAT, "The natural logarithm."),
-    define(UnaryOp, "log2", Kind.FLOAT, "The logarithm to base 2."),
-    define(UnaryOp, "log1p", Kind.FLOAT, "log(1 + x)."),
-    define(UnaryOp, "sin", Kind.FLOAT, "The sine."),
-    define(UnaryOp, "cos", Kind.FLOAT, "The cosine."),
-    define(UnaryOp, "tan", Kind.FLOAT, "The tangent."),
-    define(UnaryOp, "tanh", Kind.FLOAT, "The hyperbolic tangent."),
-    define(UnaryOp, "erf", Kind.FLOAT, "The error function."),
-    define(UnaryOp, "sigmoid", Kind.FLOAT, "1 / (1 + exp(−x))."),
-    define(BinaryOp, "and", Kind.BOOL, "True where both are."),
-    define(BinaryOp, "or", Kind.BOOL, "True where either is."),
-    define(BinaryOp, "xor", Kind.BOOL, "True where they differ."),
-    define(UnaryOp, "not", Kind.BOOL, "True where x is false."),
+AddOp = define(BinaryOp, "add", Kind.NUMBER, "lhs + rhs. Integers wrap.")
+SubOp = define(BinaryOp, "sub", Kind.NUMBER, "lhs − rhs. Integers wrap.")
+MulOp = define(BinaryOp, "mul", Kind.NUMBER, "lhs × rhs. Integers wrap.")
+DivOp = define(
+    BinaryOp, "div", Kind.NUMBER, "lhs / rhs. Integers truncate; by 0, or overflowing, is undefined."
 )
+RemOp = define(
+    BinaryOp, "rem", Kind.NUMBER, "The remainder, with the sign of lhs. An integer by 0 is undefined."
+)
+MaximumOp = define(BinaryOp, "maximum", Kind.NUMBER, "The greater; NaN if either is, and +0 is above −0.")
+MinimumOp = define(BinaryOp, "minimum", Kind.NUMBER, "The lesser; NaN if either is, and −0 is below +0.")
+PowOp = define(BinaryOp, "pow", Kind.FLOAT, "lhs to the power rhs.")
+Atan2Op = define(BinaryOp, "atan2", Kind.FLOAT, "The angle of the point (rhs, lhs).")
+NegOp = define(UnaryOp, "neg", Kind.NUMBER, "−x. Integers wrap.")
+AbsOp = define(UnaryOp, "abs", Kind.NUMBER, "The magnitude. The least signed integer stays as it is.")
+FloorOp = define(UnaryOp, "floor", Kind.FLOAT, "The integer at or below x.")
+CeilOp = define(UnaryOp, "ceil", Kind.FLOAT, "The integer at or above x.")
+RoundEvenOp = define(UnaryOp, "round_even", Kind.FLOAT, "The nearest integer, ties to even.")
+SqrtOp = define(UnaryOp, "sqrt", Kind.FLOAT, "The square root.")
+RsqrtOp = define(UnaryOp, "rsqrt", Kind.FLOAT, "1 / sqrt(x).")
+ExpOp = define(UnaryOp, "exp", Kind.FLOAT, "e to the power x.")
+Exp2Op = define(UnaryOp, "exp2", Kind.FLOAT, "2 to the power x.")
+Expm1Op = define(UnaryOp, "expm1", Kind.FLOAT, "exp(x) − 1.")
+LogOp = define(UnaryOp, "log", Kind.FLOAT, "The natural logarithm.")
+Log2Op = define(UnaryOp, "log2", Kind.FLOAT, "The logarithm to base 2.")
+Log1POp = define(UnaryOp, "log1p", Kind.FLOAT, "log(1 + x).")
+SinOp = define(UnaryOp, "sin", Kind.FLOAT, "The sine.")
+CosOp = define(UnaryOp, "cos", Kind.FLOAT, "The cosine.")
+TanOp = define(UnaryOp, "tan", Kind.FLOAT, "The tangent.")
+TanhOp = define(UnaryOp, "tanh", Kind.FLOAT, "The hyperbolic tangent.")
+ErfOp = define(UnaryOp, "erf", Kind.FLOAT, "The error function.")
+SigmoidOp = define(UnaryOp, "sigmoid", Kind.FLOAT, "1 / (1 + exp(−x)).")
+AndOp = define(BinaryOp, "and", Kind.BOOL, "True where both are.")
+OrOp = define(BinaryOp, "or", Kind.BOOL, "True where either is.")
+XorOp = define(BinaryOp, "xor", Kind.BOOL, "True where they differ.")
+NotOp = define(UnaryOp, "not", Kind.BOOL, "True where x is false.")
 
 
 @irdl_op_definition
@@ -204,6 +204,3 @@ class ReplaceNanOp(NanpassOp):
         require_kind(type_, Kind.ANY_FLOAT)
         require_type("the replacement", self.replacement.type, element_type(type_), type_)
         require_type("the result", self.result.type, type_)
-
-
-OPS: tuple[type[Operation], ...] = (*UNIFORM_OPS, CompareOp, SelectOp, MaskedFillOp, IsNanOp, ReplaceNanOp)

@@ -4,7 +4,6 @@ import math
 from typing import ClassVar
 
 from xdsl.dialects.builtin import DenseArrayBase, IndexType, TensorType
-from xdsl.ir import Operation
 from xdsl.irdl import attr_def, irdl_op_definition, operand_def, result_def, traits_def, var_operand_def
 from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
@@ -95,14 +94,16 @@ class ReduceOp(NanpassOp):
         require_shape("the result", self.result.type, kept, element_type(self.input.type))
 
 
-REDUCE_OPS = (
-    define(ReduceOp, "reduce_sum", Kind.NUMBER, "The sum; 0 of no elements."),
-    define(ReduceOp, "reduce_prod", Kind.NUMBER, "The product; 1 of no elements."),
-    define(ReduceOp, "reduce_max", Kind.NUMBER, "The `maximum`; the type's least value of no elements."),
-    define(ReduceOp, "reduce_min", Kind.NUMBER, "The `minimum`; the type's greatest value of no elements."),
-    define(ReduceOp, "reduce_any", Kind.BOOL, "Whether any element is true."),
-    define(ReduceOp, "reduce_all", Kind.BOOL, "Whether every element is true."),
+ReduceSumOp = define(ReduceOp, "reduce_sum", Kind.NUMBER, "The sum; 0 of no elements.")
+ReduceProdOp = define(ReduceOp, "reduce_prod", Kind.NUMBER, "The product; 1 of no elements.")
+ReduceMaxOp = define(
+    ReduceOp, "reduce_max", Kind.NUMBER, "The `maximum`; the type's least value of no elements."
 )
+ReduceMinOp = define(
+    ReduceOp, "reduce_min", Kind.NUMBER, "The `minimum`; the type's greatest value of no elements."
+)
+ReduceAnyOp = define(ReduceOp, "reduce_any", Kind.BOOL, "Whether any element is true.")
+ReduceAllOp = define(ReduceOp, "reduce_all", Kind.BOOL, "Whether every element is true.")
 
 
 class _ResizeOp(NanpassOp):
@@ -185,6 +186,3 @@ class BroadcastOp(_ResizeOp):
             raise VerifyException(f"`axes` must have one entry for each axis of {self.input.type}")
         if not all(size == 1 or _may_equal(size, after[axis]) for size, axis in zip(before, axes)):
             raise VerifyException(f"cannot broadcast {self.input.type} to {self.result.type}")
-
-
-OPS: tuple[type[Operation], ...] = (MatmulOp, *REDUCE_OPS, ReshapeOp, TransposeOp, BroadcastOp)

@@ -11,7 +11,10 @@ from nanpass.errors import NanpassError, UnsupportedError
 from nanpass.ir.exact import FileRangeLoc
 from nanpass.ir.ops import op_name
 
-_Location = TypeVar("_Location", bound=Attribute)
+STANDARD_INPUT = ("-", "<stdin>")
+"""What MLIR's bindings and programs call a text that has no file."""
+
+_Attribute = TypeVar("_Attribute", bound=Attribute)
 _MOST_FRAMES = 10_000  # aliases let a short file name exponentially many
 
 
@@ -34,6 +37,8 @@ def source_places(location: Attribute) -> Iterator[Place]:
         if not pending:
             return
         match part := pending.pop():
+            case builtin.FileLineColLoc() if part.filename.data in STANDARD_INPUT:
+                pass  # a place in a text that is gone
             case FileRangeLoc():
                 yield Place(
                     part.filename.data, part.line.data, part.column.data, part.end_line, part.end_column
@@ -53,11 +58,22 @@ def location_name(location: Attribute) -> str | None:
     return location.desc.data if isinstance(location, builtin.NameLoc) else None
 
 
-def noted(location: _Location, **notes: object) -> _Location:
-    """An equal location that carries the reader's notes. They are never printed, and a clone keeps them."""
-    copy = object.__new__(type(location))
-    copy.__dict__.update(location.__dict__, **notes)
+def noted(attr: _Attribute, **notes: object) -> _Attribute:
+    """An equal attribute that carries the reader's notes. They are never printed, and a clone keeps them."""
+    copy = object.__new__(type(attr))
+    copy.__dict__.update(attr.__dict__, **notes)
     return copy
+
+
+def was_generic(op: Operation) -> bool:
+    """Whether the op was read or made in generic form, and has been given xDSL's class since."""
+    return getattr(op.location, "generic_op", None) == op.name
+
+
+def own_place(op: Operation) -> Place | None:
+    """The op's innermost source location, or else its own place in the .mlir file."""
+    in_file = getattr(op.location, "file_place", None)
+    return next(source_places(op.location), None) or (Place(*in_file) if in_file else None)
 
 
 def file_place(op: Operation) -> Place | None:

@@ -1,27 +1,27 @@
 """Which custom syntax xDSL reads as MLIR does. The rest is left to real MLIR, or refused."""
 
-import re
+from collections.abc import Iterable
 from importlib import import_module
 
 from xdsl.context import Context
 from xdsl.dialects import builtin, get_all_dialects
 from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.ir.affine import AffineExpr
+from xdsl.traits import SingleBlockImplicitTerminator
 
+from nanpass.ir.ops import op_name
 from nanpass.ir.types import element_type
-from nanpass.reader.source import STRING, closing
 from nanpass.suggestions import did_you_mean
 
 ATTRIBUTE_DIALECTS = ("arith", "linalg", "vector")
-_DIALECTS = {"builtin", "func", "arith", "math", "scf", "cf", "tensor", "nanpass"}
-_DIALECTS |= {"linalg", "memref", "affine", "vector", "complex", "bufferization"}
-_NAMED_LINALG_OPS = {
+DIALECTS = {"builtin", "func", "arith", "math", "scf", "cf", "tensor", "nanpass"}
+DIALECTS |= {"linalg", "memref", "affine", "vector", "complex", "bufferization"}
+NAMED_LINALG_OPS = {
     f"linalg.{name}"
     for name in "fill copy transpose broadcast matmul add sub mul max min exp log sqrt".split()  # noqa: SIM905
 }
-_LINALG_OPS = _NAMED_LINALG_OPS | {"linalg.generic", "linalg.reduce", "linalg.yield", "linalg.index"}
+_LINALG_OPS = NAMED_LINALG_OPS | {"linalg.generic", "linalg.reduce", "linalg.yield", "linalg.index"}
 _AFFINE_ACCESSES = ("affine.load", "affine.store", "affine.vector_load", "affine.vector_store")
-_GENERIC_KEYS = {"indexing_maps", "iterator_types", "doc", "library_call"}
 
 
 def _nanpass_dialect() -> Dialect:
@@ -44,7 +44,7 @@ def op_class(context: Context, name: str) -> type[Operation] | None:
     candidates = [name] if "." in name else [f"builtin.{name}", f"func.{name}"]
     for full_name in candidates:
         dialect = full_name.partition(".")[0]
-        if dialect in _DIALECTS and (dialect != "linalg" or full_name in _LINALG_OPS):
+        if dialect in DIALECTS and (dialect != "linalg" or full_name in _LINALG_OPS):
             found = context.get_op(full_name)
             if not issubclass(found, builtin.UnregisteredOp):
                 return found
@@ -56,25 +56,25 @@ def unknown_nanpass_op(context: Context, name: str) -> str:
     return f"`{name}` is not an op of the nanpass dialect{did_you_mean(name, known, quote='`')}"
 
 
-def misreading(op: Operation, text: str, start: int) -> str | None:
-    """The form at `text[start:]`, in words, if xDSL has read it without an error but wrongly."""
+def misreading(op: Operation, keys: Iterable[str]) -> str | None:
+    """The op's form, in words, if xDSL has read it without an error but wrongly.
+
+    `keys` are those of the attribute dictionaries in its text.
+    """
     name = op.name
     if name in ("arith.cmpf", "arith.cmpi") and isinstance(op.operands[0].type, builtin.ContainerType):
         return f"`{name}` on a tensor or vector"  # the result has lost its shape
-    if name in _NAMED_LINALG_OPS:  # the hidden body is right only for plain numbers of one type
-        elements = {element_type(type_) for type_ in op.operand_types}
-        if len(elements) > 1 or not all(map(_is_plain_number, elements)):
-            return f"`{name}` on these element types"
-    if name == "linalg.generic":
-        opening = text.find("{", start)
-        keys = re.findall(STRING + r"|[{,]\s*(\w+)", _without_lists(text[opening : closing(text, opening)]))
-        if not _GENERIC_KEYS.issuperset(filter(None, keys)):
-            return f"`{name}` with further attributes"
-    if name == "scf.execute_region" and re.compile(r"\s*\{").match(
-        text, closing(text, text.find("{", start)) or 0
-    ):
-        return f"`{name}` with attributes"
+    if name in NAMED_LINALG_OPS and not has_plain_operands(op):
+        return f"`{name}` on these element types"
+    if name != "func.func" and not all(key in op.attributes or key in op.properties for key in keys):
+        return f"`{name}` with further attributes"
     return None
+
+
+def has_plain_operands(op: Operation) -> bool:
+    """xDSL gives a named linalg op the right body only for plain numbers of one type."""
+    elements = {element_type(type_) for type_ in op.operand_types}
+    return len(elements) == 1 and _is_plain_number(elements.pop())
 
 
 def _is_plain_number(type_: Attribute) -> bool:
@@ -83,15 +83,25 @@ def _is_plain_number(type_: Attribute) -> bool:
     return isinstance(type_, builtin.AnyFloat)
 
 
-def _without_lists(text: str) -> str:
-    while (opening := text.find("[")) >= 0:
-        text = text[:opening] + text[closing(text, opening) or len(text) :]
-    return text
-
-
 def repair(op: Operation) -> None:
+    """Mends what xDSL has misread, where the op alone shows how."""
+    if op.name == "func.func":
+        for key in ("arg_attrs", "res_attrs"):
+            if key in op.attributes and key not in op.properties:
+                op.properties[key] = op.attributes.pop(key)
+    elif op.name in _AFFINE_ACCESSES:
+        _indices_as_dimensions(op)
+    elif op.regions and (trait := op.get_trait(SingleBlockImplicitTerminator)):
+        for block in (block for region in op.regions for block in region.blocks):
+            # xDSL takes any generic op at the end for the terminator.
+            last = block.last_op
+            if isinstance(last, builtin.UnregisteredOp) and op_name(last) != trait.op_type.name:
+                block.add_op(trait.op_type.create())
+
+
+def _indices_as_dimensions(op: Operation) -> None:
     """xDSL takes the indices of an affine access for symbols, which a loop's counter may not be."""
-    attr = op.properties.get("map") if op.name in _AFFINE_ACCESSES else None
+    attr = op.properties.get("map")
     if isinstance(attr, builtin.AffineMapAttr) and attr.data.num_dims == 0:
         dimensions = [AffineExpr.dimension(index) for index in range(attr.data.num_symbols)]
         op.properties["map"] = builtin.AffineMapAttr(

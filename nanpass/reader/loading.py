@@ -15,7 +15,7 @@ from nanpass.reader import real_mlir
 from nanpass.reader.resources import Resources, split_resources
 from nanpass.reader.source import Source, SourceError
 from nanpass.reader.text import finished, read_text
-from nanpass.reader.tools import EXPORTED_DIALECTS, Refusal, advice, installed_tools
+from nanpass.reader.tools import EXPORTED_DIALECTS, Refusal, advice, installed_tools, last_resorts
 
 _BYTECODE = b"ML\xefR"
 _LONE_CR = re.compile(rb"\r(?!\n)")
@@ -86,7 +86,8 @@ def _read_bytecode(data: bytes, name: str, limits: Limits) -> ModuleOp:
     if b"StableHLO_v" in data[:32]:  # the producer's name, in case the rest is cut off
         dialects.add("vhlo")
     reasons = []
-    for tool in installed_tools(dialects, from_torch=b"torch_tensor" in data):
+    tools = installed_tools(dialects, from_torch=b"torch_tensor" in data)
+    for tool in (*tools, *last_resorts(dialects, tools)):
         try:
             return _read_printed(tool.to_generic(data), name, limits)
         except Refusal as refusal:

@@ -57,6 +57,8 @@ class ModuleParser(LocationParser):
         self._depth = 0
         self._open_ops: list[int] = []
         """Where the name of each op that is being read starts."""
+        self._keys: list[str] = []
+        """Those of the attribute dictionaries of the op that is being read."""
         self._forms: dict[tuple[str, str], _Form] = {}
 
     def read(self) -> ModuleOp:
@@ -125,14 +127,44 @@ class ModuleParser(LocationParser):
 
     def parse_operation(self) -> Operation:
         self._open_ops.append(self.pos)
+        outer_keys, self._keys = self._keys, []
         op = super().parse_operation()
-        start = self._open_ops.pop()
+        start, keys, self._keys = self._open_ops.pop(), self._keys, outer_keys
         if self.text[start] != '"':
-            if form := custom_forms.misreading(op, self.text, start):
+            if form := custom_forms.misreading(op, keys):
                 raise self.source.error(*self.source.position(start), form, UnknownSyntax)
+            if op.name == "func.func" and "arg_attrs" not in op.properties:
+                self._read_argument_attributes(op, start)
             custom_forms.repair(op)
+        elif op.name == ModuleOp.name and "sym_visibility" in op.properties:  # xDSL's class lacks it
+            op.attributes["sym_visibility"] = op.properties.pop("sym_visibility")
         op.location = self.placed(op.location, start)
         return op
+
+    def parse_optional_attr_dict(self) -> dict[str, Attribute]:
+        attributes = super().parse_optional_attr_dict()
+        self._keys += attributes
+        return attributes
+
+    def _read_argument_attributes(self, function: Operation, start: int) -> None:
+        """Reads the signature again: xDSL drops the attributes of arguments that have no name."""
+
+        def argument() -> builtin.DictionaryAttr:
+            if self.parse_optional_argument() is None:
+                self.parse_type()
+            attributes = self.parse_optional_dictionary_attr_dict()
+            self.parse_optional_location()
+            return builtin.DictionaryAttr(attributes)
+
+        end = self.pos
+        self._resume_from(start)
+        self.parse_identifier()
+        self.parse_optional_visibility_keyword()
+        self.parse_symbol_name()
+        dictionaries = self.parse_comma_separated_list(self.Delimiter.PAREN, argument)
+        self._resume_from(end)
+        if any(dictionary.data for dictionary in dictionaries):
+            function.properties["arg_attrs"] = builtin.ArrayAttr(dictionaries)
 
     def placed(self, location: LocationAttr, offset: int) -> LocationAttr:
         return noted(location, file_place=(self.source.name, *self.source.position(offset)))

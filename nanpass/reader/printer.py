@@ -4,13 +4,14 @@ import io
 from typing import IO, Any
 
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, Region, SSAValue
 from xdsl.printer import Printer
 
 from nanpass.ir.constants import from_array, to_array
 from nanpass.ir.exact import Blob, FileRangeLoc, Resource
-from nanpass.ir.locations import module_note
+from nanpass.ir.locations import module_note, was_generic
 from nanpass.ir.types import optional_dtype
+from nanpass.reader import misprints
 from nanpass.reader.source import name_or_quote, quote
 
 _HEX_STEP = 1 << 20
@@ -40,6 +41,12 @@ def write_text(
 def _has_location(op: Operation) -> bool:
     arguments = (argument for region in op.regions for block in region.blocks for argument in block.args)
     return any(not isinstance(item.location, builtin.UnknownLoc) for item in (op, *arguments))  # type: ignore[attr-defined]
+
+
+def _has_custom_form(op: Operation) -> bool:
+    return (
+        type(op).print is not Operation.print and not was_generic(op) and not misprints.needs_generic_form(op)
+    )
 
 
 class _ModulePrinter(Printer):
@@ -95,6 +102,8 @@ class _ModulePrinter(Printer):
         stream, self.stream = self.stream, (buffer := io.StringIO())
         if isinstance(attr, Resource):
             buffer.write(f"dense_resource<{name_or_quote(self._blob_name(attr))}> : {self._spell(attr.type)}")
+        elif "spelling" in vars(attr):
+            buffer.write(vars(attr)["spelling"])
         else:
             super().print_attribute(_exact(attr))
         self.stream, text = stream, buffer.getvalue()
@@ -119,8 +128,10 @@ class _ModulePrinter(Printer):
         isolated = name in ("func.func", "builtin.module")
         if isolated:
             self.enter_scope()
-        if is_generic or self.print_generic_format or type(op).print is Operation.print:
+        if is_generic or self.print_generic_format or not _has_custom_form(op):
             self._print_generic(op, name)
+        elif misprints.is_declaration_with_attributes(op):
+            self._print_declaration(op)
         else:
             write(name)
             op.print(self)
@@ -129,13 +140,39 @@ class _ModulePrinter(Printer):
         if self.print_debuginfo:
             write(f" loc({self._alias(op.location)})")
 
+    def print_region(
+        self,
+        region: Region,
+        print_entry_block_args: bool = True,
+        print_empty_block: bool = True,
+        print_block_terminators: bool = True,
+    ) -> None:
+        terminators = print_block_terminators or misprints.needs_terminator(region)
+        super().print_region(region, print_entry_block_args, print_empty_block, terminators)
+
+    def _print_declaration(self, op: Any) -> None:
+        def typed(types: Any, dictionaries: Any) -> str:
+            entries = [{}] * len(types) if dictionaries is None else [item.data for item in dictionaries]
+            items = (
+                self._spell(t) + (f" {self._dictionary(e)}" if e else "") for t, e in zip(types, entries)
+            )
+            return f"({', '.join(items)})"
+
+        visibility = f"{op.sym_visibility.data} " if op.sym_visibility else ""
+        inputs, outputs = op.function_type.inputs, op.function_type.outputs
+        self.stream.write(
+            f"func.func {visibility}@{name_or_quote(op.sym_name.data)}"
+            f"{typed(inputs, op.arg_attrs)} -> {typed(outputs, op.res_attrs)}"
+        )
+        self.print_op_attributes(op.attributes, print_keyword=True)
+
     def _print_generic(self, op: Operation, name: str) -> None:
         write, spell = self.stream.write, self._spell
         write(f"{quote(name)}({', '.join(['%' + self._name(operand) for operand in op.operands])})")
         if op.successors:
             self.print_successors(op.successors)
-        if op.properties:
-            write(f" <{self._dictionary(op.properties)}>")
+        if properties := {key: attr for key, attr in op.properties.items() if "is_default" not in vars(attr)}:
+            write(f" <{self._dictionary(properties)}>")
         self.print_regions(op.regions)
         if op.attributes.keys() - {"op_name__"}:
             write(" " + self._dictionary(op.attributes))

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 
 from nanpass.errors import LimitError
 from nanpass.ir.exact import Blob
-from nanpass.ir.locations import file_place, noted
+from nanpass.ir.locations import STANDARD_INPUT, file_place, noted
 from nanpass.ir.ops import children, op_name
 from nanpass.limits import Limits
 from nanpass.reader.custom_forms import new_context
@@ -17,6 +18,7 @@ from nanpass.reader.resources import decode_text
 from nanpass.reader.source import (
     STRING,
     STRING_OR_COMMENT,
+    Diagnostic,
     Source,
     SourceError,
     UnknownSyntax,
@@ -26,11 +28,10 @@ from nanpass.reader.source import (
 from nanpass.reader.tools import Refusal, Tool
 
 _LOCATION = re.compile(STRING_OR_COMMENT + r"|(?<=[^\s=\[,<(])(\s*+)(?<![\w$.#%@!^])(loc\s*\()(#\w++\))?")
-_OWN_NAMES = ("-", "<stdin>")
 _OUTLINE_END = re.compile(rb' loc\("(?:-|<stdin>)":([0-9]+):([0-9]+)\)$')
 _HEADER = re.compile(rf"func\.func\s+(?:\w+\s+)?@(?:{STRING}|[\w$.-]+)\s*\(")
 _ARGUMENT = re.compile(STRING_OR_COMMENT + r"|%([\w$.-]+)")
-_DIAGNOSTIC = re.compile(r'(?:"-"|<stdin>):([0-9]+):([0-9]+)\)?: (?:error: )?(.*)')
+_DIAGNOSTIC = re.compile(r'(?:"-"|<stdin>):([0-9]+):([0-9]+)\)?: (error|warning|note|remark): (.*)')
 
 
 class GenericParser(ModuleParser):
@@ -52,7 +53,7 @@ class GenericParser(ModuleParser):
         if place is None:
             return location
         if type(location) is builtin.FileLineColLoc and (location.line.data, location.column.data) == place:
-            made_up = location.filename.data in _OWN_NAMES  # the file gave the op no location
+            made_up = location.filename.data in STANDARD_INPUT  # the file gave the op no location
             location = builtin.UNKNOWN_LOC if made_up else location
         text, offset = self._original.text, self._original.offset(*place)
         if text.startswith("(", offset):  # `stablehlo.reduce` points past its name
@@ -74,6 +75,7 @@ def read_text(tool: Tool, source: Source, blobs: dict[str, Blob], limits: Limits
         _refuse_deep_regions(source, limits)
         raise
     _name_arguments(module, source)
+    _drop_made_up_locations(module, source)
     return module
 
 
@@ -110,6 +112,21 @@ def _name_arguments(module: ModuleOp, source: Source) -> None:
             _name_arguments(op, source)
 
 
+def _drop_made_up_locations(module: ModuleOp, source: Source) -> None:
+    """MLIR also places block arguments, and a module that it adds, in the text that was piped to it.
+
+    The bindings' `"-":3:17` stays in a file that has locations, where it is printed but names no source.
+    """
+    has_locations = any(match[2] for match in _LOCATION.finditer(source.text))
+    names = {"<stdin>"} if has_locations else set(STANDARD_INPUT)
+    names = {name for name in names if f'"{name}":' not in source.text}
+    items: list[Any] = [module, *(argument for block in module.walk_blocks() for argument in block.args)]
+    for item in items:
+        if type(item.location) is builtin.FileLineColLoc and item.location.filename.data in names:
+            place = getattr(item.location, "file_place", None)
+            item.location = noted(builtin.UNKNOWN_LOC, file_place=place) if place else builtin.UNKNOWN_LOC
+
+
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
@@ -134,15 +151,18 @@ def _places(outline: bytes) -> Iterator[tuple[int, int] | None]:
 
 
 def _located(refusal: Refusal, tool: Tool, source: Source) -> SourceError:
-    match = _DIAGNOSTIC.search(str(refusal))
+    found = list(_DIAGNOSTIC.finditer(str(refusal)))
+    match = next((item for item in found if item[3] == "error"), None)
     if match is None or match[1] == "0":
         return SourceError(f"{source.name}: {summary(refusal, tool)}")
     kind: type[SourceError] = SourceError
-    if re.match(r"Dialect `\w+' not found", match[3]):
+    if re.match(r"Dialect `\w+' not found", match[4]):
         kind = UnknownSyntax
     elif "see current operation" in str(refusal):
         kind = VerifyError
-    return source.error(int(match[1]), int(match[2]), match[3].strip(), kind)
+    error = source.error(int(match[1]), int(match[2]), match[4].strip(), kind)
+    error.diagnostics = [Diagnostic(item[3], int(item[1]) or None, item[4].strip()) for item in found]
+    return error
 
 
 def summary(refusal: Refusal, tool: Tool) -> str:

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from nanpass.errors import ReadError
 
@@ -13,12 +14,20 @@ _BRACKET = re.compile(STRING_OR_COMMENT + r"|->|[<>]=|[<(\[{}\])>]")
 _CONTEXT = 60  # characters shown on each side of a caret
 
 
+class Diagnostic(NamedTuple):
+    severity: str
+    line: int | None
+    message: str
+
+
 class SourceError(ReadError):
     """A fault at a known line and column."""
 
     def __init__(self, message: str, position: tuple[int, int] = (0, 0), reason: str = "") -> None:
         super().__init__(message)
         self.position, self.reason = position, reason
+        self.diagnostics: list[Diagnostic] = []
+        """All that real MLIR said, this fault included."""
 
 
 class UnknownSyntax(SourceError):

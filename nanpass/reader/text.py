@@ -14,7 +14,7 @@ from nanpass.reader.custom_forms import new_context
 from nanpass.reader.parser import ModuleParser
 from nanpass.reader.resources import Resources, split_resources
 from nanpass.reader.source import STRING_OR_COMMENT, Source, SourceError, UnknownSyntax, VerifyError
-from nanpass.reader.tools import EXPORTED_DIALECTS, Tool, advice, installed_tools, no_tool_knows
+from nanpass.reader.tools import EXPORTED_DIALECTS, Tool, advice, installed_tools, last_resorts, no_tool_knows
 from nanpass.reader.verifier import first_violation
 
 _Answer = TypeVar("_Answer")
@@ -61,12 +61,20 @@ def read_text(data: bytes, name: str, limits: Limits) -> ModuleOp:
 def _ask_real_mlir(ask: Callable[[Tool], _Answer], source: Source, dialects: set[str]) -> _Answer | None:
     """The first answer. None if no installed tool knows the dialects."""
     errors = []
-    for tool in installed_tools(dialects, from_torch="<torch_tensor" in source.text):
+    tools = installed_tools(dialects, from_torch="<torch_tensor" in source.text)
+    for tool in tools:
         try:
             return ask(tool)
         except SourceError as error:
             if not tool.lacks & dialects:
                 errors.append(error)
+    if errors and not any(isinstance(error, VerifyError) for error in errors):
+        for tool in last_resorts(dialects, tools):
+            try:
+                return ask(tool)
+            except SourceError as error:
+                if all(error.position > other.position for other in errors):
+                    errors.append(error)
     if errors:
         raise _most_telling(errors)
     return None

@@ -119,6 +119,12 @@ def installed_tools(dialects: Collection[str], *, from_torch: bool = False) -> l
     return [tool for tool in tools if tool.lacks.isdisjoint(dialects)] or tools
 
 
+def last_resorts(dialects: Collection[str], tried: Collection[Tool]) -> list[Tool]:
+    """For a file that those could not parse. IREE's own ops may stand beside the part of TOSA that it has."""
+    is_worth_trying = IREE not in tried and IREE.lacks.intersection(dialects) == {"tosa"}
+    return [IREE] if is_worth_trying and IREE.is_installed() else []
+
+
 def no_tool_knows(dialects: Collection[str]) -> bool:
     """Installed or not."""
     return all(tool.lacks.intersection(dialects) for tool in (JAXLIB, IREE, TORCH_MLIR_OPT, TORCH_MLIR))

@@ -1,12 +1,13 @@
 """What is checked without real MLIR: xDSL's verifiers for the ops that have one, calls, and dominance."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from xdsl.dialects.builtin import FunctionType, SymbolRefAttr, UnregisteredOp
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.traits import IsTerminator
 
 from nanpass.ir.attributes import attribute
-from nanpass.ir.ops import Symbols, op_name
+from nanpass.ir.ops import Symbols, op_name, terminators
 
 Violation = tuple[Operation, str]
 
@@ -36,7 +37,15 @@ def _own_violations(op: Operation) -> Iterator[Violation]:
     except (MemoryError, RecursionError):
         raise
     except Exception as error:  # xDSL's verifiers raise anything on odd input
-        yield op, str(error).removeprefix("Operation does not verify: ") or "is not valid"
+        if not _is_half_generic(op):
+            yield op, str(error).removeprefix("Operation does not verify: ") or "is not valid"
+
+
+def _is_half_generic(op: Operation) -> bool:
+    """xDSL wants its own class of both a region's op and its terminator, where MLIR takes either form."""
+    others: Iterable[Operation | None] = [op.parent_op()] if op.has_trait(IsTerminator) else terminators(op)
+    dialect = op.name.partition(".")[0] + "."
+    return any(isinstance(other, UnregisteredOp) and op_name(other).startswith(dialect) for other in others)
 
 
 def _call_violations(op: Operation, symbols: Symbols) -> Iterator[Violation]:

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
+from nanpass.ir.locations import was_generic
 from nanpass.ir.ops import generic_class
 
 # Called with a builder and the block's arguments; gives what the block hands to its terminator.
@@ -35,7 +36,7 @@ class OpBuilder(Builder):
 
     @staticmethod
     def after(op: Operation, *, xdsl_arith: bool = False) -> "OpBuilder":
-        return OpBuilder(InsertPoint.after(op), op.location, xdsl_arith=xdsl_arith)
+        return OpBuilder(InsertPoint.after(op), op.location, xdsl_arith=xdsl_arith and not was_generic(op))
 
     @staticmethod
     def at_end(block: Block, location: LocationAttr | None = None) -> "OpBuilder":
