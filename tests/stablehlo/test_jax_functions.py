@@ -7,6 +7,7 @@ from stablehlo.against_xla import assert_function_agrees, jax, normal
 jnp, lax, nn, random, special = jax.numpy, jax.lax, jax.nn, jax.random, jax.scipy.special
 X, IMAGE = normal(4, 6), normal(2, 7, 6, 4)
 INDICES = np.array([3, 0, 3, 9, -1, 3, 1, 0], np.int32)
+mulhi = getattr(lax, "mulhi", lax.mul)  # JAX 0.10.0 has none
 
 
 def with_gradient(function):
@@ -78,7 +79,7 @@ CASES = {
         lambda z: (lax.logistic(z[0]), lax.log1p(z[1]), lax.pow(z[2], z[1])),
         np.complex64([-100 + 0.5j, complex(-2, -0.0), 1e20]),
     ),
-    "integers": (lambda i: (i // 3, i % -2, i << 30, lax.clz(i), i**2, lax.mulhi(i, i << 28)), INDICES),
+    "integers": (lambda i: (i // 3, i % -2, i << 30, lax.clz(i), i**2, mulhi(i, i << 28)), INDICES),
     "sub-byte": (lambda x: ((4 * x).astype(jnp.int4) + 7, x.astype(jnp.float4_e2m1fn).T[::2]), X),
     "control flow": (loops, X),
     "random": (draws, np.array([1, 2], np.uint32)),
