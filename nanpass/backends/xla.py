@@ -1,4 +1,4 @@
-"""XLA through JAX."""
+"""XLA through JAX. Its private names are imported where they are used, so a missing one stops only that."""
 
 import re
 from collections.abc import Callable
@@ -6,14 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src.interpreters.mlir import refine_polymorphic_shapes
-from jax.extend.backend import get_compile_options
-from jax.interpreters import mlir
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo
-from jaxlib.xla_client import DeviceList
 
 from nanpass.backends.process import Job, Outcome, cannot_compile, gist
+from nanpass.errors import BackendError
 
 
 def execute(job: Job, has_compiled: Callable[[bool], None] = lambda flushes_subnormals: None) -> Outcome:
@@ -36,6 +31,18 @@ def execute(job: Job, has_compiled: Callable[[bool], None] = lambda flushes_subn
 
 def compile_for(device: Any, job: Job) -> Any:
     try:
+        return _compile(device, job)
+    except ImportError as error:
+        raise BackendError(f"nanpass cannot compile a file under JAX {jax.__version__}: {error}") from None
+
+
+def _compile(device: Any, job: Job) -> Any:
+    from jax.extend.backend import get_compile_options
+    from jax.interpreters import mlir
+    from jaxlib.mlir import ir
+    from jaxlib.xla_client import DeviceList
+
+    try:
         with mlir.make_ir_context(), ir.Location.unknown():
             module = _specialise(ir.Module.parse(job.text), job)
             options = get_compile_options(num_replicas=1, num_partitions=1)
@@ -46,6 +53,9 @@ def compile_for(device: Any, job: Job) -> Any:
 
 def _specialise(module: Any, job: Job) -> Any:
     """XLA runs `main`, and needs its shapes to be static."""
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import stablehlo
+
     symbols = ir.SymbolTable(module.operation)
     entry = symbols[job.entry]
     if job.entry != "main":
@@ -56,6 +66,8 @@ def _specialise(module: Any, job: Job) -> Any:
     arguments = entry.regions[0].blocks[0].arguments
     if all(argument.type.has_static_shape for argument in arguments):
         return module
+    from jax._src.interpreters.mlir import refine_polymorphic_shapes
+
     for argument, array in zip(arguments, job.arguments):
         # The body goes on seeing the declared type, until refinement has carried the shape through it.
         with ir.InsertionPoint.at_block_begin(entry.regions[0].blocks[0]):

@@ -1,7 +1,7 @@
 """Explains what a compiled program's checks saw, by running it again on the interpreter."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -9,6 +9,7 @@ from xdsl.ir import Operation, OpResult
 
 from nanpass import api
 from nanpass.errors import LimitError, ProgramError, UnsupportedError
+from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.entry import fit_arguments
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.program import Program
@@ -19,6 +20,7 @@ from nanpass.ir.ops import op_name, terminators
 from nanpass.limits import Limits
 from nanpass.origins.findings import Finding
 from nanpass.report.report import Report
+from nanpass.report.saved_step import Run
 from nanpass.scalars.elements import Array, can_be_bad, mlir_name
 from nanpass.scalars.scan import first_bad
 from nanpass.status import Failure
@@ -41,41 +43,61 @@ class CompiledRun:
     outputs: tuple[Array, ...] | None
     failures: Sequence[Failure]
     flushes_subnormals: bool
+    callbacks: Callbacks = field(default_factory=Callbacks)
 
 
 def explain_run(
     run: CompiledRun, module: ModuleOp, entry: str | None = None, limits: Limits | None = None
 ) -> Report:
     """The replay's report, with the back end's outputs and an error for what the replay did not see."""
+    flush, backend = run.flushes_subnormals, run.backend.lower()
+    replay = Run(
+        module, run.arrays, entry=entry, flush_subnormals=flush, limits=limits, callbacks=run.callbacks
+    )
     try:
-        flush = run.flushes_subnormals
-        report = api.explain(module, *run.arrays, entry=entry, flush_subnormals=flush, limits=limits)
+        report = api.trace(replay)
     except (UnsupportedError, LimitError) as error:
         if not run.failures:
             raise
-        finding = _about_check(run, run.failures, f"the interpreter cannot replay the program ({error})")
-        return Report(findings=(replace(finding, hint=None),), outputs=run.outputs)
-    if unseen := _unseen_failures(run, limits):
-        extra: Finding | None = _about_check(run, unseen, "the replay on the interpreter cannot explain it")
+        why = f"the interpreter cannot replay the program ({error})"
+        report = unexplained(run.program, run.failures, run.backend, why)
+        return replace(
+            report, outputs=run.outputs, run=replace(replay, callbacks=Callbacks(), backend=backend)
+        )
+    assert report.run is not None
+    if unseen := _unseen_failures(run, report.run):
+        why = "the replay on the interpreter cannot explain it"
+        extra: Finding | None = _about_check(run.program, unseen, run.backend, why)
     else:
         extra = _about_outputs(run, report.outputs or ())
+    if extra is None:
+        return replace(report, outputs=run.outputs)
     findings = list(report.findings)
-    if extra is not None:
-        findings.insert(sum(finding.severity == "error" for finding in findings), extra)
-    return replace(report, findings=tuple(findings), outputs=run.outputs)
+    findings.insert(sum(finding.severity == "error" for finding in findings), extra)
+    return replace(
+        report, findings=tuple(findings), outputs=run.outputs, run=replace(report.run, backend=backend)
+    )
+
+
+def unexplained(program: CheckedModule, failures: Sequence[Failure], backend: str, why: str) -> Report:
+    """The report of a run that cannot be replayed. It names the first check that failed."""
+    if not failures:
+        raise UnsupportedError(f"only a replay can clear this program, and {why}")
+    return Report(findings=(replace(_about_check(program, failures, backend, why), hint=None),), outputs=None)
 
 
 def failed_check(failure: Failure, backend: str) -> str:
     return f"the compiled check `{failure.label}` saw {_WORDS[failure.kind]} on {backend}"
 
 
-def _unseen_failures(run: CompiledRun, limits: Limits | None) -> list[Failure]:
+def _unseen_failures(run: CompiledRun, replay: Run) -> list[Failure]:
     """The checks that failed on the back end, and do not when the interpreter runs the very same program."""
     if not run.failures:
         return []
     entry = run.program.entry
     try:
-        machine = Machine(Program(entry, limits), flush_subnormals=run.flushes_subnormals)
+        machine = Machine(Program(entry, replay.limits), flush_subnormals=run.flushes_subnormals)
+        machine.callbacks = replay.callbacks.again()
         status = machine.run_entry(fit_arguments(entry, run.arrays))[-1]
     except ProgramError:
         return []  # the replay has reported it, and anything may follow undefined behaviour
@@ -86,13 +108,13 @@ def _unseen_failures(run: CompiledRun, limits: Limits | None) -> list[Failure]:
     return [each for each in run.failures if each.check not in seen or each.kind == "nan" != seen[each.check]]
 
 
-def _about_check(run: CompiledRun, failures: Sequence[Failure], why: str) -> Finding:
+def _about_check(program: CheckedModule, failures: Sequence[Failure], backend: str, why: str) -> Finding:
     failure, others = failures[0], len(failures) - 1
-    message = f"{failed_check(failure, run.backend)}, and {why}"
+    message = f"{failed_check(failure, backend)}, and {why}"
     if others:
         message += f"; the same goes for {others} more check{'s' * (others > 1)}"
     value = "out-of-range" if failure.kind == "condition" else failure.kind
-    return _finding(run.program.subjects[failure.check], value, message)
+    return _finding(program.subjects[failure.check], value, message)
 
 
 def _about_outputs(run: CompiledRun, replayed: Sequence[Array]) -> Finding | None:
@@ -101,8 +123,8 @@ def _about_outputs(run: CompiledRun, replayed: Sequence[Array]) -> Finding | Non
     for position, (compiled, interpreted) in enumerate(zip(run.outputs or (), replayed)):
         if not can_be_bad(compiled.dtype) or compiled.shape != interpreted.shape or not first_bad(compiled):
             continue
-        unexplained = ~np.isfinite(compiled) & np.isfinite(interpreted)
-        if hit := first_bad(compiled[unexplained]):
+        only_compiled = ~np.isfinite(compiled) & np.isfinite(interpreted)
+        if hit := first_bad(compiled[only_compiled]):
             message = (
                 f"the compiled check on result {position} saw {_WORDS[hit[0]]} on {run.backend}, and the "
                 "replay on the interpreter cannot explain it: there this element is finite"
@@ -113,10 +135,10 @@ def _about_outputs(run: CompiledRun, replayed: Sequence[Array]) -> Finding | Non
             )
             return replace(
                 finding,
-                index=tuple(map(int, np.argwhere(unexplained)[0])),
+                index=tuple(map(int, np.argwhere(only_compiled)[0])),
                 type=mlir_name(compiled.dtype),
                 shape=compiled.shape,
-                count=int(unexplained.sum()),
+                count=int(only_compiled.sum()),
             )
     return None
 

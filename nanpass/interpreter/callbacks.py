@@ -1,19 +1,21 @@
 """What a program's calls back into Python give. The functions themselves are not in the IR."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nanpass.errors import UnsupportedError
+from nanpass.errors import NanpassError, ProgramError, UnsupportedError
 from nanpass.scalars.elements import Array
 
-# Given a callback's number in the module, its operands and whether it has side effects: its results.
-Host = Callable[[int, Sequence[Array], bool], Sequence[Array]]
+# Given a callback's index in the module and its operands: its results.
+Host = Callable[[int, Sequence[Array]], Sequence[Array]]
 
 
 class Answer(NamedTuple):
     callback: int
     results: Sequence[Array]
+    error: str | None = None
+    """What it raised."""
 
 
 class Callbacks:
@@ -21,14 +23,14 @@ class Callbacks:
 
     def __init__(self, host: Host | None = None, answers: Sequence[Answer] = ()) -> None:
         self._host = host
-        self._answers: dict[int, list[Sequence[Array]]] = {}
-        for callback, results in answers:
-            self._answers.setdefault(callback, []).append(results)
+        self._answers: dict[int, list[Answer]] = defaultdict(list)
+        for answer in answers:
+            self._answers[answer.callback].append(answer)
         self._calls: Counter[int] = Counter()
 
     @property
     def answers(self) -> list[Answer]:
-        return [Answer(callback, results) for callback, each in self._answers.items() for results in each]
+        return [answer for each in self._answers.values() for answer in each]
 
     def again(self) -> "Callbacks":
         """For another run from the start."""
@@ -38,13 +40,28 @@ class Callbacks:
         """As `again`, but it never asks the host."""
         return Callbacks(None, self.answers)
 
-    def call(self, callback: int, operands: Sequence[Array], has_side_effects: bool) -> Sequence[Array]:
-        known = self._answers.setdefault(callback, [])
-        if self._calls[callback] == len(known):
-            if self._host is None:
-                raise UnsupportedError(
-                    "the program takes a value from a Python callback, which is not in the file"
-                )
-            known.append(self._host(callback, operands, has_side_effects))
-        self._calls[callback] += 1
-        return known[self._calls[callback] - 1]
+    def call(self, callback: int, operands: Sequence[Array], *, gives_data: bool) -> Sequence[Array]:
+        """A callback that gives no data leaves no answer, and without a host it is skipped."""
+        if gives_data:
+            known, turn = self._answers[callback], self._calls[callback]
+            if turn == len(known):
+                known.append(self._ask(callback, operands))
+            answer, self._calls[callback] = known[turn], turn + 1
+        else:
+            answer = Answer(callback, ()) if self._host is None else self._ask(callback, operands)
+        if answer.error is not None:
+            raise ProgramError(f"a Python callback raised {answer.error}")
+        return answer.results
+
+    def _ask(self, callback: int, operands: Sequence[Array]) -> Answer:
+        if self._host is None:
+            raise UnsupportedError(
+                "the program takes a value from a Python callback, which is not in the file"
+            )
+        try:
+            return Answer(callback, self._host(callback, operands))
+        except NanpassError:
+            raise
+        except Exception as error:  # the user's own, as from `equinox.error_if`
+            first_line = str(error).strip().partition("\n")[0]
+            return Answer(callback, (), f"{type(error).__name__}: {first_line}")

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from xdsl.dialects.builtin import MemRefType, SymbolRefAttr
@@ -24,6 +24,16 @@ from nanpass.scalars.elements import Array
 Observer = Callable[[Operation, Sequence[Value]], None]
 
 _LOOPS_IN_A_RUN = 10
+
+
+class Position(NamedTuple):
+    """How far one device has come."""
+
+    step: Step
+    frame: dict[int, Value]
+    calls: tuple[Operation, ...]
+    iterations: tuple[int, ...]
+    device: int | None
 
 
 class Machine:
@@ -89,9 +99,21 @@ class Machine:
         machine = Machine(self.program, flush_subnormals=self.flush_subnormals)
         machine.frame, machine.calls, machine.step = _BareFrame(self.frame), self.calls, self.step
         machine.state, machine._steps = self.state, self._steps
+        machine.device, machine.callbacks = self.device, self.callbacks
         return machine
 
     # Control
+
+    def position(self) -> Position:
+        return Position(self.step, self.frame, self.calls, tuple(self.iterations), self.device)
+
+    def go_to(self, position: Position) -> None:
+        self.step, self.frame, self.calls, iterations, self.device = position
+        self.iterations = list(iterations)
+
+    def interrupt(self) -> None:
+        """From another thread: ends the run at its next call or iteration."""
+        self._steps = itertools.count(_LOOPS_IN_A_RUN * self.limits.max_loop_steps)
 
     def value_of(self, ssa_value: SSAValue) -> Value:
         """A value from around the running op."""

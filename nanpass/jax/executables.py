@@ -4,6 +4,7 @@ The function is jitted with one more result. Before it is compiled, its module g
 result becomes their status. So JAX still does all the rest: pytrees, shardings, layouts and effects.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,14 +17,17 @@ from xdsl.ir import Operation, SSAValue
 
 from nanpass.errors import BackendError, UnsupportedError
 from nanpass.interpreter.entry import find_entry
-from nanpass.interpreter.parameters import Parameters
+from nanpass.interpreter.parameters import Parameters, is_token
 from nanpass.interpreter.program import Program
+from nanpass.ir.attributes import decoded
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.stablehlo import StablehloBuilder
 from nanpass.ir.locations import describe
-from nanpass.ir.ops import terminators
+from nanpass.ir.ops import terminators, walk
 from nanpass.jax import internals
-from nanpass.jax.explaining import drop_printing, read
+from nanpass.jax.held import holds_any
+from nanpass.jax.hosts import HostFunctions
+from nanpass.jax.lowering import for_tracing, read
 from nanpass.jax.statics import Statics
 from nanpass.reader import to_text
 from nanpass.scalars.elements import Array
@@ -44,74 +48,98 @@ class IntendedInfs:
     pessimistic: bool = False
 
 
-@dataclass(frozen=True)
 class Executable:
-    compiled: Callable[..., tuple[Any, Any]]
-    """Takes the arguments that are not static. Gives the function's result and the status."""
-    module: ModuleOp
-    """The function without checks, to replay."""
-    program: CheckedModule
-    constants: Sequence[Any]
+    def __init__(
+        self, lowered: Any, module: ModuleOp, program: CheckedModule, intended: IntendedInfs
+    ) -> None:
+        self.program, self.intended = program, intended
+        self.module = module
+        """The function without checks, to replay."""
+        self.hosts = HostFunctions(lowered, module)
+        self.hosts.start_keeping_records()
+        self.has_side_effects = any(map(_has_side_effects, walk(module)))
+        self._take(lowered)
 
-    def failures(self, status: Any) -> list[Failure]:
-        flags: Array = np.asarray(status)
+    def for_call(self, lowered: Any) -> "Executable":
+        """For another call that lowers to the same module. Its pytrees may differ."""
+        other = copy.copy(self)
+        other.__dict__.pop("compiled", None)
+        other._take(lowered)
+        return other
+
+    def _take(self, lowered: Any) -> None:
+        self._lowered, self.constants = lowered, internals.hoisted_constants(lowered)
+        outcome = lowered.out_info[0]
+        self.returned = len(jax.tree.leaves(outcome[0]))
+        """How many outputs are the function's result. The others are its changes to its arguments."""
+        self.holds_values = holds_any(outcome)
+
+    @functools.cached_property
+    def compiled(self) -> Callable[..., tuple[Any, Any]]:
+        """Takes the arguments that are not static. Gives what `for_tracing` does, and the status."""
+        return self._lowered.compile()  # type: ignore[no-any-return]
+
+    def failures(self, flags: Array) -> list[Failure]:
         if flags[0] == _UNCHECKED:
             raise BackendError(f"nanpass cannot add its checks under JAX {jax.__version__}")
         return self.program.failures(flags) if flags[0] else []
 
 
+def _has_side_effects(op: Operation) -> bool:
+    return bool(decoded(op, "has_side_effect", False)) or any(map(is_token, op.result_types))
+
+
 class Executables:
-    def __init__(self, function: Callable[..., Any], statics: Statics, jit_options: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], statics: Statics, jit_options: dict[str, Any], fail_on: str
+    ) -> None:
         static = {"static_argnums": statics.positions, "static_argnames": statics.names}
         jax.jit(function, **static, **jit_options)  # refuses wrong options now, in its own words
         # As a jit of its own, the function is traced once however many programs are made of it.
-        self._traced_once = jax.jit(function, **static)
-        self._function = function
+        self._traced_once = jax.jit(for_tracing(function, statics), **static)
+        self._function, self._seeks_warnings = function, fail_on == "warning"
         self._options = {name: value for name, value in jit_options.items() if not name.startswith("donate_")}
         self._options |= {**static, "keep_unused": True}
         if "out_shardings" in jit_options:
-            self._options["out_shardings"] = (jit_options["out_shardings"], None)
+            self._options["out_shardings"] = ((jit_options["out_shardings"], None), None)
         self._capacity = _USUAL_CAPACITY
         self._jitted: dict[tuple[IntendedInfs, int], Any] = {}
         # JAX gives the same module again for calls that differ in nothing that matters. It is checked by now.
-        self._by_module: dict[Any, tuple[ModuleOp, CheckedModule]] = {}
+        self._by_module: dict[Any, Executable] = {}
 
     def get(self, intended: IntendedInfs, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Executable:
-        lowered = self._with_status(intended, self._capacity).lower(*args, **kwargs)
-        constants = internals.hoisted_constants(lowered)
-        if internals.module_of(lowered) not in self._by_module:
-            module = read(lowered)
-            entry = find_entry(module)
-            if _results(entry)[-1].type != TensorType(i32, [self._capacity]):
-                raise UnsupportedError(
-                    "nanpass.jax.checked cannot check a function that writes to a `jax.Ref`"
-                )
-            result_attributes = entry.properties.get("res_attrs")
-            _set_results(entry, _results(entry)[:-1], result_attributes)
-            program = with_watches(
-                entry,
-                warnings=False,
-                infinite_arguments=[
-                    Parameters(entry).all[len(constants) + at].argument.index for at in intended.arguments
-                ],
-                pessimistic=intended.pessimistic,
-            )
-            if len(program.subjects) >= self._capacity:
-                self._capacity = 2 * len(program.subjects)
-                return self.get(intended, args, kwargs)
-            _pad_status(program, self._capacity, result_attributes)
-            text = to_text(program.module, generic=True)
-            drop_printing(module)
-            drop_printing(program.module)
-            _refuse_unchecked(program, entry)
-            internals.replace_module(lowered, text)
-            self._by_module[internals.module_of(lowered)] = module, program
-        return Executable(lowered.compile(), *self._by_module[internals.module_of(lowered)], constants)
+        traced = self._with_status(intended, self._capacity).trace(*args, **kwargs)
+        lowered = traced.lower()
+        if (known := self._by_module.get(internals.module_of(lowered))) is not None:
+            return known.for_call(lowered)
+        module = read(lowered, traced.out_info[0])
+        entry = find_entry(module)
+        if _results(entry)[-1].type != TensorType(i32, [self._capacity]):
+            raise UnsupportedError("nanpass.jax.checked cannot check a function that writes to a `jax.Ref`")
+        result_attributes = entry.properties.get("res_attrs")
+        _set_results(entry, _results(entry)[:-1], result_attributes)
+        given = Parameters(entry).all[len(internals.hoisted_constants(lowered)) :]
+        program = with_watches(
+            entry,
+            warnings=self._seeks_warnings,
+            infinite_arguments=[given[at].argument.index for at in intended.arguments],
+            pessimistic=intended.pessimistic,
+        )
+        if len(program.subjects) >= self._capacity:
+            self._capacity = 2 * len(program.subjects)
+            return self.get(intended, args, kwargs)
+        _pad_status(program, self._capacity, result_attributes)
+        _refuse_unchecked(program, entry)
+        internals.replace_module(lowered, to_text(program.module, generic=True))
+        executable = self._by_module[internals.module_of(lowered)] = Executable(
+            lowered, module, program, intended
+        )
+        return executable
 
     def _with_status(self, intended: IntendedInfs, capacity: int) -> Any:
         if (intended, capacity) not in self._jitted:
 
-            @functools.wraps(self._function)
+            @functools.wraps(self._function, updated=())
             def with_status(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
                 return self._traced_once(*args, **kwargs), jax.numpy.full(capacity, _UNCHECKED, np.int32)
 

@@ -1,22 +1,35 @@
 """Every use by `nanpass.jax` of what JAX does not promise to keep."""
 
 from collections.abc import Hashable, Sequence
+from importlib import import_module
 from typing import Any
 
-from jax._src.config import trace_context
-from jax._src.core import trace_state_clean
-from jaxlib.mlir import ir
+import jax
+
+
+def _private(module: str, name: str) -> Any:
+    """None if this release of JAX lacks it."""
+    try:
+        return getattr(import_module(module), name, None)
+    except ImportError:
+        return None
+
+
+_trace_context = _private("jax._src.config", "trace_context")
+_trace_state_clean = _private("jax._src.core", "trace_state_clean")
 
 
 def tracing_context() -> Hashable:
     """The options that change what a function traces to: x64, matmul precision, the mesh and others."""
-    context: Hashable = trace_context()
+    if _trace_context is None:  # slower, since it takes every option
+        return repr(jax.config.values), jax.sharding.get_abstract_mesh()
+    context: Hashable = _trace_context()
     return context
 
 
 def is_being_traced() -> bool:
-    """Whether the caller runs under `jit`, `grad`, `vmap` or their like."""
-    return not trace_state_clean()
+    """Whether the caller runs under `jit`, `grad`, `vmap` or their like. If not known, JAX refuses later."""
+    return _trace_state_clean is not None and not _trace_state_clean()
 
 
 def module_of(lowered: Any) -> Any:
@@ -30,7 +43,7 @@ def replace_module(lowered: Any, text: str) -> None:
     The shardings, layouts, tokens and callbacks that JAX worked out for the original all stay in force.
     """
     module = module_of(lowered)
-    replacement = ir.Module.parse(text, module.context)
+    replacement = type(module).parse(text, module.context)
     for op in list(module.body):
         op.erase()
     for op in list(replacement.body):
@@ -39,4 +52,16 @@ def replace_module(lowered: Any, text: str) -> None:
 
 def hoisted_constants(lowered: Any) -> Sequence[Any]:
     """Arrays that the function closed over, if JAX is set to pass them in front of the arguments."""
-    return tuple(getattr(lowered._lowering, "const_args", ()))
+    return tuple(getattr(getattr(lowered, "_lowering", None), "const_args", ()))
+
+
+def host_callbacks(lowered: Any) -> list[Any]:
+    """The functions behind the module's callbacks: the list itself, which `lowered.compile()` will take."""
+    found = getattr(getattr(lowered, "_lowering", None), "compile_args", {}).get("host_callbacks")
+    return found if isinstance(found, list) else []
+
+
+def hide_frames_under(folder: str) -> None:
+    """Keeps them out of the locations that JAX records, as it does its own."""
+    if (register := _private("jax.extend.source_info_util", "register_exclusion")) is not None:
+        register(folder)

@@ -1,8 +1,11 @@
 """Tells a call's static arguments from its arrays, as `jax.jit` does."""
 
 import inspect
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 
 class Statics:
@@ -12,7 +15,8 @@ class Statics:
         static_argnums: int | Sequence[int] | None,
         static_argnames: str | Iterable[str] | None,
     ) -> None:
-        self.positions = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums or ())
+        numbers = static_argnums if np.iterable(static_argnums) else [static_argnums]
+        self.positions = tuple(operator.index(each) for each in numbers if each is not None)  # type: ignore
         self.names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames or ())
         # With only one of the two given, an argument is static however it is passed.
         if static_argnames is None:
@@ -26,7 +30,7 @@ class Statics:
         """The other arguments, the other keyword arguments, and a key for the static ones."""
         if not self.positions and not self.names:
             return args, kwargs, ()
-        positions = {position + len(args) * (position < 0) for position in self.positions}
+        positions = self._positions_in(args)
         static: list[tuple[int | str, Any]] = [item for item in enumerate(args) if item[0] in positions]
         static += ((name, kwargs[name]) for name in self.names if name in kwargs)
         return (
@@ -34,6 +38,24 @@ class Statics:
             {name: value for name, value in kwargs.items() if name not in self.names},
             tuple((where, type(value), value) for where, value in static),  # 1 == True, yet they differ
         )
+
+    def dynamic(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[int | str], Sequence[Any]]:
+        """The positions or names of the arguments that are not static, and their values."""
+        static = {*self._positions_in(args), *self.names}
+        every: list[tuple[int | str, Any]] = [*enumerate(args), *sorted(kwargs.items())]
+        return [at for at, _ in every if at not in static], [value for at, value in every if at not in static]
+
+    def with_dynamic(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], values: Sequence[Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, with other `values` in the place of those that `dynamic` gives."""
+        new = dict(zip(self.dynamic(args, kwargs)[0], values, strict=True))
+        return tuple(new.get(*item) for item in enumerate(args)), {
+            at: new.get(at, kwargs[at]) for at in kwargs
+        }
+
+    def _positions_in(self, args: tuple[Any, ...]) -> set[int]:
+        return {position + len(args) * (position < 0) for position in self.positions}
 
 
 def _either_way(function: Callable[..., Any]) -> list[tuple[int, str]]:

@@ -135,6 +135,7 @@ class Lineage(Machine, ABC):
             fault=fault,
             order=next(self._order),
             iterations=tuple(iteration for iteration in self.iterations if iteration >= 0),
+            device=self.device,
             primitive=primitive,
             operands=tuple(map(peek, operands)),
             result=result,

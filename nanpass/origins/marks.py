@@ -43,6 +43,8 @@ class Origin:
     """`mask` as it stands in the result of the op that runs a scalar body."""
     tested: Array | None = None
     """By an element's number, whether the program has asked on purpose if it is a NaN."""
+    as_read_by: "dict[Site, Origin]" = field(default_factory=dict)
+    """Of a constant: its copy for each op that reads it, which has that op's location."""
 
     @property
     def role(self) -> Role:

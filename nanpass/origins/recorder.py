@@ -1,6 +1,7 @@
 """Records each run of an op that makes bad elements, with what a report and a reproducer need of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from xdsl.ir import Operation
@@ -61,6 +62,23 @@ class Recorder:
             self._keep_for_reproducer(origin)
         return origin
 
+    def as_read(self, value: Tensor) -> Tensor:
+        """The value, with the running op as the reader of each constant in it that has none yet."""
+        if not isinstance(value, Tracked) or not any(_awaits_reader(mark.origin) for mark in value.marks):
+            return value
+        marks = {self._with_reader(mark): mask for mark, mask in value.marks.items()}
+        return Tracked(value.array, marks, value.saturated)
+
+    def _with_reader(self, mark: Mark) -> Mark:
+        origin, reader = mark.origin, Site.running(self.machine)
+        if not _awaits_reader(origin):
+            return mark
+        if reader not in origin.as_read_by:
+            origin.as_read_by[reader] = replace(
+                origin, site=replace(origin.site, reader=reader), as_read_by={}
+            )
+        return replace(mark, origin=origin.as_read_by[reader])
+
     def after_op(self, op: Operation, results: Sequence[Value]) -> None:
         """An op that runs a body or several primitives has ended: finds their elements in its own results."""
         if self._unplaced and op in self._unplaced:
@@ -83,6 +101,12 @@ class Recorder:
                 origin.seen[value] = peek(contents(machine, seen))
         if host is not op or not isinstance(machine.step.action, Primitive):
             self._unplaced.setdefault(host, []).append(origin)
+
+
+def _awaits_reader(origin: Origin) -> bool:
+    """A constant in a scalar body already stands at its place."""
+    site = origin.site
+    return origin.role is Role.CONSTANT and site.reader is None and host_of(site.op) is site.op
 
 
 def _by_fault(result: Array, new: Array) -> list[tuple[Fault, Array]]:

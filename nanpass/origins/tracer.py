@@ -58,6 +58,12 @@ class Tracer(Lineage):
                 return None
             return self.finish([self._accounted_for(result) for result in results])
 
+    def apply_many(self, primitive: Primitive, *operands: Tensor) -> Sequence[Tensor]:
+        if Tracked in map(type, operands):
+            read = {id(operand): self._recorder.as_read(operand) for operand in operands}
+            operands = tuple(read[id(operand)] for operand in operands)
+        return super().apply_many(primitive, *operands)
+
     def propagate(
         self, primitive: Primitive, operands: Sequence[Tensor], results: tuple[Array, ...]
     ) -> Sequence[Tensor]:

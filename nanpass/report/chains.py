@@ -55,4 +55,4 @@ def _detail(event: Event) -> str:
     if event.detail == "result":
         return "result 0"
     name = event.detail if re.match(r"result\b", event.detail) else f"`{event.detail}`"
-    return name + (f" at {list(event.index)}" if event.index else "")
+    return ("the result" if name == "result" else name) + (f" at {list(event.index)}" if event.index else "")

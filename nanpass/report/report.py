@@ -29,6 +29,8 @@ class Report:
     failure: ProgramError | None = None
     """The first failed check or assertion."""
     source_roots: tuple[Path, ...] = field(default=(), repr=False)
+    remarks: tuple[str, ...] = ()
+    """What the reader should know of how the program was run."""
     run: Run | None = field(default=None, repr=False)
     """Not public. None in a report that was unpickled."""
     saved_to: Path | None = field(default=None, repr=False)
@@ -64,7 +66,14 @@ class Report:
         write_step(Path(folder), self.run, self.render())
 
     def render(self, *, colour: bool = False, verbose: bool = False) -> str:
-        return render(self.findings, self.failure, Sources(self.source_roots), colour=colour, verbose=verbose)
+        return render(
+            self.findings,
+            self.failure,
+            Sources(self.source_roots),
+            colour=colour,
+            verbose=verbose,
+            remarks=self.remarks,
+        )
 
     def __str__(self) -> str:
         return self.render()
@@ -76,6 +85,8 @@ class Report:
         if failure is not None and isinstance(self.failure, NanCheckError):
             failure |= {"value": self.failure.kind, "index": self.failure.index, "label": self.failure.label}
         document = {"schema": SCHEMA, "findings": self.findings, "failure": failure}
+        if self.remarks:
+            document["remarks"] = self.remarks
         return json.dumps(document, indent=2, allow_nan=False, default=_public_fields) + "\n"
 
     def __getstate__(self) -> dict[str, Any]:

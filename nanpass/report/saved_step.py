@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -85,7 +86,9 @@ def _write_files(folder: Path, run: Run, report: str) -> None:
         "flush_subnormals": bool(run.flush_subnormals),
         "allow": list(dict.fromkeys(run.allow)),
         "backend": run.backend,
-        "callbacks": [[answer.callback, len(answer.results)] for answer in answers],
+        "callbacks": [
+            {"index": index, "results": len(arrays), "error": error} for index, arrays, error in answers
+        ],
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
 
@@ -141,18 +144,21 @@ def read_step(folder: Path, limits: Limits) -> SavedStep:
 
 
 def _is_call(item: object) -> bool:
-    return isinstance(item, list) and len(item) == 2 and all(type(n) is int and n >= 0 for n in item)
+    match item:
+        case {"index": int(), "results": int(count), "error": str() | None}:
+            return count >= 0
+    return False
 
 
-def _read_answers(path: Path, calls: Sequence[Sequence[int]], limits: Limits) -> list[Answer]:
+def _read_answers(path: Path, calls: Sequence[dict[str, Any]], limits: Limits) -> list[Answer]:
     if not calls:
         return []
     with ExitStack() as files:
         stored = {array.key: array for array in open_arrays(str(path), files)}
         keys = [f"out{position}" for position in range(len(stored))]
-        if set(stored) != set(keys) or len(keys) != sum(count for _, count in calls):
+        if set(stored) != set(keys) or len(keys) != sum(call["results"] for call in calls):
             raise InputError(f"{path} does not hold the arrays that {MANIFEST} lists")
         for array in stored.values():
             limits.check_size(array.shape, array.dtype.itemsize)
         arrays = (stored[key].read() for key in keys)
-        return [Answer(callback, [next(arrays) for _ in range(count)]) for callback, count in calls]
+        return [Answer(call["index"], list(islice(arrays, call["results"])), call["error"]) for call in calls]

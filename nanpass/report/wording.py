@@ -28,7 +28,7 @@ def finding(verdict: Verdict) -> Finding:
         hint=hint,
         within=site.within,
         scope=site.scope,
-        device=site.rank,
+        device=site.rank if origin.device is None else origin.device,
         source_places=site.source_places(),
         file_place=next(iter(site.file_places()), None),
         call_places=site.file_places()[1:],

@@ -20,22 +20,9 @@ KEEP = np.array([True, False, True, True])
 @pytest.fixture
 def replays(monkeypatch):
     """One item for each run of the tracer."""
-    calls, explain = [], nanpass.api.explain
-    monkeypatch.setattr(nanpass.api, "explain", lambda *a, **k: (calls.append(1), explain(*a, **k))[1])
+    calls, trace = [], nanpass.api.trace
+    monkeypatch.setattr(nanpass.api, "trace", lambda *a, **k: (calls.append(1), trace(*a, **k))[1])
     return calls
-
-
-@pytest.fixture
-def compilations():
-    """One item for each program that XLA compiles."""
-    events = []
-
-    def listen(event, *_, **__):
-        events.extend([event] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @pytest.fixture
@@ -172,11 +159,9 @@ def test_a_nan_in_an_argument_with_keys_and_callbacks_around(capfd):
     assert capfd.readouterr().out == "x is 1.0\nx is nan\n"
 
 
-def test_what_cannot_be_replayed_still_raises():
-    def f(x):
-        return jax.pure_callback(lambda y: y * np.nan, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
-
-    finding = first_finding(checked(f), X)
+def test_what_cannot_be_replayed_still_raises(monkeypatch):
+    monkeypatch.setattr("nanpass.interpreter.tables.stablehlo.custom_calls.TARGETS", {})
+    finding = first_finding(checked(jnp.linalg.cholesky), -np.eye(2, dtype=np.float32))
     assert (finding.severity, finding.value) == ("error", "nan")
     assert "cannot replay" in finding.message
 

@@ -26,10 +26,10 @@ def fires(program, arrays):
     return bool(program.failures(status))
 
 
-def awkward_arrays(chance, count):
+def awkward_arrays(chance, count, values=3 * AWKWARD + [np.nan, np.inf, -np.inf]):
     arrays = [np.array([chance.uniform(0.5, 2) for _ in range(4)], np.float32) for _ in range(count)]
     for _ in range(chance.randrange(4)):
-        chance.choice(arrays)[chance.randrange(4)] = chance.choice(3 * AWKWARD + [np.nan, np.inf, -np.inf])
+        chance.choice(arrays)[chance.randrange(4)] = chance.choice(values)
     return arrays
 
 
@@ -42,8 +42,9 @@ def assert_sound(module, chance, count):
         "pessimistic": chance.random() < 0.3,
     }
     for_errors, for_warnings = (with_watches(entry, warnings=level, **guess) for level in (False, True))
-    for _ in range(5):
-        arrays = awkward_arrays(chance, count)
+    for turn in range(7):
+        # The last runs hold only infs, so that no other fault fires a check in the place of a misuse.
+        arrays = awkward_arrays(chance, count, *[[np.inf, -np.inf]] * (turn > 4))
         report = nanpass.explain(module, *arrays)
         fired = fires(for_errors, arrays)
         assert fired or not report.fails("error"), f"{arrays}\n{report}"
@@ -70,6 +71,13 @@ def jax_steps(jax):
         lambda a, b: a + jnp.where(keep, b, jnp.inf),
         lambda a, b: a.at[np.array([0, 0])].max(b[:2]),
         lambda a, b: a.at[1].set(-jnp.inf) / b,
+        lambda a, b: jnp.where(keep, a, jnp.inf) * b,
+        lambda a, b: b + jnp.where(keep, a, -jnp.inf).sum(),
+        lambda a, b: a[:, None].sum(1) * 2,
+        lambda a, b: a.at[np.array([0, 0])].add(b[:2]),
+        lambda a, b: a.at[1].add(b[0]),
+        lambda a, b: jnp.sort(a)[:2].repeat(2),
+        lambda a, b: jnp.exp(2 * jnp.log(a)),
         lambda a, b: b + a.max(),
         lambda a, b: jnp.outer(a, b) @ b,
         lambda a, b: b * jnp.argmax(a),
@@ -97,13 +105,48 @@ def random_function(chance, steps):
     return function
 
 
-def test_random_stablehlo_programs(programs=25, seed=0):
+def lowered(jax, function):
+    traced = jax.jit(function, keep_unused=True).trace(*np.ones((2, 4), "f"))
+    return from_mlir(traced.lower(lowering_platforms=("cpu",)).compiler_ir())
+
+
+# Each with the infs in `a` that it misuses.
+USES = {
+    "a + b": (),
+    "a / b": (),
+    "a * 2": (),
+    "a * b": (np.inf,),
+    "b * -a": (-np.inf,),
+    "a * a": (np.inf,),
+    "a[:, None].sum(1)": (),
+    "a.sum()": (np.inf, -np.inf),
+    "a.cumsum()": (np.inf, -np.inf),
+    "a @ b": (np.inf, -np.inf),
+    "a.at[np.array([1, 1])].add(b[:2])": (),
+    "b.at[np.array([1, 1])].add(a[:2])": (np.inf, -np.inf),
+    "b.at[1].add(a[1])": (),
+    "jax.lax.fori_loop(0, 2, lambda i, x: x * b, a)": (np.inf,),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("inf", [np.inf, -np.inf])
+def test_an_intended_inf_fires_a_check_exactly_where_it_is_misused(use, inf):
+    jax = need_module("jax")
+    module = lowered(jax, eval(f"lambda a, b: {use}", {"jax": jax, "np": np}))
+    arrays = [np.array([1, inf, 2, 3], np.float32), np.full(4, 2, np.float32)]
+    assert nanpass.explain(module, *arrays).fails() == (inf in USES[use])
+    for pessimistic in (False, True):
+        program = with_watches(
+            find_entry(module), warnings=False, infinite_arguments=[0], pessimistic=pessimistic
+        )
+        assert fires(program, arrays) == (inf in USES[use])
+
+
+def test_random_stablehlo_programs(programs=30, seed=0):
     jax, chance, seen = need_module("jax"), random.Random(seed), []
     for _ in range(programs):
-        traced = jax.jit(random_function(chance, jax_steps(jax)), keep_unused=True).trace(
-            *np.ones((2, 4), "f")
-        )
-        seen += assert_sound(from_mlir(traced.lower(lowering_platforms=("cpu",)).compiler_ir()), chance, 2)
+        seen += assert_sound(lowered(jax, random_function(chance, jax_steps(jax))), chance, 2)
     assert_varied(seen)
 
 

@@ -86,17 +86,6 @@ def test_sharding_constraints_change_no_value(shardy):
         jax.config.update("jax_use_shardy_partitioner", before)
 
 
-def test_shard_map_runs_on_one_device_only():
-    def total(devices):
-        return jax.shard_map(
-            lambda x: lax.psum(x, "d"), mesh=mesh_of(devices), in_specs=P("d"), out_specs=P()
-        )
-
-    assert_same(run_lowered(total(1)), [X])
-    with pytest.raises(UnsupportedError, match="several devices"):
-        run_lowered(total(2))
-
-
 def test_a_debug_print_is_skipped_and_a_callback_with_results_is_refused():
     assert_same(run_lowered(lambda x: (jax.debug.print("{}", x), -x)[1]), [-X])
     with pytest.raises(UnsupportedError, match="Python callback"):

@@ -4,16 +4,12 @@ from xdsl.ir import Operation
 
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.rows import YIELD, Routine, Row
+from nanpass.interpreter.tables._manual_computation import ManualComputation
 from nanpass.interpreter.tables.stablehlo import control, shapes
 from nanpass.semantics.roles import Role
 
 
 def _computation(op: Operation) -> Routine:
-    """The body of a manual computation sees one device's shards, so each shard must be a whole tensor."""
-    block = op.regions[0].block
-    *_, terminator = block.ops
-    if (*block.arg_types, *terminator.operand_types) != (*op.operand_types, *op.result_types):
-        control.refuse_other_devices()
     body = prepare_region(op.regions[0])
     return lambda machine, *operands: machine.run(body, operands)
 
@@ -27,7 +23,7 @@ _ANNOTATIONS = (
 ROWS = {
     **{f"sdy.{name}": control.IDENTITY for name in _ANNOTATIONS},
     "sdy.constant": shapes.ROWS["constant"],
-    "sdy.manual_computation": Row(Role.CONTROL, _computation),
+    "sdy.manual_computation": Row(Role.CONTROL, ManualComputation),
     "sdy.named_computation": Row(Role.CONTROL, _computation),
     "sdy.return": YIELD,
     "sdy.sharding_group": Row(Role.EFFECT, lambda op: lambda machine, operand: ()),

@@ -1,7 +1,7 @@
 """Writes `Watches` into the program as checks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 import ml_dtypes
@@ -22,6 +22,7 @@ from nanpass.ir.locations import describe
 from nanpass.ir.ops import op_name, terminators
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.scan import Bad
+from nanpass.transforms.compiled.proper_uses import Signs
 from nanpass.transforms.compiled.watches import Watches
 from nanpass.transforms.labels import argument_label, op_label
 from nanpass.transforms.lowering.flag_op import add_flag
@@ -85,14 +86,20 @@ def _is_infinite(ops: ElementwiseBuilder, value: SSAValue) -> SSAValue:
     return _outside(ops, value, float(limits.min), float(limits.max))
 
 
-def _check_without_infs(result: OpResult, infinite: Sequence[SSAValue]) -> Operation:
+def _is_negative_inf(ops: ElementwiseBuilder, value: SSAValue) -> SSAValue:
+    least = float(ml_dtypes.finfo(dtype_of(value.type)).min)
+    return ops.compare("olt", value, ops.constant(least, value.type, value))
+
+
+def _check_without_infs(result: OpResult, infinite: Mapping[int, Signs]) -> Operation:
     """Runs the op again with these operands' infs made finite: an inf that it gives then is its own."""
     op, ops = result.op, _ops_after(result.op)
-    finite = {
-        value: ops.select(_is_infinite(ops, value), ops.constant(_ORDINARY, value.type, value), value)
-        for value in dict.fromkeys(infinite)
-    }
-    again = ops.builder.add(op.clone(finite))
+    again = op.clone()
+    for position, signs in infinite.items():
+        value = op.operands[position]
+        is_inf = _is_infinite(ops, value) if signs is Signs.BOTH else _is_negative_inf(ops, value)
+        again.operands[position] = ops.select(is_inf, ops.constant(_ORDINARY, value.type, value), value)
+    ops.builder.add(again)
     return ops.builder.add(CheckOp(again.results[result.index], _label(op, result), nan=False))
 
 

@@ -17,6 +17,7 @@ from nanpass.ir.types import optional_dtype
 from nanpass.scalars.elements import is_float
 from nanpass.scalars.scan import Bad
 from nanpass.semantics.roles import Role
+from nanpass.transforms.compiled.proper_uses import reduces_one_element
 
 
 def values_with_intended_inf(
@@ -53,7 +54,7 @@ def _results_reached(
         owner = role_of(parent)
         gives = owner is Role.STRUCTURED or (pessimistic and owner is not Role.CONTROL)
         return parent.results[position : position + 1] if gives else ()
-    if pessimistic:
+    if pessimistic or (position == 0 and reduces_one_element(op)):
         reaches = True
     elif role is Role.PICK:
         reaches = found.issuperset(op.operands)

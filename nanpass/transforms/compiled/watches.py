@@ -21,6 +21,7 @@ from nanpass.analysis.checkable import (
     scalar_suspects,
     undefined_values,
 )
+from nanpass.analysis.dependence import ArgumentDependence
 from nanpass.analysis.flow import Flow
 from nanpass.errors import NanpassError
 from nanpass.interpreter.body import prepare_step
@@ -33,6 +34,7 @@ from nanpass.scalars.elements import DType, is_float, is_integer
 from nanpass.scalars.scan import Bad
 from nanpass.semantics.roles import Role
 from nanpass.transforms.compiled.intended_infs import values_with_intended_inf
+from nanpass.transforms.compiled.proper_uses import Signs, proper_signs
 
 
 class CheckFor(Flag):
@@ -41,7 +43,7 @@ class CheckFor(Flag):
     NAN = auto()
     INF = auto()
     COMPUTED_INF = auto()
-    """An inf, unless it comes from a constant or an argument."""
+    """An inf, unless it comes from a constant or an argument and has not been misused."""
 
 
 _BAD = CheckFor.NAN | CheckFor.INF
@@ -53,8 +55,8 @@ class Watches:
     """Each value is either outside all scalar bodies, or made in the body of a `linalg.generic`."""
 
     values: dict[SSAValue, Bad] = field(default_factory=dict)
-    overflows: dict[SSAValue, list[SSAValue]] = field(default_factory=dict)
-    """Results that must hold no inf once the listed operands' infs are taken out."""
+    overflows: dict[SSAValue, dict[int, Signs]] = field(default_factory=dict)
+    """Results that must hold no inf once these infs of the operands at these positions are taken out."""
     ranges: dict[Operation, tuple[float, float]] = field(default_factory=dict)
     """Casts, with the least and the greatest operand that they can hold."""
     unchecked: list[Operation] = field(default_factory=list)
@@ -97,6 +99,7 @@ class _Planner:
         self._entry, self._flow, self._constants = entry, flow, constants
         self._intended, self._warnings = intended, warnings
         self._checkable, self._undefined = set(checkable), undefined_values(checkable)
+        self._dependence = ArgumentDependence(entry, flow)
         self._seen: set[tuple[SSAValue, CheckFor]] = set()
 
     def visit(self, op: Operation) -> None:
@@ -159,15 +162,21 @@ class _Planner:
                 # A select may pick a NaN constant, so it is better watched itself.
                 if kind is CheckFor.COMPUTED_INF or role is not Role.SELECT or not self._in_generic(value):
                     return float_inputs(owner)
-            elif can_stand and (infinite := [x for x in owner.operands if x in self._intended]):
+            elif can_stand and (infinite := self._proper_infs(owner)):
                 self.watches.overflows[value] = infinite
-                return infinite
+                return [owner.operands[position] for position in infinite]
         if can_stand or self._in_generic(value):
             plain = Bad.NAN if kind is CheckFor.NAN else Bad.INF
             self.watches.values[value] = self.watches.values.get(value, Bad.NONE) | plain
         else:
             self.watches.unchecked.append(owner)
         return ()
+
+    def _proper_infs(self, op: Operation) -> dict[int, Signs]:
+        """The intended infs that the op may be given, and uses as masks are used."""
+        positions = (position for position, value in enumerate(op.operands) if value in self._intended)
+        signs = {position: proper_signs(op, position, self._dependence) for position in positions}
+        return {position: each for position, each in signs.items() if each}
 
     def _cannot_hold(self, value: SSAValue, owner: Operation, role: Role, kind: CheckFor) -> bool:
         if role is Role.CONSTANT:

@@ -1,7 +1,8 @@
-"""The `stablehlo` dialect, as it runs on one device."""
+"""The `stablehlo` dialect."""
 
 from nanpass.interpreter.tables.stablehlo import (
     batch_norm,
+    collectives,
     control,
     custom_calls,
     elementwise,
@@ -15,6 +16,7 @@ from nanpass.interpreter.tables.stablehlo import (
 
 _PARTS = (
     batch_norm,
+    collectives,
     control,
     custom_calls,
     elementwise,

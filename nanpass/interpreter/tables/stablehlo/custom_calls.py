@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation, Region
 
 from nanpass.errors import UnsupportedError
+from nanpass.interpreter.devices import refuse_other_devices
 from nanpass.interpreter.kernels.comparators import Comparator
 from nanpass.interpreter.kernels.pooling import reduce_window
 from nanpass.interpreter.kernels.reduction import Fold
@@ -17,8 +17,7 @@ from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import YIELD, Routine, Row, elementwise
 from nanpass.interpreter.tables import rows_of
-from nanpass.interpreter.tables.stablehlo import expectations, lapack
-from nanpass.interpreter.tables.stablehlo.control import refuse_other_devices
+from nanpass.interpreter.tables.stablehlo import expectations, host_callbacks, lapack
 from nanpass.interpreter.tables.stablehlo.decoding import backend_config, static_shape, used_integers
 from nanpass.interpreter.tables.stablehlo.random import dynamic_rng_bit_generator
 from nanpass.interpreter.values import Tensor, peek
@@ -36,13 +35,6 @@ def _marker(op: Operation) -> Primitive | Routine:
     if op.results and tuple(op.result_types) != tuple(op.operand_types):
         refuse_other_devices()
     return YIELD.prepare(op)
-
-
-def _host_callback(op: Operation) -> Routine:
-    """The Python function is not in the file. One without results, such as `jax.debug.print`, is skipped."""
-    if any(isinstance(type_, TensorType) for type_ in op.result_types):
-        raise UnsupportedError("the program takes a value from a Python callback, which is not in the file")
-    return lambda machine, *operands: [None] * len(op.results)
 
 
 def _allocate_buffer(op: Operation) -> Primitive:
@@ -122,6 +114,7 @@ _CHLO_OPS = ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "sinh", "
 TARGETS: dict[str, Prepare] = {
     **expectations.TARGETS,
     **lapack.TARGETS,
+    **host_callbacks.TARGETS,
     **dict.fromkeys(_MARKERS, _marker),
     **{f"mhlo.{name}": _as_chlo for name in _CHLO_OPS},
     **{f"{platform}_lgamma_ffi": elementwise(special.LGAMMA).prepare for platform in _PLATFORMS},
@@ -133,8 +126,6 @@ TARGETS: dict[str, Prepare] = {
     "stablehlo.dynamic_reduce_window": _dynamic_reduce_window,
     "stablehlo.dynamic_rng_bit_generator": dynamic_rng_bit_generator,
     "stablehlo.dynamic_top_k": _dynamic_top_k,
-    "xla_ffi_python_cpu_callback": _host_callback,
-    "xla_ffi_partitioned_python_cpu_callback": _host_callback,
 }
 # Targets that users register.
 REGISTERED_TARGETS: dict[str, Prepare] = {}

@@ -1,0 +1,15 @@
+import pytest
+from support import need_module
+
+
+@pytest.fixture
+def compilations():
+    """One item for each program that XLA compiles."""
+    jax, events = need_module("jax"), []
+
+    def listen(event, *_, **__):
+        events.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
