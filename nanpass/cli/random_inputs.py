@@ -100,7 +100,7 @@ def _copies(op: Operation, position: int, flow: Flow) -> Sequence[SSAValue] | No
         return targets if owner is not None and (is_function(owner) or flow.follows(owner)) else None
     if flow.follows(op):
         return targets or None
-    if role in (Role.COMPARE, Role.SHAPE, Role.EFFECT) or _wraps_negative_index(op, position):
+    if role.only_looks or _wraps_negative_index(op, position):
         return ()
     copies = role.keeps_value and role is not Role.BITCAST and not op.regions
     return op.results if copies or _loads(op_name(op), position) else None

@@ -48,7 +48,7 @@ class Endings(Application):
             return
         elif role is Role.REDUCE and mark.state is State.NAN_CONSTANT and position == len(self.arrays) - 1:
             return  # NaN is the identity of maxnumf and minnumf
-        elif role in (Role.REDUCE, Role.SORT) and mark.state in NANS and is_integer(dtype):
+        elif role.orders_elements and mark.state in NANS and is_integer(dtype):
             add(
                 self.marks, mark.then(Event(EventKind.RANKED, self.site), State.TAINTED, Severity.ERROR), mask
             )

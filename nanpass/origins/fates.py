@@ -8,6 +8,7 @@ import numpy as np
 
 from nanpass.interpreter.values import Tensor
 from nanpass.origins.endings import Endings
+from nanpass.origins.history import Element
 from nanpass.origins.kinds import EventKind, Fault, Severity
 from nanpass.origins.marks import (
     BAD,
@@ -29,6 +30,7 @@ from nanpass.origins.saturation import next_saturated
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import BOOL, Array, can_be_bad
+from nanpass.semantics.arithmetic import DIVIDE, MULTIPLY
 from nanpass.semantics.roles import Role
 
 
@@ -53,6 +55,8 @@ class Propagation(Endings):
                 else:
                     self._pass_bad(position, mark, mask, incoming)
         inf = self._originate() if not self.finite else None
+        if not self.finite and self.role.is_elementwise and self.recorder.history.follows_select(self.arrays):
+            self.marks = {self._with_unused_branch(mark, mask): mask for mark, mask in self.marks.items()}
         if self.primitive.holds is not None:
             self._originate_out_of_range(self.primitive.holds)
         if self.step.assumes:
@@ -121,6 +125,23 @@ class Propagation(Endings):
             add(self.marks, as_nan, mask * (self.nan & ~beside_nan))
             if self.primitive.keeps_bad:
                 add(self.marks, mark, mask * beside_nan)
+
+    def _with_unused_branch(self, mark: Mark, mask: Array) -> Mark:
+        """Adds the `where` to the chain, if this NaN is what its gradient of 0 has been multiplied into."""
+        is_product = self.primitive.function in (MULTIPLY, DIVIDE)
+        if (
+            mark.state is not State.NAN
+            or not is_product
+            or any(e.kind is EventKind.UNSELECTED for e in mark.chain)
+        ):
+            return mark
+        index = (0,) * (self.result.ndim - mask.ndim) + Element.numbered(mask, int(np.argmax(mask))).at
+        factors = self.arrays[: 1 if self.primitive.function is DIVIDE else 2]
+        selects = (self.recorder.history.zeroing_select(Element.under(array, index)) for array in factors)
+        if (select := next(filter(None, selects), None)) is None:
+            return mark
+        mark.origin.is_in_unused_branch = True
+        return replace(mark, chain=(*mark.chain, Event(EventKind.UNSELECTED, select)))
 
     def _originate(self) -> Array:
         """Makes this op the origin of the bad elements that no operand explains. Gives the new infs."""

@@ -43,6 +43,7 @@ class Finding:
     shape: tuple[int, ...] = ()
     count: int = 1
     iterations: tuple[int, ...] = ()
+    stack_indices: tuple[int, ...] = ()
     backward: bool = False
     hint: str | None = None
     within: str | None = None

@@ -34,6 +34,7 @@ class EventKind(StrEnum):
 
     BECOMES_NAN = "nan"
     PICKS_NAN = "picks"
+    UNSELECTED = "unselected"
     SUMMED = "summed"
     MULTIPLIED = "multiplied"
     TURNS_FINITE = "finite"

@@ -12,6 +12,7 @@ from nanpass.interpreter.machine import Machine, Observer
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.values import Storage, Tensor, peek
+from nanpass.origins.history import History
 from nanpass.origins.kinds import EventKind, Fault
 from nanpass.origins.marks import (
     MOST_RUNS,
@@ -44,6 +45,7 @@ class Lineage(Machine, ABC):
     ) -> None:
         super().__init__(program, flush_subnormals=flush_subnormals, observer=observer)
         self._order = count()
+        self.history: History | None = None
 
     @abstractmethod
     def propagate(
@@ -55,16 +57,23 @@ class Lineage(Machine, ABC):
     def on_use(self, value: Tracked, end: Event) -> None:
         """Marked elements are used."""
 
+    def as_read(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The running op is about to read these, of which some are marked."""
+        return operands
+
     def apply_many(self, primitive: Primitive, *operands: Tensor) -> Sequence[Tensor]:
         marked = Tracked in map(type, operands)
         arrays = [peek(operand) for operand in operands] if marked else cast(Sequence[Array], operands)
         if marked:
+            operands = tuple(self.as_read(operands))
             for position in primitive.indices:
                 self._use(operands[position], EventKind.INDEX)
         results = self.compute(primitive, arrays)
+        if self.history is not None and operands:
+            self.history.note(primitive, arrays, results)
         if primitive.role is Role.MOVE:
             return (self._move(primitive, operands, *results),) if marked else results
-        if primitive.role is Role.SHAPE or primitive.role is Role.EMPTY:
+        if primitive.role.gives_no_data:
             return results
         return self.propagate(primitive, operands, results)
 

@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Annotated, Tensor, Value
+from nanpass.origins.history import Trail
 from nanpass.origins.kinds import EventKind, Fault, Severity
 from nanpass.origins.sites import Site
 from nanpass.scalars.blocks import compact
@@ -43,6 +44,10 @@ class Origin:
     """`mask` as it stands in the result of the op that runs a scalar body."""
     tested: Array | None = None
     """By an element's number, whether the program has asked on purpose if it is a NaN."""
+    conditions: Trail | None = None
+    """Of a select: the steps that led to its condition."""
+    is_in_unused_branch: bool = False
+    """Whether an element met the gradient of 0 that a `where` gives the branch that it did not take."""
     as_read_by: "dict[Site, Origin]" = field(default_factory=dict)
     """Of a constant: its copy for each op that reads it, which has that op's location."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor, peek
-from nanpass.origins.marks import Marks, State, add, in_state, marks_of
+from nanpass.origins.marks import Marks, State, add, in_state, marks_of, union
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.elements import BOOL, Array
 from nanpass.semantics.roles import Role
@@ -70,8 +70,26 @@ def carried(primitive: Primitive, operands: Sequence[Tensor], result: Array, pos
     for mark, mask in marks_of(operands[position]).items():
         if primitive.role is Role.LOGIC and mark.state is State.TAINTED and not mark.poison:
             mask = mask * ~_decides_alone(primitive, operands, 1 - position)
-        add(marks, mark, reached(primitive, position, mask, arrays, result))
+        mask = reached(primitive, position, mask, arrays, result)
+        if primitive.role is Role.REDUCE and mark.state is State.TAINTED and not mark.poison and not position:
+            mask = mask * ~_is_settled(primitive, operands)
+        add(marks, mark, mask)
     return marks
+
+
+def _is_settled(reduction: Primitive, operands: Sequence[Tensor]) -> Array:
+    """Where an `any`, an `all` or a search for the first true does not need the tainted truth values.
+
+    That is where it gives the same with all of them false as with all of them true.
+    """
+    truths, *others = map(peek, operands)
+    is_logic = reduction.function is not None and reduction.function.role is Role.LOGIC
+    if truths.dtype != BOOL or not (is_logic or reduction.picks):
+        return np.asarray(False)
+    tainted = in_state(marks_of(operands[0]), State.TAINTED)
+    low, high = (reduction.kernel(np.where(tainted, truth, truths), *others) for truth in (False, True))
+    pairs = zip(low, high) if isinstance(low, tuple) else [(low, high)]
+    return ~union(np.asarray(first != second) for first, second in pairs)
 
 
 def _decides_alone(primitive: Primitive, operands: Sequence[Tensor], position: int) -> Array:

@@ -10,6 +10,7 @@ from nanpass.interpreter.body import values_read
 from nanpass.interpreter.kernels.buffers import contents
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Annotated, MemRef, Tensor, Value, peek
+from nanpass.origins.history import History
 from nanpass.origins.kinds import Fault, Severity
 from nanpass.origins.ledger import Ledger
 from nanpass.origins.lineage import Lineage
@@ -25,6 +26,7 @@ class Recorder:
     def __init__(self, machine: Lineage) -> None:
         self.machine = machine
         self.ledger = Ledger()
+        self.history = History(machine)
         self._unplaced: dict[Operation, list[Origin]] = {}
 
     def bad_floats(
@@ -56,6 +58,8 @@ class Recorder:
     ) -> Origin:
         """If `noted`, the origin is a note until one of its elements comes to a worse end."""
         origin = self.machine.new_origin(site, fault, primitive, operands, result, numbered(np.asarray(mask)))
+        if origin.role is Role.SELECT:
+            origin.conditions = self.history.conditions.copy()
         if noted:
             self.ledger.record(Severity.NOTE, Mark(origin, State.TESTED, Severity.NOTE), 1)
         if site.argument is None:

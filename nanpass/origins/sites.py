@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 
 from xdsl.ir import BlockArgument, Operation
 
@@ -12,7 +11,7 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import Place, argument_place, file_place, source_places
 from nanpass.ir.ops import op_name
 from nanpass.origins import stated
-from nanpass.origins.name_stacks import is_backward_location, scope_in_location
+from nanpass.origins.name_stacks import is_derivative, scope_of
 from nanpass.semantics.roles import Role
 
 # The ops whose text shows a scalar body that a finding should point into.
@@ -75,8 +74,8 @@ class Site:
     @property
     def is_backward(self) -> bool:
         """Whether the op belongs to a gradient's backward pass."""
-        return any(
-            stated.BACKWARD in op.attributes or is_backward_location(op.location) for op in self._path()
+        return any(stated.BACKWARD in op.attributes for op in self._path()) or is_derivative(
+            self._named_path()
         )
 
     @property
@@ -86,8 +85,13 @@ class Site:
             return None
         path = list(self._path())
         in_attributes = (decoded(op, stated.SCOPE, None) for op in (*path, host_of(self.op)))
-        in_locations = (scope_in_location(op.location) for op in path)
-        return next(filter(None, chain(in_attributes, in_locations)), None)
+        return next(filter(None, in_attributes), None) or scope_of(self._named_path())
+
+    def _named_path(self) -> list[Operation]:
+        """The ops whose names make up JAX's name stack. It gives none to a constant or a scalar body."""
+        if self.reader is not None:
+            return self.reader._named_path()
+        return [host_of(self.op), *reversed(self.calls)]
 
     def _path(self) -> Iterator[Operation]:
         if self.reader is not None and self.reader.source_places():

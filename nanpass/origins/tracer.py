@@ -35,7 +35,7 @@ class Tracer(Lineage):
         super().__init__(program, flush_subnormals=flush_subnormals, observer=self._after_op)
         self._users_observer = observer
         self._recorder = Recorder(self)
-        self.ledger = self._recorder.ledger
+        self.ledger, self.history = self._recorder.ledger, self._recorder.history
         self.failure: ProgramError | None = None
         """The first failed check or assertion."""
         self.limit: LimitError | None = None
@@ -58,11 +58,9 @@ class Tracer(Lineage):
                 return None
             return self.finish([self._accounted_for(result) for result in results])
 
-    def apply_many(self, primitive: Primitive, *operands: Tensor) -> Sequence[Tensor]:
-        if Tracked in map(type, operands):
-            read = {id(operand): self._recorder.as_read(operand) for operand in operands}
-            operands = tuple(read[id(operand)] for operand in operands)
-        return super().apply_many(primitive, *operands)
+    def as_read(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        read = {id(operand): self._recorder.as_read(operand) for operand in operands}
+        return [read[id(operand)] for operand in operands]
 
     def propagate(
         self, primitive: Primitive, operands: Sequence[Tensor], results: tuple[Array, ...]

@@ -11,6 +11,7 @@ from nanpass.report.messages import spelled
 _EVENTS: dict[EventKind, tuple[str | None, str]] = {
     EventKind.BECOMES_NAN: ("nan", "{value} becomes NaN in {op}"),
     EventKind.PICKS_NAN: ("nan", "{op} picks a NaN because of it"),
+    EventKind.UNSELECTED: ("nan", "a `where` drops the branch, but its zero gradient does not stop the NaN"),
     EventKind.SUMMED: (None, "{op} sums it with other elements, so it is no mask"),
     EventKind.MULTIPLIED: (None, "{op} multiplies it by data, so it is no mask"),
     EventKind.TURNS_FINITE: ("finite", "{op} turns {value} finite"),
@@ -52,7 +53,5 @@ def links(value: str, events: tuple[Event, ...]) -> list[Link]:
 def _detail(event: Event) -> str:
     if event.kind is not EventKind.RESULT:
         return event.detail
-    if event.detail == "result":
-        return "result 0"
     name = event.detail if re.match(r"result\b", event.detail) else f"`{event.detail}`"
     return ("the result" if name == "result" else name) + (f" at {list(event.index)}" if event.index else "")

@@ -1,6 +1,5 @@
 """Says in words why an op made a bad element, and what usually mends it."""
 
-import re
 from typing import Any
 
 import ml_dtypes
@@ -12,6 +11,7 @@ from nanpass.origins import stated
 from nanpass.origins.kinds import Fault
 from nanpass.origins.marks import Origin
 from nanpass.origins.samples import Sample
+from nanpass.report.numbers import number, tidy
 from nanpass.report.selects import picked_nan, unused_branch_hint
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import FLOATS, DType, is_float, is_integer, mlir_name
@@ -23,29 +23,9 @@ from nanpass.semantics.roles import Role
 _POSITIVE_POWERS = "f8E8M0FNU holds only positive powers of two"
 
 
-def number(value: Any) -> str:
-    """The shortest text that gives the value back in its own type, without needless zeros."""
-    value = np.asarray(value)
-    if value.dtype.kind == "c":
-        return f"({number(value.real)}{'' if value.imag < 0 else '+'}{number(value.imag)}i)"
-    if not is_float(value.dtype):
-        return str(value.item())
-    exact = float(widen(value))
-    if np.isnan(exact):
-        return "NaN"
-    with np.errstate(all="ignore"):
-        texts = (f"{exact:.{digits}g}" for digits in range(6, 18))
-        text = next(text for text in texts if np.asarray(float(text)).astype(value.dtype) == value)
-    return _tidy(text)
-
-
-def _tidy(text: str) -> str:
-    return re.sub(r"e\+?(-?)0*", r"e\1", text)
-
-
 def _largest(dtype: DType) -> str:
     largest = float(ml_dtypes.finfo(dtype).max)
-    return f"{largest:g}" if largest < 1e6 else _tidy(f"{largest:.2g}")
+    return f"{largest:g}" if largest < 1e6 else tidy(f"{largest:.2g}")
 
 
 def _overflows(dtype: DType) -> str:

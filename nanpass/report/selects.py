@@ -1,21 +1,90 @@
 """Words for the NaNs that have to do with a select."""
 
+import numpy as np
+
+from nanpass.interpreter.tables.stablehlo.lapack_statuses import meaning_of_status
+from nanpass.ir.attributes import decoded
+from nanpass.origins.conditions import Comparison, deciding
+from nanpass.origins.history import Element, Trail, operands_at
 from nanpass.origins.marks import Origin
 from nanpass.origins.samples import Sample
-from nanpass.semantics.arithmetic import DIVIDE
+from nanpass.report.numbers import number
+from nanpass.scalars.conversion import widen
+from nanpass.semantics.roles import Role
+
+_Words = tuple[str, str | None]
+_MOST_COMPARISONS = 3
 
 
-def picked_nan(origin: Origin, element: Sample) -> tuple[str, str | None]:
-    """What happened where a select picks a NaN constant, and a hint."""
-    hint = "libraries mark an index out of range, a failed factorisation or a bad argument this way"
-    return "a select picks a NaN constant", hint
+def picked_nan(origin: Origin, element: Sample) -> _Words:
+    """What happened where a select picks a NaN constant, as its condition tells it; and a hint."""
+    trail = origin.conditions
+    comparisons = deciding(trail, Element.under(origin.operands[0], element.at)) if trail else []
+    if trail is None or not 0 < len(comparisons) <= _MOST_COMPARISONS:
+        hint = "libraries mark an index out of range, a failed factorisation or a bad argument this way"
+        return "a select picks a NaN constant", hint
+    for comparison in comparisons:
+        if words := _failed_routine(trail, comparison) or _out_of_range(trail, comparison):
+            return words
+    facts = " and ".join(map(_fact, comparisons))
+    return f"a select picks NaN because {facts}", "libraries mark an argument outside their domain this way"
+
+
+def _failed_routine(trail: Trail, comparison: Comparison) -> _Words | None:
+    """The condition tests the status that a LAPACK routine gave."""
+    status, step = trail.source(comparison.left)
+    target = step and decoded(step.op, "call_target_name", None)
+    return meaning_of_status(target) if target and status.value > 0 else None
+
+
+def _out_of_range(trail: Trail, comparison: Comparison) -> _Words | None:
+    """The condition holds one integer between two bounds."""
+    index, both = comparison.left.value, comparison.others
+    if index.dtype.kind not in "iu" or len(both) != 2 or any(each.left.value != index for each in both):
+        return None
+    if any(each.step.primitive.predicate in ("eq", "ne") for each in both):
+        return None
+    (least, lower), (greatest, upper) = sorted(
+        ((int(each.right.value), each) for each in both), key=_bounds_order
+    )
+    least, greatest = least + _turns(lower, 1), greatest - _turns(upper, -1)
+    if least <= int(index) <= greatest or least > greatest:
+        return None
+    hint = "check the indices against the size of the table; JAX fills in NaN for one that is out of range"
+    if (given := _before_wrapping(trail, comparison.left, greatest + 1)) is not None:
+        return f"index {given} is outside {-greatest - 1}..{greatest}", hint
+    return f"index {int(index)} is outside {least}..{greatest}", hint
+
+
+def _bounds_order(bound: tuple[int, Comparison]) -> tuple[int, bool]:
+    return bound[0], "l" in (bound[1].step.primitive.predicate or "").lower()
+
+
+def _turns(comparison: Comparison, inward: int) -> bool:
+    """Whether the bound itself lies outside: the comparison says otherwise of it than of its neighbour."""
+    bound, kernel = comparison.right.value, comparison.step.primitive.kernel
+    return bool(kernel(bound, bound) != kernel(np.asarray(int(bound) + inward).astype(bound.dtype), bound))
+
+
+def _before_wrapping(trail: Trail, index: Element, size: int) -> int | None:
+    """A negative index counts from the end, so the size has been added to it."""
+    index, step = trail.source(index)
+    if step is None or step.primitive.role is not Role.SELECT:
+        return None
+    given = min(int(operand.value) for operand in operands_at(step, index)[1:])
+    return given if given < 0 and given + size == int(index.value) else None
+
+
+def _fact(comparison: Comparison) -> str:
+    left, right = comparison.left.value, comparison.right.value
+    sign = "=" if left == right else "≠"
+    if left.dtype.kind != "c" and left != right:
+        sign = "<" if widen(left) < widen(right) else ">" if widen(left) > widen(right) else sign
+    return f"{number(left)} {sign} {number(right)}"
 
 
 def unused_branch_hint(origin: Origin, element: Sample) -> str | None:
-    """For an elementwise origin that looks like the gradient of a branch that a `where` did not take."""
-    function = origin.primitive and origin.primitive.function
-    if function is DIVIDE and origin.site.is_backward and not any(element.operands):
-        return (
-            "a `where` does not shield the gradient of its unused branch; make that branch's input safe too"
-        )
-    return None
+    """For an origin whose NaN reached the gradient of a branch that a `where` did not take."""
+    if not origin.is_in_unused_branch:
+        return None
+    return "a `where` does not shield the gradient of its unused branch; make that branch's input safe too"

@@ -131,7 +131,9 @@ def _op(finding: Finding) -> str:
     text += f" at {finding.file_place}" if finding.file_place else ""
     text += ", in the derivative of this line (the backward pass)" * finding.backward
     text += "" if finding.device is None else f", on device {finding.device}"
-    return text + "".join(f", in loop iteration {count}" for count in finding.iterations)
+    for count, index in zip(finding.iterations, finding.stack_indices or finding.iterations):
+        text += f", in loop iteration {count}" + f" (index {index} of the stacked arrays)" * (index != count)
+    return text
 
 
 def _element(finding: Finding) -> str:

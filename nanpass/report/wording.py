@@ -3,6 +3,7 @@
 from nanpass.origins.findings import Evidence, Finding
 from nanpass.origins.ledger import Verdict
 from nanpass.origins.samples import sample
+from nanpass.origins.scans import stack_indices
 from nanpass.report.chains import links
 from nanpass.report.messages import message
 from nanpass.scalars.elements import mlir_name
@@ -24,6 +25,7 @@ def finding(verdict: Verdict) -> Finding:
         shape=element.shape,
         count=element.count,
         iterations=origin.iterations,
+        stack_indices=stack_indices(site, origin.iterations),
         backward=site.is_backward,
         hint=hint,
         within=site.within,

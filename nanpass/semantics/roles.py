@@ -85,6 +85,36 @@ class Role(Enum):
         """An element stays the same number, as far as it can, in another type or place."""
         return self in (Role.MOVE, Role.SELECT, Role.CAST, Role.BITCAST, Role.SORT)
 
+    @cached_property
+    def gives_no_data(self) -> bool:
+        """No result element comes from an operand's elements or from a value in the program."""
+        return self in (Role.SHAPE, Role.EMPTY)
+
+    @cached_property
+    def orders_elements(self) -> bool:
+        """A result may say where an element stands among the others."""
+        return self in (Role.REDUCE, Role.SORT)
+
+    @cached_property
+    def computes_in_body(self) -> bool:
+        """If the op has a region, the ops in it do all its arithmetic."""
+        return self in (Role.REDUCE, Role.STRUCTURED)
+
+    @cached_property
+    def has_opaque_regions(self) -> bool:
+        """If the op has regions, they are no scalar body, and their ops do not say what the results hold."""
+        return self in (Role.CONTROL, Role.UNKNOWN)
+
+    @cached_property
+    def is_refined_by_primitive(self) -> bool:
+        """The primitive may say more: what a cast can hold, that a comparison tests, that a fold keeps."""
+        return self in (Role.CAST, Role.COMPARE, Role.REDUCE, Role.OPAQUE)
+
+    @cached_property
+    def only_looks(self) -> bool:
+        """The op compares, measures or checks its operands, so any value of their type will do."""
+        return self in (Role.COMPARE, Role.SHAPE, Role.EFFECT)
+
     # Making a bad element
 
     @cached_property

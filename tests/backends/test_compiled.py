@@ -85,14 +85,14 @@ def test_a_norm_that_underflows_is_inf_on_xla_only(xla, tmp_path, monkeypatch):
 
 
 def test_an_inf_that_only_the_compiler_makes_names_the_check(xla):
-    # XLA folds the two constants into one, which overflows.
-    x = np.full(2, 1e-30, np.float32)
-    module = exported(lambda x: x * 1e30 * 1e30, x)
+    # XLA computes a / b / c as a / (b * c), and that product underflows.
+    x = np.array([1e-30, 1e-25, 1e-25], np.float32)
+    module = exported(lambda x: x[0] / x[1] / x[2], x)
     assert not nanpass.explain(module, x).findings
     report = explain_compiled(module, [x], backend=xla)
     (finding,) = report.findings
-    assert (finding.severity, finding.op, finding.value) == ("error", "stablehlo.multiply", "+inf")
-    assert "the compiled check `stablehlo.multiply at " in finding.message
+    assert (finding.severity, finding.op, finding.value) == ("error", "stablehlo.divide", "+inf")
+    assert "the compiled check `stablehlo.divide at " in finding.message
     assert "cannot explain" in str(report)
     assert np.isposinf(report.outputs[0]).all()
 

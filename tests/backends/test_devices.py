@@ -87,7 +87,7 @@ def test_a_nan_that_no_device_receives_is_dropped():
     send = sharded(lambda x: lax.ppermute(jnp.log(x), "a", [(0, 1)]), ALL)
     assert not nanpass.jax.explain(send, with_one(-1, 7)).fails("warning")
     (finding,) = nanpass.jax.explain(send, with_one(-1, 3)).findings
-    assert (finding.device, finding.chain[-1].message) == (1, "NaN reaches result 0")
+    assert (finding.device, finding.chain[-1].message) == (1, "NaN reaches the result at [7, 1]")
 
 
 @pytest.mark.parametrize("row", [0, 7])

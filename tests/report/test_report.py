@@ -112,6 +112,7 @@ def test_json_is_strict_and_holds_the_documented_fields():
                 "shape": [],
                 "count": 1,
                 "iterations": [],
+                "stack_indices": [],
                 "backward": False,
                 "hint": "keep the argument positive: clamp it or add a small epsilon",
                 "within": None,

@@ -28,7 +28,8 @@ def test_each_fault_is_reproduced(folder):
     with np.load(folder / "inputs.npz") as inputs:
         finding = nanpass.explain(nanpass.load(folder / "model.mlir"), *inputs.values()).findings[0]
     again, text = assert_reproduces(finding)
-    assert (again.index, again.message) == (finding.index, finding.message) or finding.op == "argument"
+    needs_context = finding.op in ("argument", "stablehlo.select")  # its name, or its condition
+    assert (again.index, again.message) == (finding.index, finding.message) or needs_context
     if folder.name.startswith("torch"):
         assert finding.op in llvm_tools.mlir_opt(text)
 

@@ -13,7 +13,6 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import op_name, walk
 from nanpass.ir.types import shape_of
 from nanpass.semantics.arithmetic import ADD, FUSED_MULTIPLY_ADD, MULTIPLY
-from nanpass.semantics.roles import Role
 
 
 class Signs(Flag):
@@ -28,7 +27,7 @@ def proper_signs(op: Operation, position: int, dependence: ArgumentDependence) -
     if role.is_elementwise:
         is_factor = function_of(op) in (MULTIPLY, FUSED_MULTIPLY_ADD) and position < 2
         return Signs.NEGATIVE if is_factor and dependence.holds(op.operands[1 - position]) else Signs.BOTH
-    if op.regions and role in (Role.REDUCE, Role.STRUCTURED):
+    if op.regions and role.computes_in_body:
         functions = {function_of(inner) for inner in walk(op)}
         if MULTIPLY not in functions and (
             ADD not in functions or reduces_one_element(op) or _is_only_added_to(op, position)

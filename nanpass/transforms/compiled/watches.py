@@ -109,7 +109,7 @@ class _Planner:
                 self.watch(value, _BAD)
         if role.only_keeps_or_drops or not op.results or not op.operands:
             return
-        primitive = _primitive(op) if role in (Role.CAST, Role.COMPARE, Role.REDUCE, Role.OPAQUE) else None
+        primitive = _primitive(op) if role.is_refined_by_primitive else None
         if primitive is not None and primitive.holds is not None:
             self.watch(op.operands[0], _BAD)
             if self._warnings or primitive.poisons:
@@ -183,7 +183,7 @@ class _Planner:
             wanted = {CheckFor.NAN: Bad.NAN, CheckFor.INF: Bad.INF}.get(kind, Bad.NONE)
             return not wanted & self._constants.kinds(owner)
         is_argument = value.owner is entry_block(self._entry)
-        return role in (Role.EMPTY, Role.SHAPE) or (kind is CheckFor.COMPUTED_INF and is_argument)
+        return role.gives_no_data or (kind is CheckFor.COMPUTED_INF and is_argument)
 
     def _is_sole_call(self, op: Operation) -> bool:
         callee = self._flow.references.callee(op)
@@ -225,7 +225,7 @@ def _primitive(op: Operation) -> Primitive | None:
 
 
 def _may_destroy(op: Operation, role: Role, primitive: Primitive | None) -> bool:
-    if op.regions and role in (Role.REDUCE, Role.STRUCTURED):
+    if op.regions and role.computes_in_body:
         return False  # the ops of its body answer for it
     if primitive is not None and primitive.role is Role.TEST:
         return False
@@ -260,7 +260,7 @@ def _only_hands_on(op: Operation, role: Role) -> bool:
     """Whether each bad element of a result is one of `float_inputs`, or a constant in the op's body."""
     if not op.regions:
         return role.only_passes_bad and role is not Role.MEMORY
-    return role not in (Role.UNKNOWN, Role.CONTROL) and not scalar_suspects(op)
+    return not role.has_opaque_regions and not scalar_suspects(op)
 
 
 def _is_used_integer(result: OpResult) -> bool:

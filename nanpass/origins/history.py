@@ -1,0 +1,137 @@
+"""The last few steps of a run, from which a report can say why a select chose as it did.
+
+Marks go forward from a bad element, and a condition or a gradient of 0 is none. So the steps that gave those
+are kept for a short while, and walked backward from one element when a finding needs it. What has been
+forgotten by then is not said.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import Operation
+
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive
+from nanpass.origins.sites import Site
+from nanpass.scalars.blocks import compact
+from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
+
+# Each step keeps its operands alive, and those of a gradient are large.
+_MOST_CONDITIONS, _MOST_GRADIENTS = 64, 16
+
+
+class Applied(NamedTuple):
+    primitive: Primitive
+    operands: Sequence[Array]
+    result: Array
+    op: Operation
+    calls: tuple[Operation, ...]
+
+
+class Element(NamedTuple):
+    array: Array
+    at: tuple[int, ...]
+
+    @staticmethod
+    def under(array: Array, index: tuple[int, ...]) -> "Element":
+        """The element that broadcasting puts at `index`."""
+        own = index[len(index) - array.ndim :]
+        return Element(array, tuple(0 if size == 1 else at for size, at in zip(array.shape, own)))
+
+    @staticmethod
+    def numbered(array: Array, position: int) -> "Element":
+        return Element(array, tuple(map(int, np.unravel_index(position, array.shape))))
+
+    @property
+    def value(self) -> Array:
+        return np.asarray(self.array[self.at])
+
+
+class Trail:
+    """Steps, by the `id` of the array that each gave. The oldest is forgotten first."""
+
+    def __init__(self, most: int, steps: dict[int, Applied] | None = None) -> None:
+        self._most, self.steps = most, steps or {}
+
+    def add(self, step: Applied) -> None:
+        # An array that is written in place comes again, and the walk back must not go in a circle.
+        if id(step.result) not in self.steps and id(step.result) not in map(id, step.operands):
+            self.steps[id(step.result)] = step
+            if len(self.steps) > self._most:
+                del self.steps[next(iter(self.steps))]
+
+    def copy(self) -> "Trail":
+        return Trail(self._most, dict(self.steps))
+
+    def source(self, element: Element) -> tuple[Element, Applied | None]:
+        """The element as it was before it was moved, and the step that computed it."""
+        for _ in range(self._most):
+            step = self.steps.get(id(element.array))
+            if step is None or step.primitive.role is not Role.MOVE:
+                return element, step
+            element = _before_move(step, element.at)
+        return element, None
+
+
+def operands_at(step: Applied, element: Element) -> list[Element]:
+    """Of a step that works element by element."""
+    return [Element.under(operand, element.at) for operand in step.operands]
+
+
+def _before_move(step: Applied, index: tuple[int, ...]) -> Element:
+    """A move's kernel, run on the elements' numbers, says where each one came from."""
+    numbered, starts, count = list(step.operands), {}, 0
+    for position, operand in enumerate(step.operands):
+        if position not in step.primitive.indices:
+            numbered[position] = np.arange(count, count + operand.size).reshape(operand.shape)
+            starts[count], count = operand, count + operand.size
+    number = int(np.asarray(step.primitive.kernel(*numbered))[index])
+    start = max(start for start in starts if start <= number)
+    return Element.numbered(starts[start], number - start)
+
+
+class History:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.conditions = Trail(_MOST_CONDITIONS)
+        """The steps that gave truth values and integers."""
+        self._gradients = Trail(_MOST_GRADIENTS)
+        """The selects of a backward pass, and what has been worked out from them element by element."""
+        self._is_backward = lru_cache(None)(lambda op, calls: Site(op, calls).is_backward)
+
+    def note(self, primitive: Primitive, operands: Sequence[Array], results: Sequence[Array]) -> None:
+        machine, role, gradients = self._machine, primitive.role, self._gradients
+        for result in results:
+            if result.dtype.kind in "biu":
+                self.conditions.add(Applied(primitive, operands, result, machine.step.op, machine.calls))
+            elif (role is Role.SELECT and self._is_backward(machine.step.op, machine.calls)) or (
+                gradients.steps
+                and (role is Role.MOVE or role.is_elementwise)
+                and self.follows_select(operands)
+            ):
+                gradients.add(Applied(primitive, operands, result, machine.step.op, machine.calls))
+
+    def follows_select(self, arrays: Sequence[Array]) -> bool:
+        return not self._gradients.steps.keys().isdisjoint(map(id, arrays))
+
+    def zeroing_select(self, gradient: Element) -> Site | None:
+        """The select that made this gradient 0, because the forward pass had not taken its branch."""
+        pending = [gradient]
+        for _ in range(_MOST_GRADIENTS):
+            pending = [element for element in pending if element.value == 0]
+            if not pending:
+                break
+            element, step = self._gradients.source(pending.pop())
+            if step is None or step.primitive.role is Role.BITCAST:
+                continue
+            operands = operands_at(step, element)
+            if step.primitive.role is Role.SELECT:
+                operands = [operands[1 if operands[0].value else 2]]
+                taken = operands[0].array
+                if compact(taken).size == 1 and not self.follows_select([taken]):
+                    return Site(step.op, step.calls)
+            pending += operands
+        return None
