@@ -1,7 +1,6 @@
 """`nanpass.jax.explain` and `nanpass.torch.explain`."""
 
 import numpy as np
-import pytest
 from support import need_module
 
 import nanpass
@@ -42,7 +41,6 @@ def test_jax_names_the_argument_and_the_backward_pass():
 
 def test_torch_module_with_weights_keywords_and_a_source_line():
     torch = need_module("torch")
-    need_module("torch_mlir")
 
     class Net(torch.nn.Module):
         def __init__(self):
@@ -65,7 +63,6 @@ def test_torch_module_with_weights_keywords_and_a_source_line():
 
 def test_torch_function_with_one_tensor_twice():
     torch = need_module("torch")
-    need_module("torch_mlir")
 
     def ratio(a, b):
         return a / (a - b)
@@ -74,10 +71,3 @@ def test_torch_function_with_one_tensor_twice():
     report = nanpass.torch.explain(ratio, x, x)
     assert report.findings[0].op == "arith.divf"
     assert "return a / (a - b)" in str(report)
-
-
-def test_torch_says_what_torch_mlir_cannot_export():
-    torch = need_module("torch")
-    need_module("torch_mlir")
-    with pytest.raises(nanpass.NanpassError, match="torch-mlir cannot export"):
-        nanpass.torch.explain(torch.linalg.eigvalsh, torch.eye(2))

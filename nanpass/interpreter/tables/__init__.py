@@ -14,6 +14,8 @@ from nanpass.semantics.roles import Role
 
 # Rows that users register.
 REGISTERED: dict[str, Row] = {}
+# The dialects of a recorded PyTorch run. Their kernels are PyTorch's, which is loaded when one is met.
+_ELSEWHERE = dict.fromkeys(("aten", "eager"), "nanpass.torch.replay.rows")
 
 
 @cache
@@ -23,6 +25,8 @@ def dialects() -> tuple[str, ...]:
 
 @cache
 def rows_of(dialect: str) -> Mapping[str, Row]:
+    if dialect in _ELSEWHERE:
+        return import_module(_ELSEWHERE[dialect]).ROWS
     return import_module(f"{__name__}.{dialect}").ROWS if dialect in dialects() else {}
 
 

@@ -1,0 +1,17 @@
+"""nanpass on PyTorch code as it really runs.
+
+`record` writes down each operator call of an eager run, `build` makes a module of those calls, and `replay`
+holds the rows with which the tracer runs that module on PyTorch's own kernels.
+"""
+
+from importlib.util import find_spec
+
+from nanpass.errors import BackendError
+
+if find_spec("torch") is None:
+    raise BackendError("nanpass.torch needs PyTorch: pip install 'nanpass[torch]'")
+
+from nanpass.torch.checking import checked
+from nanpass.torch.explaining import explain
+
+__all__ = ["checked", "explain"]

@@ -1,0 +1,1 @@
+"""Makes a module of a recorded run."""

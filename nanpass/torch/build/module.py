@@ -1,0 +1,98 @@
+"""A recorded run as a module with one function, and the arrays to run it on."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+from xdsl.dialects import builtin
+from xdsl.ir import SSAValue
+
+from nanpass.interpreter.parameters import RESULT_NAME
+from nanpass.ir.build.attributes import i64_attribute
+from nanpass.ir.locations import source_places
+from nanpass.origins import stated
+from nanpass.report.sources import users_place
+from nanpass.scalars.elements import Array
+from nanpass.torch.build.arguments import Argument, choose_arguments
+from nanpass.torch.build.emitter import tensor_type, text
+from nanpass.torch.build.locations import Locations
+from nanpass.torch.build.ops import OpWriter
+from nanpass.torch.record.memory import View
+from nanpass.torch.record.recorder import Call, Kind
+from nanpass.torch.record.recording import Recording
+
+_UNSEEN_HINT = "code outside PyTorch's operators made it, such as NumPy, an extension or another thread"
+
+
+def build_module(recording: Recording, real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
+    """The first results are `recording.results`. `real` overrules the replay for some, by position."""
+    return _ModuleBuilder(recording).build(real)
+
+
+class _ModuleBuilder:
+    def __init__(self, recording: Recording) -> None:
+        self.recording, self.writer = recording, OpWriter()
+        self.emitter, self.storages = self.writer.emitter, self.writer.storages
+        self.arrays: list[Array] = []
+        self.numbers: list[tuple[str, SSAValue]] = []
+        """What was read out."""
+
+    def build(self, real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
+        recording, calls = self.recording, self.recording.recorder.calls
+        used = [view for _, view in recording.results]
+        used = [*(view for call in calls for view in (*call.reads(), *call.written)), *used]
+        for argument in choose_arguments(used, recording.names):
+            self.storages.define(argument.view, partial(self._argument, argument), has_strides=False)
+        locations = Locations(recording.stacks, recording.names)
+        for call in calls:
+            assert call.stack is not None
+            self.emitter.builder.location, self.emitter.attributes = locations.of(call.stack)
+            if call.kind is Kind.READOUT:
+                self._readout(call)
+            else:
+                self.writer.write(call)
+        self.emitter.builder.location, self.emitter.attributes = builtin.UNKNOWN_LOC, {}
+        results = [
+            (name, self._result(name, view, real.get(at)))
+            for at, (name, view) in enumerate(recording.results)
+        ]
+        results += self.numbers
+        results += [(name, self._unseen(name, (), array)) for name, array in recording.unexplained_numbers]
+        names = [builtin.DictionaryAttr({RESULT_NAME: text(name)}) for name, _ in results]
+        function = self.emitter.function(
+            [value for _, value in results], "main", res_attrs=builtin.ArrayAttr(names)
+        )
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            function.attributes[stated.RANK] = i64_attribute(torch.distributed.get_rank())
+        return builtin.ModuleOp([function]), self.arrays
+
+    def _argument(self, argument: Argument) -> SSAValue:
+        """It stands where it is first read."""
+        block, location = self.emitter.block, self.emitter.builder.location or builtin.UNKNOWN_LOC
+        value = block.insert_arg(tensor_type(argument.view.layout), len(self.arrays))
+        value.location = location if argument.name is None else builtin.NameLoc(text(argument.name), location)
+        self.arrays.append(argument.array())
+        return value
+
+    def _readout(self, call: Call) -> None:
+        """A float that goes to Python is a result. An integer or a truth value is taken to steer it."""
+        for view in call.reads():
+            if view.buffer in self.recording.excused:
+                continue
+            value, dtype = self.storages.read(view), view.layout.dtype
+            if dtype.is_floating_point or dtype.is_complex:
+                place = users_place(list(source_places(self.emitter.builder.location or builtin.UNKNOWN_LOC)))
+                where = f" at {Path(place.file).name}:{place.line}" if place else ""
+                self.numbers.append((f"result that Python reads out{where}", value))
+            else:
+                self.emitter.op("eager.use", [value], (), {stated.NAME: "Tensor.item"})
+
+    def _result(self, name: str, view: View, real: Array | None) -> SSAValue:
+        value = self.storages.read(view)
+        return value if real is None else self._unseen(name, [value], real)
+
+    def _unseen(self, name: str, replayed: "list[SSAValue] | tuple[()]", real: Array) -> SSAValue:
+        message = f"`{name}` holds {{value}}, which no recorded operator made"
+        words = {stated.NAME: "result", stated.MESSAGE: message, stated.HINT: _UNSEEN_HINT}
+        return self.writer.kept(replayed, [real], words, aligned=True)[0]

@@ -1,0 +1,59 @@
+"""`checked`: a step that is recorded as it runs, and replayed only if it went wrong."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from nanpass.errors import InputError
+from nanpass.report.policy import OnError, Policy
+from nanpass.torch import internals
+from nanpass.torch.explaining import add_report, report_on
+from nanpass.torch.record.recording import Recording, is_recording
+from nanpass.torch.record.watches import Watches
+
+
+def checked(
+    step: Callable[..., Any] | None = None,
+    /,
+    *,
+    allow: str | Iterable[str] = (),
+    fail_on: str = "error",
+    on_error: OnError = "raise",
+    save: str | os.PathLike[str] | None = None,
+) -> Any:
+    """Wraps or decorates a step, which then raises `NanCheckError` with the report if it goes wrong.
+
+    The step is called once, and gives the values that it would give unwrapped. The options are those of
+    `nanpass.jax.checked`.
+    """
+    policy = Policy(allow, fail_on, on_error, save)
+
+    def wrap(step: Callable[..., Any]) -> Callable[..., Any]:
+        if not callable(step):
+            raise InputError(f"checked takes the step to check, not {step!r}")
+
+        @functools.wraps(step, updated=())
+        def checked_step(*args: Any, **kwargs: Any) -> Any:
+            if is_recording():  # an outer `checked` or `explain` sees the whole
+                return step(*args, **kwargs)
+            return _run(step, args, kwargs, policy)
+
+        return checked_step
+
+    return wrap if step is None else wrap(step)
+
+
+def _run(step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], policy: Policy) -> Any:
+    watches = Watches(every_operand=policy.fail_on == "warning")
+    recording = Recording(step, args, kwargs, watches)
+    recording.run()
+    with internals.unobserved():
+        is_suspect = recording.may_have_failed(watches)
+    if recording.error is not None:
+        if is_suspect:
+            add_report(recording.error, recording)
+        raise recording.take_error()
+    if is_suspect:
+        policy.handle(report_on(recording))
+    return recording.returned

@@ -1,0 +1,87 @@
+"""`explain`: one real call, and the report on it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from nanpass import api
+from nanpass.errors import NanpassError
+from nanpass.report.own_sources import with_sources
+from nanpass.report.report import Report
+from nanpass.report.saved_step import Run
+from nanpass.scalars.conversion import widen
+from nanpass.scalars.elements import Array
+from nanpass.scalars.scan import all_finite
+from nanpass.torch import internals
+from nanpass.torch.arrays import NUMPY_TYPES, to_array
+from nanpass.torch.build.module import build_module
+from nanpass.torch.record.recording import Recording
+from nanpass.torch.restoring import left_as_they_were
+
+_RAN_EAGERLY = (
+    "code under `torch.compile` was run eagerly, so a NaN that only its compiled form makes is not seen"
+)
+
+
+def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """Calls `model(*args, **kwargs)` once, and reports where each NaN or inf came from.
+
+    `model` is a function or a `torch.nn.Module`. The call is real, so an optimizer in it does step. But the
+    tensors among the arguments, and the parameters and buffers of a module that is `model`, are put back as
+    they were. The report's `outputs` are the result's tensors. An exception gets the report as a note.
+    """
+    recording = Recording(model, args, kwargs)
+    with left_as_they_were(recording):
+        recording.run()
+        if recording.error is not None:
+            add_report(recording.error, recording)
+            raise recording.take_error()
+        return report_on(recording)
+
+
+def add_report(error: Exception, recording: Recording) -> None:
+    try:
+        error.add_note(f"nanpass, on the run up to here:\n{report_on(recording)}")
+    except NanpassError as failure:
+        error.add_note(f"nanpass could not replay the run: {failure}")
+
+
+def report_on(recording: Recording) -> Report:
+    """Replays the run under the tracer. Where the two differ in what is bad, the real run stands."""
+    with internals.unobserved():
+        module, arrays = build_module(recording, {})
+        report = api.trace(Run(module, arrays))
+        real = (to_array(view.now()) for _, view in recording.results)
+        differing = {
+            position: array.copy()
+            for position, (array, replayed) in enumerate(zip(real, report.outputs or ()))
+            if not _alike(array, replayed)
+        }
+        if differing:
+            report = api.trace(Run(*build_module(recording, differing)))
+        outputs = tuple(_output(tensor) for _, tensor in recording.outputs if not tensor.is_meta)
+    remarks = (_RAN_EAGERLY,) if recording.ran_compiled_code else ()
+    return with_sources(
+        replace(report, outputs=outputs if recording.error is None else None, remarks=remarks)
+    )
+
+
+def _alike(real: Array, replayed: Array) -> bool:
+    if all_finite(real):
+        return all_finite(replayed)
+    return all(np.array_equal(test(widen(real)), test(widen(replayed))) for test in (np.isnan, np.isinf))
+
+
+def _output(tensor: Any) -> Array:
+    if tensor.is_nested:
+        tensor = torch.nested.to_padded_tensor(tensor, 0.0)
+    elif tensor.is_quantized:
+        tensor = tensor.dequantize()
+    elif tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    if tensor.dtype not in NUMPY_TYPES:
+        tensor = tensor.to(torch.complex64) if tensor.is_complex() else tensor.view(torch.uint8)
+    return np.array(to_array(tensor.clone() if not internals.holds_data(tensor) else tensor))

@@ -1,0 +1,166 @@
+"""Which memory a tensor stands for. Views and in-place ops need no rules, since a storage is the unit."""
+
+import math
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from nanpass.scalars.elements import Array
+from nanpass.torch import internals
+from nanpass.torch.arrays import NUMPY_TYPES
+
+
+class Buffer:
+    """One storage. A run's own are held weakly, so that recording keeps no activation alive."""
+
+    __slots__ = ("storage", "device", "given", "before", "writes", "was_empty", "pending")
+
+    def __init__(self, storage: Any, *, given: bool) -> None:
+        self.storage = weakref.ref(storage)
+        self.device = storage.device
+        self.given = storage if given else None
+        """The storage, if the run did not make it."""
+        self.before: Any = None
+        """A copy of a given storage, taken before the run first wrote to it."""
+        self.writes: dict[Layout, None] = {}
+        """The parts that the run wrote."""
+        self.was_empty = False
+        """The run allocated it without setting its elements."""
+        self.pending: list[Kept] | None = None
+
+
+class Layout(NamedTuple):
+    """Where a tensor's elements lie in its storage, counted in elements."""
+
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @staticmethod
+    def flat(dtype: Any, start: int, end: int) -> "Layout":
+        """All that lies between two byte offsets."""
+        first = start // dtype.itemsize
+        return Layout(dtype, (-(-end // dtype.itemsize) - first,), (1,), first)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first byte, and the one after the last."""
+        length = self.size and 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        return self.offset * self.dtype.itemsize, (self.offset + length) * self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it has each element of its span once."""
+        step = 1
+        for stride, size in sorted(zip(self.strides, self.shape)):
+            if size > 1 and stride != step:
+                return False
+            step *= size
+        return True
+
+    @property
+    def is_row_major(self) -> bool:
+        strides = [stride for stride, size in zip(self.strides, self.shape) if size > 1]
+        return self.is_dense and strides == sorted(strides, reverse=True)
+
+    def overlaps(self, other: "Layout") -> bool:
+        """By their spans alone."""
+        return self.span[0] < other.span[1] and other.span[0] < self.span[1]
+
+    def contains(self, other: "Layout") -> bool:
+        if self == other:
+            return True
+        if other.span[0] < self.span[0] or other.span[1] > self.span[1]:
+            return False
+        return self.is_dense or (
+            self.dtype == other.dtype and bool(np.isin(other._positions(), self._positions()).all())
+        )
+
+    def _positions(self) -> Array:
+        axes = np.indices(self.shape, sparse=True)
+        return np.asarray(sum((axis * stride for axis, stride in zip(axes, self.strides)), self.offset))
+
+    def on(self, storage: Any) -> Any:
+        """The tensor. A storage that has since been freed or shrunk reads as zeros."""
+        if self.span[1] > storage.nbytes():
+            return torch.zeros(self.shape, dtype=self.dtype, device=storage.device)
+        tensor = torch.empty(0, dtype=self.dtype, device=storage.device)
+        return tensor.set_(storage, self.offset, self.shape, self.strides)
+
+
+class View(NamedTuple):
+    """A tensor, without keeping it alive."""
+
+    buffer: Buffer
+    layout: Layout
+    is_conj: bool = False
+    is_neg: bool = False
+
+    def now(self) -> Any:
+        """What its memory holds; None once that is freed."""
+        storage = self.buffer.storage()
+        return None if storage is None else self.layout.on(storage)
+
+
+class Kept:
+    """A value that cannot be computed again, such as a random draw."""
+
+    __slots__ = ("view", "tensor", "holder")
+
+    def __init__(self, view: View, holder: Any = None) -> None:
+        self.view = view
+        self.tensor: Any = None
+        self.holder = holder
+        """Keeps the memory alive until the value is taken."""
+
+    def take(self) -> None:
+        now = self.view.now()
+        self.tensor, self.holder = None if now is None else now.clone(), None
+
+
+class Buffers:
+    """The storages that a run has met."""
+
+    def __init__(self) -> None:
+        self.all: list[Buffer] = []
+        self.leaves: list[Any] = []
+        """The given tensors that a backward pass may leave a gradient on."""
+        self._by_id: dict[int, Buffer] = {}
+
+    def knows(self, tensor: Any) -> bool:
+        storage = tensor.untyped_storage()
+        buffer = self._by_id.get(id(storage))
+        return buffer is not None and buffer.storage() is storage
+
+    def view(self, tensor: Any, *, given: bool = True) -> View | None:
+        """None if no array can stand for the tensor. `given` says what a storage not met before is."""
+        try:
+            storage = tensor.untyped_storage()
+            layout = Layout(tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset())
+        except RuntimeError:  # sparse, nested and other tensors without a plain layout
+            return None
+        if layout.dtype not in NUMPY_TYPES:
+            return None
+        buffer = self._by_id.get(id(storage))
+        if buffer is None or buffer.storage() is not storage:
+            if not internals.holds_data(tensor):
+                return None
+            buffer = self._by_id[id(storage)] = Buffer(storage, given=given)
+            self.all.append(buffer)
+            if given and (base := internals.base_of(tensor)).requires_grad and base.is_leaf:
+                self.leaves.append(base)
+        return View(buffer, layout, tensor.is_conj(), tensor.is_neg())
+
+    def part(self, tensor: Any, *, given: bool = True) -> View | None:
+        """As `view`, and for a sparse or nested tensor the elements that it stores."""
+        view = self.view(tensor, given=given)
+        if view is None and (values := internals.stored_values(tensor)) is not None:
+            return self.view(values, given=given)
+        return view

@@ -1,0 +1,89 @@
+"""The user's names for layers and tensors: `encoder.block.6`, `0.weight`, `0.weight.grad`, `batch['x']`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from nanpass.torch.record.memory import Buffer, Buffers, Layout, View
+from nanpass.torch.record.objects import Named, Search, attributes
+
+_MOST_OBJECTS = 100_000
+_MODULES_OWN = frozenset(vars(torch.nn.Module()))
+
+
+class Names:
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers = buffers
+        self.views: defaultdict[Buffer, list[tuple[str, Layout]]] = defaultdict(list)
+        """For each storage that can be reached, the tensors on it, the best name first."""
+        self._scopes: dict[int, str] = {}
+        self._tensors: dict[int, Named] = {}
+
+    def add(self, name: str, tensor: Any) -> None:
+        if isinstance(tensor, torch.Tensor) and not torch.nn.parameter.is_lazy(tensor):
+            self._tensors.setdefault(id(tensor), (name, tensor))
+            if (view := self._buffers.part(tensor)) is not None:
+                self.views[view.buffer].append((name, view.layout))
+
+    def search(self, roots: Iterable[Named], called: Iterable[Any], optimizers: Iterable[Any]) -> None:
+        """Names all that `roots`, the modules that were `called` and the optimizers that stepped hold."""
+        search, called = Search(_MOST_OBJECTS), list(called)
+        found = list(search(roots))
+        modules = [item for item in found if isinstance(item[1], torch.nn.Module)]
+        modules += [(type(module).__name__, module) for module in called]
+        found += search(list(self._modules(modules, called)))
+        for name, tensor in found:
+            self.add(name, tensor)
+        for leaf in self._buffers.leaves:
+            self._tensors.setdefault(id(leaf), (f"a tensor of shape {list(leaf.shape)}", leaf))
+        for name, tensor in list(self._tensors.values()):
+            if tensor.is_leaf or tensor.retains_grad:
+                self.add(f"{name}.grad", tensor.grad)
+        for name, optimizer in [*found, *(("optimizer", optimizer) for optimizer in optimizers)]:
+            if isinstance(optimizer, torch.optim.Optimizer):
+                self._optimizer(name, optimizer, search)
+
+    def _modules(self, modules: list[Named], called: list[Any]) -> Iterator[Named]:
+        """Names layers, parameters and buffers, and gives the modules' other attributes.
+
+        A model is named from its top, as in its `state_dict`. Only among several is its own name added.
+        """
+        inner = {id(child) for _, module in modules for child in list(module.modules())[1:]}
+        roots = {id(module): (name, module) for name, module in reversed(modules) if id(module) not in inner}
+        called_ids = set(map(id, called))
+        models = [
+            module
+            for _, module in roots.values()
+            if any(id(child) in called_ids for child in list(module.modules())[1:])
+        ]
+        for name, root in reversed(roots.values()):
+            prefix = "" if len(models) == 1 and root is models[0] else name
+            for path, module in root.named_modules(prefix=prefix):
+                self._scopes.setdefault(id(module), path)
+                dot = f"{path}." if path else ""
+                for key, tensor in (
+                    *module.named_parameters(recurse=False),
+                    *module.named_buffers(recurse=False),
+                ):
+                    self.add(dot + key, tensor)
+                yield from ((dot + key, it) for key, it in attributes(module) if key not in _MODULES_OWN)
+
+    def _optimizer(self, name: str, optimizer: Any, search: Search) -> None:
+        for at, group in enumerate(optimizer.param_groups):
+            for position, parameter in enumerate(group["params"]):
+                if id(parameter) not in self._tensors:
+                    own = f"{name}.param_groups[{at}]['params'][{position}]"
+                    self.add(own, parameter)
+                    self.add(f"{own}.grad", parameter.grad)
+                own = self._tensors.get(id(parameter), ("…",))[0]
+                for item in search([(f"{name}.state[{own}]", optimizer.state.get(parameter))]):
+                    self.add(*item)
+
+    def scope(self, module: Any) -> str | None:
+        return self._scopes.get(id(module)) or None
+
+    def around(self, view: View) -> tuple[str, Layout] | None:
+        """The named tensor that the view is, or is a part of."""
+        return next((item for item in self.views.get(view.buffer, ()) if item[1].contains(view.layout)), None)

@@ -1,0 +1,128 @@
+"""Finds the tensors in Python objects, and names them by the way that leads there."""
+
+import functools
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from nanpass.ir.locations import Place
+from nanpass.report.sources import is_framework
+from nanpass.torch import internals
+
+Named = tuple[str, Any]
+
+_ATOMS = (str, bytes, int, float, complex, type(None), type, ModuleType, np.ndarray, np.generic)
+# A search ends at these; their owner knows better how to name what they hold.
+_ENDS = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer)
+
+
+def arguments_by_name(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Named]:
+    try:
+        signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+        bound = signature.bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):
+        return [*((f"args[{at}]", value) for at, value in enumerate(args)), *kwargs.items()]
+    named: list[Named] = []
+    for name, value in bound.items():
+        is_keywords = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        named += value.items() if is_keywords else [(name, value)]
+    return named
+
+
+def contents(name: str, value: Any, around: frozenset[int] = frozenset()) -> Iterator[Named]:
+    """All that a value holds, depth first: tensors, modules, optimizers, numbers and arrays."""
+    if isinstance(value, _ATOMS) or _is_end(value):
+        yield name, value
+    elif id(value) not in around and not inspect.isroutine(value):
+        for item in _parts(name, value):
+            yield from contents(*item, around | {id(value)})
+
+
+class Search:
+    """Looks for tensors, modules and optimizers, nearest first. It gives up on a large graph of objects."""
+
+    def __init__(self, most_objects: int) -> None:
+        self._most = most_objects
+        self._seen: dict[int, Any] = {}
+
+    def __call__(self, roots: Iterable[Named]) -> Iterator[Named]:
+        """What no earlier call has found."""
+        pending, budget = deque([iter(roots)]), self._most
+        while pending and budget > 0:
+            # No one list, such as a data set's, may use up the budget.
+            for _, (name, value) in zip(range(self._most // 10), pending.popleft()):
+                budget -= 1
+                if isinstance(value, _ATOMS) or id(value) in self._seen:
+                    continue
+                self._seen[id(value)] = value
+                if _is_end(value):
+                    yield name, value
+                else:
+                    pending.append(_parts(name, value))
+
+
+def _is_end(value: Any) -> bool:
+    wraps = isinstance(value, torch.Tensor) and internals.dispatches_itself(type(value))
+    return isinstance(value, _ENDS) and not wraps
+
+
+def _parts(name: str, value: Any) -> Iterator[Named]:
+    if isinstance(value, dict):
+        yield from ((f"{name}[{_key(key)}]", item) for key, item in list(value.items()))
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        yield from ((f"{name}.{field}", item) for field, item in zip(value._fields, value))
+    elif isinstance(value, list | tuple | deque | set | frozenset):
+        yield from ((f"{name}[{at}]", item) for at, item in enumerate(list(value)))
+    elif isinstance(value, FunctionType):
+        yield from _variables(value)
+    elif isinstance(value, MethodType):
+        yield from (("self", value.__self__), (name, value.__func__))
+    elif isinstance(value, functools.partial):
+        yield from ((name, value.func), (f"{name}.args", value.args), *value.keywords.items())
+    else:
+        # A mapping of the user's own is not iterated, since that may load data.
+        is_mapping = isinstance(value, Mapping)
+        for key, item in attributes(value):
+            yield (name if is_mapping and type(item) is dict else f"{name}.{key}".lstrip(".")), item
+
+
+def attributes(value: Any) -> Iterator[Named]:
+    """Without running any code of the object's own."""
+    with suppress(AttributeError):
+        yield from list(object.__getattribute__(value, "__dict__").items())
+    for kind in type(value).__mro__:
+        for key, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if isinstance(slot, MemberDescriptorType):
+                with suppress(AttributeError):
+                    yield key, slot.__get__(value)
+
+
+def _key(key: Any) -> str:
+    return repr(key) if isinstance(key, str | int) else "…"
+
+
+def _variables(function: FunctionType) -> Iterator[Named]:
+    """What the function can name: its closure and, in the user's own code, its globals."""
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):  # the variable is not set yet
+            yield name, cell.cell_contents
+    if code.co_filename.startswith("<") or not is_framework(Place(code.co_filename, 0, 0)):
+        yield from (
+            (name, function.__globals__[name]) for name in _names(code) if name in function.__globals__
+        )
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

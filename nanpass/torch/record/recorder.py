@@ -1,0 +1,224 @@
+"""Writes down each operator call of an eager run, and changes none."""
+
+import cmath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import torch
+
+from nanpass.torch import internals
+from nanpass.torch.operators import Operator, leaves, operator_of
+from nanpass.torch.record.memory import Buffer, Buffers, Kept, View
+from nanpass.torch.record.stacks import Stack, Stacks
+from nanpass.torch.record.watches import Watches, any_bad
+
+_Tensor = torch.Tensor
+
+
+class Kind(Enum):
+    COMPUTED = auto()
+    """Running the operator again gives its results."""
+    KEPT = auto()
+    """Random, collective, unknown to ATen, or on tensors that no array stands for. It never runs again."""
+    LITERAL = auto()
+    EMPTY = auto()
+    READOUT = auto()
+    """The elements go to Python, as with `.item()`."""
+    EXPOSED = auto()
+    """NumPy was handed the memory, and may have written to it."""
+
+
+@dataclass(slots=True)
+class Call:
+    kind: Kind
+    operator: Operator | None
+    arguments: dict[str, Any]
+    """With a `View` for each tensor."""
+    stack: Stack | None
+    written: Sequence[View] = ()
+    fresh: Sequence[tuple[int, View]] = ()
+    """Each new tensor, after its position among the leaves of what the operator returned."""
+    kept: Sequence[Kept] = ()
+
+    @property
+    def results(self) -> list[View]:
+        return [*self.written, *(view for _, view in self.fresh)]
+
+    def reads(self) -> Iterator[View]:
+        for name, value in self.arguments.items():
+            if self.operator is None or name not in self.operator.unread:
+                yield from (leaf for leaf in leaves(value) if type(leaf) is View)
+
+
+class Recorder(internals.DispatchMode):
+    def __init__(self, stacks: Stacks | None = None, watches: Watches | None = None) -> None:
+        super().__init__()
+        self.stacks, self.watches = stacks, watches
+        self.buffers = Buffers()
+        self.calls: list[Call] = []
+        self.failed: list[View] = []
+        """The operands of the last call that raised."""
+        self.read_out_bad = False
+        """Whether a NaN or an inf has gone to Python."""
+        self._pending: set[Buffer] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if types and any(map(internals.dispatches_itself, types)):
+            return NotImplemented  # the subclass goes first, and its own calls come here
+        operator, kwargs = operator_of(func), kwargs or {}
+        if operator.composite is not None and not any(map(_is_nested, leaves([*args]))):
+            with self:
+                return operator.composite(*args, **kwargs)
+        if operator.is_view:
+            if self.stacks is not None and args and getattr(args[0], "requires_grad", False):
+                self.stacks.capture()  # its derivative will ask for this line
+            return func(*args, **kwargs)
+        stack = None if self.stacks is None else self.stacks.capture()
+        if operator.is_literal:
+            self._literal(args[0], stack)
+            return func(*args, **kwargs)
+
+        given, unusual = operator.bind(args, kwargs), list[Any]()
+        call = Call(Kind.COMPUTED, operator, {k: self._views(v, unusual) for k, v in given.items()}, stack)
+        writes = operator.written(given)
+        if self._pending:
+            self._settle(call, writes)
+        for name in writes:
+            for view in leaves(call.arguments.get(name)):
+                if type(view) is View:
+                    self._before_write(view.buffer)
+        if self.watches is not None:
+            self.watches.before(operator, given)
+        known = len(self.buffers.all)
+        try:
+            result = func(*args, **kwargs)
+        except Exception:
+            self.failed = list(call.reads())
+            raise
+
+        if operator.is_readout:
+            self.read_out_bad |= not cmath.isfinite(result)
+            call.kind = Kind.READOUT
+            self.calls.append(call)
+            return result
+        if writes:
+            written = (
+                self._views(t, unusual, given=False) for name in writes for t in leaves(given.get(name))
+            )
+            call.written = [view for view in written if type(view) is View]
+        if not operator.in_place:
+            call.fresh = self._fresh(result, call, unusual, known)
+        if call.written or call.fresh:
+            self._finish(call, operator, given, unusual)
+        return result
+
+    def _views(self, value: Any, unusual: list[Any], *, given: bool = True) -> Any:
+        if isinstance(value, _Tensor):
+            view = self.buffers.view(value, given=given)
+            if view is None:
+                unusual.append(value)
+                return self.buffers.part(value, given=given)
+            return view
+        if type(value) is list or type(value) is tuple:
+            return [self._views(item, unusual, given=given) for item in value]
+        return value
+
+    def _fresh(self, result: Any, call: Call, unusual: list[Any], known: int) -> list[tuple[int, View]]:
+        fresh = []
+        for position, leaf in enumerate([result] if type(result) is _Tensor else leaves(result)):
+            view = self._views(leaf, unusual, given=False) if isinstance(leaf, _Tensor) else None
+            if view is not None and view.buffer in self.buffers.all[known:] and view not in call.written:
+                fresh.append((position, view))
+        return fresh
+
+    def _finish(self, call: Call, operator: Operator, given: dict[str, Any], unusual: list[Any]) -> None:
+        results = call.results
+        if operator.allocates and not call.written:
+            # Its contents matter only if they are read before an op sets them.
+            call.kind, call.kept = Kind.EMPTY, [self._later(view) for view in results]
+            results[0].buffer.was_empty = True
+        else:
+            for view in results:
+                view.buffer.writes[view.layout] = None
+            if operator.is_collective:  # it may still be under way
+                call.kind, call.kept = Kind.KEPT, [self._later(view, hold=True) for view in results]
+            elif unusual or not operator.can_repeat(given):
+                call.kind, call.kept = Kind.KEPT, [Kept(view) for view in results]
+                for kept in call.kept:
+                    kept.take()
+            if self.watches is not None:
+                self.watches.after(operator, given, results)
+        self.calls.append(call)
+
+    def _literal(self, tensor: Any, stack: Stack | None) -> None:
+        """A tensor on a NumPy array's memory is data, and so an argument."""
+        if not tensor.untyped_storage().resizable() or self.buffers.knows(tensor):
+            return
+        if (view := self.buffers.view(tensor, given=False)) is not None:
+            view.buffer.writes[view.layout] = None
+            (kept := Kept(view)).take()
+            self.calls.append(Call(Kind.LITERAL, None, {}, stack, fresh=[(0, view)], kept=[kept]))
+
+    def read_out(self, tensor: Any, *, exposes: bool) -> None:
+        """For `tolist` and `numpy`, which the dispatcher does not see."""
+        if (view := self.buffers.view(tensor)) is None:
+            return
+        stack = None if self.stacks is None else self.stacks.capture()
+        call = Call(Kind.READOUT, None, {"self": view}, stack)
+        if view.buffer.was_empty and not view.buffer.writes and exposes:
+            return  # NumPy is about to fill it
+        self._settle(call, ())
+        self.calls.append(call)
+        self.read_out_bad |= any_bad([view])
+        if exposes and view.buffer.device.type == "cpu":
+            self._before_write(view.buffer)
+            self.calls.append(
+                Call(Kind.EXPOSED, None, call.arguments, stack, [view], (), [self._later(view)])
+            )
+
+    def _before_write(self, buffer: Buffer) -> None:
+        if buffer.given is not None and buffer.before is None:
+            buffer.before = buffer.given.clone()
+
+    # A value that is written behind the dispatcher's back is taken when it is next used.
+
+    def _later(self, view: View, *, hold: bool = False) -> Kept:
+        kept = Kept(view, view.buffer.storage() if hold else None)
+        view.buffer.pending = [*(view.buffer.pending or ()), kept]
+        self._pending.add(view.buffer)
+        return kept
+
+    def _settle(self, call: Call, writes: Sequence[str]) -> None:
+        for view in call.reads():
+            if view.buffer.pending:
+                self.take_pending(view)
+        for view in (leaf for name in writes for leaf in leaves(call.arguments.get(name))):
+            if type(view) is View and view.buffer.pending:
+                is_garbage = view.buffer.was_empty and not view.buffer.writes
+                self.take_pending(view, discard=is_garbage)
+
+    def take_pending(self, view: View, *, discard: bool = False) -> None:
+        buffer, waiting = view.buffer, []
+        for kept in buffer.pending or ():
+            if not discard and kept.view.layout.overlaps(view.layout):
+                kept.take()
+            elif not discard:
+                waiting.append(kept)
+        buffer.pending = waiting or None
+        if not waiting:
+            self._pending.discard(buffer)
+
+    def close(self) -> None:
+        """Takes what is still pending, but for memory that was never set."""
+        for buffer in self._pending:
+            if buffer.writes or not buffer.was_empty:
+                for kept in buffer.pending or ():
+                    kept.take()
+                buffer.pending = None
+
+
+def _is_nested(value: Any) -> bool:
+    """These have kernels of their own for ops that are otherwise composite."""
+    return isinstance(value, _Tensor) and value.is_nested

@@ -1,0 +1,194 @@
+"""One call of the user's function, recorded."""
+
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from nanpass.scalars.elements import Array, can_be_bad
+from nanpass.scalars.scan import all_finite
+from nanpass.torch import internals
+from nanpass.torch.record.memory import View
+from nanpass.torch.record.names import Names
+from nanpass.torch.record.objects import Named, Search, arguments_by_name, contents
+from nanpass.torch.record.recorder import Kind, Recorder
+from nanpass.torch.record.results import left_behind, tested_by_scaler
+from nanpass.torch.record.stacks import Stacks
+from nanpass.torch.record.watches import Watches, any_bad
+
+_MOST_IN_ARGUMENTS = 20_000
+
+_thread = threading.local()
+
+
+def is_recording() -> bool:
+    return getattr(_thread, "recorder", None) is not None
+
+
+class Recording:
+    stacks: Stacks
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        watches: Watches | None = None,
+    ) -> None:
+        self.function, self._args, self._kwargs = function, args, kwargs
+        self.recorder = Recorder(watches=watches)
+        self.returned: Any = None
+        self.error: Exception | None = None
+        self._optimizers: dict[int, Any] = {}
+        self._names = Names(self.recorder.buffers)
+        self._arguments = arguments_by_name(function, args, kwargs)
+        self.given: list[Named] = list(Search(_MOST_IN_ARGUMENTS)(self._arguments))
+        """What the arguments hold. It is looked up now, since the function may take its batch apart."""
+        with internals.unobserved():
+            for name, tensor in self.given:
+                self._names.add(name, tensor)
+
+    @torch.compiler.disable
+    def run(self) -> None:
+        """Calls the function. An exception of its own is kept in `error`."""
+        self.stacks = self.recorder.stacks = Stacks(sys._getframe())
+        hook = register_optimizer_step_pre_hook(self._steps)
+        try:
+            with torch.compiler.set_stance("force_eager"), _seeing_readouts(self.recorder), self.recorder:
+                self.returned = self.function(*self._args, **self._kwargs)
+        except Exception as error:
+            self.error = error
+        finally:
+            hook.remove()
+        with internals.unobserved():
+            self.recorder.close()
+
+    def take_error(self) -> Exception:
+        """Its traceback holds this recording. Without the cycle, memory is freed once it is caught."""
+        error, self.error = self.error, None
+        assert error is not None
+        return error
+
+    def _steps(self, optimizer: Any, *_: Any) -> None:
+        self._optimizers[id(optimizer)] = optimizer
+
+    @cached_property
+    def names(self) -> Names:
+        roots = [*self._arguments, ("", self.function)]
+        roots += [item for item in self.in_result if not isinstance(item[1], torch.Tensor)]
+        self._names.search(roots, self.stacks.modules.values(), self._optimizers.values())
+        return self._names
+
+    @cached_property
+    def in_result(self) -> list[Named]:
+        return list(contents("result", self.returned))
+
+    @cached_property
+    def outputs(self) -> list[Named]:
+        return [item for item in self.in_result if isinstance(item[1], torch.Tensor)]
+
+    @cached_property
+    def bad_numbers(self) -> list[tuple[str, Array]]:
+        """The returned Python numbers and NumPy arrays that hold a NaN or an inf."""
+        kinds = (float, complex, np.ndarray, np.generic)
+        arrays = ((name, np.asarray(value)) for name, value in self.in_result if isinstance(value, kinds))
+        return [(name, array) for name, array in arrays if can_be_bad(array.dtype) and not all_finite(array)]
+
+    @property
+    def unexplained_numbers(self) -> list[tuple[str, Array]]:
+        """`bad_numbers`, unless a tensor that was read out may have given them."""
+        return [] if self.recorder.read_out_bad else self.bad_numbers
+
+    @cached_property
+    def excused(self) -> set[Any]:
+        """The buffers that are no results."""
+        return tested_by_scaler(self.recorder.calls)
+
+    @cached_property
+    def results(self) -> list[tuple[str, View]]:
+        """The tensors that the call returned or left behind. Numbers that it read out are among its calls."""
+        views = [(name, self.recorder.buffers.part(tensor)) for name, tensor in self.outputs]
+        views += self._at_the_error()
+        results: dict[View, str] = {}
+        for name, view in (*views, *left_behind(self.recorder, self.names)):
+            if view is not None and view.buffer not in self.excused and view.buffer.storage() is not None:
+                self.recorder.take_pending(view)
+                results.setdefault(View(view.buffer, view.layout), name)
+        return [(name, view) for view, name in results.items()]
+
+    def _at_the_error(self) -> Sequence[tuple[str, View | None]]:
+        """The operands of the op that raised, or else the variables of the innermost frame with a bad one."""
+        if self.error is None:
+            return []
+        operands: list[tuple[str, View | None]] = [
+            ("an operand of the op that raised", view) for view in self.recorder.failed
+        ]
+        scopes = [frame.f_locals for frame, _ in traceback.walk_tb(self.error.__traceback__)][1:]
+        variables = (
+            [(name, self.recorder.buffers.part(it)) for name, it in scope.items() if type(it) is torch.Tensor]
+            for scope in reversed(scopes)
+        )
+        for candidates in (operands, *variables):
+            if bad := [(name, view) for name, view in candidates if view is not None and any_bad([view])]:
+                return bad
+        return []
+
+    def may_have_failed(self, watches: Watches) -> bool:
+        """False only if a replay would find nothing. Most steps are cleared without a search for names."""
+        if self.recorder.read_out_bad or watches.fired():
+            return True
+        views = [self.recorder.buffers.part(tensor) for _, tensor in self.outputs]
+        alive = (buffer for buffer in self.recorder.buffers.all if buffer.storage() is not None)
+        views += [View(buffer, layout) for buffer in alive for layout in buffer.writes]
+        if self.bad_numbers or self._at_the_error():
+            return True
+        return any_bad(views) and any_bad([view for _, view in self.results])
+
+    @property
+    def ran_compiled_code(self) -> bool:
+        stacks = (call.stack for call in self.recorder.calls if call.stack and call.kind is not Kind.READOUT)
+        return any(map(internals.is_compile_wrapper, {code for s in stacks for code, _ in s.frames}))
+
+
+# `tolist` and `numpy` read a tensor without the dispatcher, so they are replaced while any thread records.
+# A `TorchFunctionMode` would see them too, but turns off fast paths whose values differ.
+
+_lock = threading.Lock()
+_replaced: dict[str, Any] = {}
+_recorders: list[Recorder] = []
+
+
+def _telling(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    def replacement(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        result = method(tensor, *args, **kwargs)
+        if is_recording() and not internals.dispatches_itself(type(tensor)):
+            with internals.unobserved():
+                _thread.recorder.read_out(tensor, exposes=name == "numpy")
+        return result
+
+    return replacement
+
+
+@contextmanager
+def _seeing_readouts(recorder: Recorder) -> Iterator[None]:
+    outer, _thread.recorder = getattr(_thread, "recorder", None), recorder
+    with _lock:
+        for name in ("tolist", "numpy") if not _recorders else ():
+            _replaced[name] = vars(torch.Tensor).get(name)
+            setattr(torch.Tensor, name, _telling(name, getattr(torch.Tensor, name)))
+        _recorders.append(recorder)
+    try:
+        yield
+    finally:
+        _thread.recorder = outer
+        with _lock:
+            _recorders.remove(recorder)
+            for name, own in _replaced.items() if not _recorders else ():
+                delattr(torch.Tensor, name) if own is None else setattr(torch.Tensor, name, own)

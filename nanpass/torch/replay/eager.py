@@ -1,0 +1,138 @@
+"""The `eager` dialect: what a recorded run needs beside ATen's operators. See `build/storages.py`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import methodcaller
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import Attribute, Operation
+
+from nanpass.interpreter.kernels.casts import cast_types, reinterpret
+from nanpass.interpreter.lanes import move
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.rows import Routine, Row, applying, primitive
+from nanpass.interpreter.values import Tensor
+from nanpass.ir.attributes import decoded
+from nanpass.ir.types import shape_of
+from nanpass.scalars.elements import Array, DType
+from nanpass.semantics.arithmetic import COMPLEX, IMAGINARY, REAL
+from nanpass.semantics.roles import Role
+
+
+class _Place(NamedTuple):
+    shape: tuple[int, ...]
+    offset: int
+    strides: tuple[int, ...]
+
+    @property
+    def end(self) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        return self.offset + last + 1 if all(self.shape) else 0
+
+    def of(self, memory: Array) -> Array:
+        """NumPy checks the bounds."""
+        if not all(self.shape):
+            return np.empty(self.shape, memory.dtype)
+        size = memory.itemsize
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, memory.dtype, memory.view(np.uint8), self.offset * size, strides)
+
+    def holding(self, array: Array, length: int) -> Array:
+        """Memory with the array at this place, and zeros elsewhere. It may be the array's own."""
+        order = sorted(range(array.ndim), key=lambda axis: -self.strides[axis])
+        ordered = array.transpose(order)
+        if ordered.flags.c_contiguous and self.offset == 0 and array.size == self.end >= length:
+            memory = ordered.reshape(-1)
+            if all(a == b for a, b, n in zip(self.of(memory).strides, array.strides, self.shape) if n > 1):
+                return memory
+        memory = np.zeros(max(length, self.end), array.dtype)
+        self.of(memory)[...] = array
+        return memory
+
+
+def _places(op: Operation, first: Attribute, second: Attribute) -> tuple[_Place, _Place]:
+    numbers, shape = decoded(op, "places"), shape_of(first)
+    offset, *strides = numbers[len(shape) + 1 :]
+    return _Place(shape, numbers[0], numbers[1 : len(shape) + 1]), _Place(
+        shape_of(second), offset, tuple(strides)
+    )
+
+
+def _read(op: Operation) -> Callable[[Array], Array]:
+    source, target = _places(op, op.operands[0].type, op.results[0].type)
+    return lambda array: target.of(source.holding(array, target.end))
+
+
+def _write(op: Operation) -> Callable[[Array, Array], Array]:
+    base, part = _places(op, *op.operand_types)
+    (length,) = shape_of(op.results[0].type)
+
+    def kernel(old: Array, new: Array) -> Array:
+        memory = np.zeros(length, old.dtype)
+        base.of(memory)[...] = old
+        part.of(memory)[...] = new
+        return memory
+
+    return kernel
+
+
+def _reinterpret(op: Operation) -> Routine:
+    """The same memory, flat, in another element type. A complex number is its two parts."""
+    source, target = cast_types(op)
+    source_part, target_part = map(_part, (source, target))
+
+    def routine(machine: Machine, value: Tensor) -> Sequence[Tensor]:
+        if source.kind == "c":
+            parts = [machine.apply(applying(part, source_part), value) for part in (REAL, IMAGINARY)]
+            value = move(machine, lambda *parts: np.stack(parts, -1).reshape(-1), *parts)
+        if source_part != target_part:
+            if (group := target_part.itemsize // source_part.itemsize) > 1:
+                value = move(machine, methodcaller("reshape", -1, group), value)
+            value = machine.apply(Primitive(Role.BITCAST, partial(_same_bits, target_part)), value)
+            value = move(machine, methodcaller("reshape", -1), value)
+        if target.kind == "c":
+            parts = [move(machine, lambda array, at=at: array[at::2], value) for at in (0, 1)]
+            value = machine.apply(applying(COMPLEX, target), *parts)
+        return [value]
+
+    return routine
+
+
+def _part(dtype: DType) -> DType:
+    return np.empty(0, dtype).real.dtype
+
+
+def _same_bits(dtype: DType, array: Array) -> Array:
+    """PyTorch's bool is a byte."""
+    array = array.view(np.uint8) if array.dtype.kind == "b" else array
+    return reinterpret(array, np.dtype(np.uint8) if dtype.kind == "b" else dtype).view(dtype)
+
+
+def _kept(op: Operation) -> Routine:
+    """If `aligned`, an operand of a result's shape enters it element by element, or is overwritten."""
+    is_aligned = decoded(op, "aligned", False)
+
+    def giving(array: Array) -> Primitive:
+        def reach(position: int, mask: Array, arrays: Sequence[Array]) -> Array:
+            return mask if is_aligned and mask.shape == array.shape else np.asarray(mask.max())
+
+        return Primitive(Role.OPAQUE, lambda *_: array, reach=reach, swallows=not is_aligned)
+
+    primitives = [giving(np.array(array)) for array in decoded(op, "values")]
+    return lambda machine, *operands: [machine.apply(each, *operands) for each in primitives]
+
+
+def _use(machine: Machine, value: Tensor) -> Sequence[Tensor]:
+    machine.use(value)
+    return ()
+
+
+ROWS = {
+    "eager.read": primitive(Role.MOVE, _read),
+    "eager.write": primitive(Role.MOVE, _write),
+    "eager.reinterpret": Row(Role.OPAQUE, _reinterpret),
+    "eager.kept": Row(Role.OPAQUE, _kept),
+    "eager.use": Row(Role.EFFECT, lambda op: _use),
+}
