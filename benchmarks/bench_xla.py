@@ -39,7 +39,7 @@ def _checkify(function: Callable[..., Any], arguments: Any) -> Step:
 
 
 def _every_op(function: Callable[..., Any], arguments: Any) -> Step:
-    module = from_mlir(xla.module_of(jax.jit(function).lower(*arguments)))
+    module = from_mlir(jax.jit(function).lower(*arguments).compiler_ir())
     InsertChecksPass().apply(Context(), module)
     program, leaves = with_own_checks(find_entry(module)), jax.tree.leaves(arguments)
     executable = xla.compile_for(jax.devices()[0], Job(to_text(program.module), program.name, leaves))
