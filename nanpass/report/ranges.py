@@ -83,10 +83,17 @@ class Ranges:
         if not self.ranges:
             return "no op gave a floating-point value"
         rows = [_HEADINGS, *(_row(r, headroom(r)) for r in sorted(self.ranges.values(), key=headroom))]
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        return "\n".join(
-            "  ".join([*map(str.rjust, row[:-2], widths), row[-2].ljust(widths[-2]), row[-1]]) for row in rows
-        )
+        return aligned(rows, numbers=len(_HEADINGS) - 2)
+
+
+def aligned(rows: Sequence[Sequence[str]], *, numbers: int) -> str:
+    """A table whose first columns hold numbers, and the others words."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    cells = (
+        [*map(str.rjust, row[:numbers], widths), *map(str.ljust, row[numbers:-1], widths[numbers:]), row[-1]]
+        for row in rows
+    )
+    return "\n".join(map("  ".join, cells))
 
 
 def _row(range_: Range, headroom: float) -> tuple[str, ...]:
@@ -97,10 +104,10 @@ def _row(range_: Range, headroom: float) -> tuple[str, ...]:
         op += f", result {range_.result}"
     bounds = (f"{bound:.5g}" if math.isfinite(bound) else "-" for bound in (range_.low, range_.high))
     counts = (range_.nans, range_.infs, range_.zeros, range_.elements)
-    return (_times(headroom), *bounds, *map(str, counts), mlir_name(range_.dtype), one_line(op))
+    return (times(headroom), *bounds, *map(str, counts), mlir_name(range_.dtype), one_line(op))
 
 
-def _times(headroom: float) -> str:
+def times(headroom: float) -> str:
     if headroom == 0 or math.isinf(headroom):
         return "-" if headroom else "none"
     return f"{headroom:.0f}x" if 100 <= headroom < 1e6 else f"{headroom:.3g}x"

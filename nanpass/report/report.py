@@ -12,6 +12,7 @@ from typing import Any
 from nanpass.errors import InputError, NanCheckError, ProgramError
 from nanpass.origins.findings import Finding, Link
 from nanpass.origins.kinds import severity_rank
+from nanpass.report.layer_ranges import LayerRanges, layer_ranges
 from nanpass.report.saved_step import Run, write_step
 from nanpass.report.sources import Sources
 from nanpass.report.text import render
@@ -64,6 +65,12 @@ class Report:
         if self.run is None:
             raise InputError("this report no longer holds its program, as after pickling; save it before")
         write_step(Path(folder), self.run, self.render())
+
+    def ranges(self, limit: object = None) -> LayerRanges:
+        """Each layer's largest value, and its headroom in its own type or in `limit`, such as "f16"."""
+        if self.run is None:
+            raise InputError("this report no longer holds its program, as after pickling")
+        return layer_ranges(self.run, self.findings, limit)
 
     def render(self, *, colour: bool = False, verbose: bool = False) -> str:
         return render(

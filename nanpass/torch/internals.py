@@ -77,7 +77,9 @@ def holds_data(tensor: Any) -> bool:
 
 
 def stored_values(tensor: Any) -> Any:
-    """The dense tensor in which a sparse or nested one keeps its elements; None for any other."""
+    """The plain tensor in which a sparse, nested or complex32 one keeps its elements; else None."""
+    if tensor.dtype == torch.complex32 and tensor.layout == torch.strided:
+        return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
     if tensor.is_sparse:
         return tensor._values()
     is_compressed = tensor.layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)

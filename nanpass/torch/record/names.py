@@ -53,11 +53,8 @@ class Names:
         inner = {id(child) for _, module in modules for child in list(module.modules())[1:]}
         roots = {id(module): (name, module) for name, module in reversed(modules) if id(module) not in inner}
         called_ids = set(map(id, called))
-        models = [
-            module
-            for _, module in roots.values()
-            if any(id(child) in called_ids for child in list(module.modules())[1:])
-        ]
+        models = [module for _, module in roots.values() if any(True for _ in module.children())]
+        models = [model for model in models if not called_ids.isdisjoint(map(id, model.modules()))] or models
         for name, root in reversed(roots.values()):
             prefix = "" if len(models) == 1 and root is models[0] else name
             for path, module in root.named_modules(prefix=prefix):

@@ -8,6 +8,7 @@ import torch
 
 from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.sorting import reorder
+from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Reach
 from nanpass.interpreter.rows import Routine
@@ -99,14 +100,14 @@ def _move(kernel: Kernel) -> Primitive | Routine:
     dtypes = kernel.operand_dtypes
     data = [at for at in range(len(dtypes)) if at not in indices]
 
-    def move(*arrays: Array) -> Array:
+    def moving(*arrays: Array) -> Array:
         arrays = arrays[: len(dtypes)]
         if all(arrays[at].dtype == dtypes[at] for at in data):
             return kernel.single(*arrays)
         wide = [array if at in indices else array.astype(np.float64) for at, array in enumerate(arrays)]
         return kernel.call(*wide, stand_in=torch.float64)[0].astype(arrays[data[0]].dtype)
 
-    primitive = Primitive(Role.MOVE, move, indices=indices)
+    primitive = Primitive(Role.MOVE, moving, indices=indices)
     pads = kernel.operator.base == "constant_pad_nd" and len(dtypes) == 1
     if pads or kernel.operator.base in _SPREADS.split():
         zero = np.zeros((), dtypes[0])  # else the result would seem to hold only the operand's elements
@@ -124,13 +125,14 @@ def _reduced(kernel: Kernel) -> Reach:
 
 def _skipping_nans(primitive: Primitive) -> Routine:
     """The NaNs are left out on purpose, so they reach the result only where there is nothing else."""
-    select = Primitive(Role.SELECT, np.where)
 
     def routine(machine: Machine, operand: Tensor) -> Sequence[Tensor]:
         array = peek(operand)
         if np.isnan(widen(machine.compute(primitive, [array])[0])).any():
             return machine.apply_many(primitive, operand)
-        return machine.apply_many(primitive, machine.apply(select, np.isnan(widen(array)), array, operand))
+        is_nan = np.isnan(widen(array))
+        rest = move(machine, lambda bare, marked: np.where(is_nan, bare, marked), array, operand)
+        return machine.apply_many(primitive, rest)
 
     return routine
 

@@ -23,6 +23,7 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.build.attributes import i64_attribute
 from nanpass.ir.ops import op_name
 from nanpass.origins import stated
+from nanpass.origins.lineage import Lineage
 from nanpass.origins.marks import State, marks_of
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, can_be_bad, is_integer
@@ -48,6 +49,8 @@ def fused(kernel: Kernel) -> Routine:
     def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
         arrays = list(map(peek, operands))
         results = machine.compute(whole, arrays)
+        if not isinstance(machine, Lineage):
+            return results
         is_finite = all(map(all_finite, results))
         states = {mark.state for operand in operands for mark in marks_of(operand)}
         if is_finite and (not states or (states == {State.INTENDED} and _gives_no_integer(kernel))):
