@@ -54,7 +54,7 @@ def needs_generic_form(op: Operation) -> bool:
     name = op.name
     if name in _MISPLACE_ATTRIBUTES and _has_attributes(op):
         return True
-    if op.properties and not _property_names(type(op)).issuperset(op.properties):
+    if op.properties and not property_names(type(op)).issuperset(op.properties):
         return True
     if name == "linalg.generic":
         return len(op.results) > 1  # xDSL cannot read its own print of that
@@ -84,7 +84,7 @@ def needs_terminator(region: Region) -> bool:
 
 
 @cache
-def _property_names(op_class: type[Operation]) -> frozenset[str]:
+def property_names(op_class: type[Operation]) -> frozenset[str]:
     return frozenset(op_class.get_irdl_definition().properties if issubclass(op_class, IRDLOperation) else ())
 
 

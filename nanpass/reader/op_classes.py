@@ -7,46 +7,44 @@ one of xDSL's loops. So every op gets its class first, and those that fail lose 
 The change is made in place, and leaves notes from which nanpass prints the op as it did before.
 """
 
+from collections.abc import Hashable
 from functools import cache
-from typing import NamedTuple
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ArrayAttr, UnregisteredOp
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnregisteredOp
 from xdsl.ir import Attribute, Operation
-from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser
-from xdsl.traits import IsTerminator, NoTerminator
+from xdsl.traits import HasParent, IsTerminator, NoTerminator
 
 from nanpass.ir.exact import Verbatim
-from nanpass.ir.locations import noted
-from nanpass.ir.ops import generic_class, op_name, symbol_references, walk
+from nanpass.ir.locations import noted, was_generic
+from nanpass.ir.ops import generic_class, op_name, symbol_references, terminators, walk
 from nanpass.reader import custom_forms
-from nanpass.reader.misprints import is_misprinted
-
-
-class _Generic(NamedTuple):
-    """What an op was before it got its class."""
-
-    op_class: type[Operation]
-    properties: dict[str, Attribute]
-    attributes: dict[str, Attribute]
+from nanpass.reader.misprints import is_misprinted, property_names
 
 
 def use_xdsl_classes(module: Operation) -> None:
-    """Changes only the generic ops that nanpass has read or made."""
-    changed: dict[Operation, _Generic] = {}
+    """Changes only the ops that nanpass has read or made in generic form."""
+    doubtful = []
+    verdicts: dict[Hashable, bool] = {}  # an export repeats few forms many times
     for op in walk(module):
-        is_ours = op.name == UnregisteredOp.name and type(op) is generic_class(op_name(op))
-        if is_ours and (op_class := _xdsl_class(op_name(op))) is not None:
-            changed[op] = _Generic(type(op), op.properties, op.attributes)
+        if op.name != UnregisteredOp.name:
+            if was_generic(op) and _depends_on_others(op):  # a pass may have changed those since
+                doubtful.append(op)
+        elif type(op) is generic_class(op_name(op)) and (op_class := _xdsl_class(op_name(op))):
             _give_class(op, op_class)
-    doubtful = list(changed)
-    while failed := [op for op in doubtful if not _is_faithful(op)]:
+            if _depends_on_others(op):
+                doubtful.append(op)
+                continue
+            if (form := _form(op)) not in verdicts:
+                verdicts[form] = _is_faithful(op)
+            if not verdicts[form]:
+                _make_generic(op)
+    suspects = doubtful
+    while failed := {op for op in suspects if not _is_faithful(op)}:
         for op in failed:
-            op.__class__, op.properties, op.attributes = changed.pop(op)
-        doubtful = [op for op in doubtful if op in changed and _depends_on_others(op)]
-    for op in changed:
-        op.location = noted(op.location, generic_op=op.name)
+            _make_generic(op)
+        suspects = [op for op in doubtful if op.name != UnregisteredOp.name and _may_depend_on(op, failed)]
 
 
 def generic_ops(module: Operation) -> set[str]:
@@ -65,13 +63,27 @@ def _xdsl_class(name: str) -> type[Operation] | None:
 
 
 def _give_class(op: Operation, op_class: type[Operation]) -> None:
-    op.__class__ = op_class
-    op.attributes = {key: attr for key, attr in op.attributes.items() if key != "op_name__"}
-    op.properties = written = {key: _xdsl_attribute(attr) for key, attr in op.properties.items()}
-    count = len(written)
-    op.__post_init__()  # adds the properties that have a default
-    for key in list(written)[count:]:
-        written[key] = noted(written[key], is_default=True)
+    op.__class__, op.location = op_class, noted(op.location, generic_op=op_class.name)
+    del op.attributes["op_name__"]
+    written = {key: _xdsl_attribute(attr) for key, attr in op.properties.items()}
+    op.properties = written | {key: attr for key, attr in _defaults(op_class).items() if key not in written}
+
+
+@cache
+def _defaults(op_class: type[Operation]) -> dict[str, Attribute]:
+    """The properties that the class needs, and fills in where an op has none."""
+    return {key: noted(attr, is_default=True) for key, attr in op_class.create().properties.items()}
+
+
+def _make_generic(op: Operation) -> None:
+    op.attributes["op_name__"] = StringAttr(op.name)
+    op.properties = written_properties(op)
+    op.__class__ = generic_class(op.name)
+
+
+def written_properties(op: Operation) -> dict[str, Attribute]:
+    """Without the defaults that xDSL's class has filled in."""
+    return {key: attr for key, attr in op.properties.items() if "is_default" not in vars(attr)}
 
 
 def _xdsl_attribute(attr: Attribute) -> Attribute:
@@ -96,9 +108,7 @@ def _parsed(text: str) -> Attribute | None:
 
 def _is_faithful(op: Operation) -> bool:
     # Older generic form has properties among the attributes, where the class would not look for them.
-    if isinstance(op, IRDLOperation) and not op.attributes.keys().isdisjoint(
-        op.get_irdl_definition().properties
-    ):
+    if not property_names(type(op)).isdisjoint(op.attributes):
         return False
     parent = op.parent_op()
     ends_region = op.next_op is None and parent is not None and not parent.has_trait(NoTerminator)
@@ -113,5 +123,17 @@ def _is_faithful(op: Operation) -> bool:
     return not is_misprinted(op)
 
 
+def _form(op: Operation) -> Hashable:
+    """By id, since a hash walks the whole attribute. The reader makes each common attribute once."""
+    types = (tuple(id(value.type) for value in values) for values in (op.operands, op.results))
+    entries = (tuple(zip(table, map(id, table.values()))) for table in (op.properties, op.attributes))
+    return op.name, *types, *entries
+
+
 def _depends_on_others(op: Operation) -> bool:
-    return bool(op.regions) or op.next_op is None or any(symbol_references(op))
+    return bool(op.regions) or op.next_op is None or op.has_trait(HasParent) or any(symbol_references(op))
+
+
+def _may_depend_on(op: Operation, others: set[Operation]) -> bool:
+    near = (op.parent_op(), *terminators(op))
+    return not others.isdisjoint(near) or any(symbol_references(op))

@@ -12,6 +12,7 @@ from nanpass.ir.exact import Blob, FileRangeLoc, Resource
 from nanpass.ir.locations import module_note, was_generic
 from nanpass.ir.types import optional_dtype
 from nanpass.reader import misprints
+from nanpass.reader.op_classes import written_properties
 from nanpass.reader.source import name_or_quote, quote
 
 _HEX_STEP = 1 << 20
@@ -171,7 +172,7 @@ class _ModulePrinter(Printer):
         write(f"{quote(name)}({', '.join(['%' + self._name(operand) for operand in op.operands])})")
         if op.successors:
             self.print_successors(op.successors)
-        if properties := {key: attr for key, attr in op.properties.items() if "is_default" not in vars(attr)}:
+        if properties := written_properties(op):
             write(f" <{self._dictionary(properties)}>")
         self.print_regions(op.regions)
         if op.attributes.keys() - {"op_name__"}:

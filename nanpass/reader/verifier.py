@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from xdsl.dialects.builtin import FunctionType, SymbolRefAttr, UnregisteredOp
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.traits import IsTerminator
+from xdsl.traits import HasParent
 
 from nanpass.ir.attributes import attribute
 from nanpass.ir.ops import Symbols, op_name, terminators
@@ -43,7 +43,7 @@ def _own_violations(op: Operation) -> Iterator[Violation]:
 
 def _is_half_generic(op: Operation) -> bool:
     """xDSL wants its own class of both a region's op and its terminator, where MLIR takes either form."""
-    others: Iterable[Operation | None] = [op.parent_op()] if op.has_trait(IsTerminator) else terminators(op)
+    others: Iterable[Operation | None] = [op.parent_op()] if op.has_trait(HasParent) else terminators(op)
     dialect = op.name.partition(".")[0] + "."
     return any(isinstance(other, UnregisteredOp) and op_name(other).startswith(dialect) for other in others)
 
