@@ -61,6 +61,10 @@ def mlir_opt(module, *flags):
     return _tool("mlir-opt", module if isinstance(module, str) else to_text(module), *flags)
 
 
+def translate(module, *flags):
+    return _tool("mlir-translate", module if isinstance(module, str) else to_text(module), *flags)
+
+
 def _bufferized(module, before):
     text = module if isinstance(module, str) else to_text(module)
     return mlir_opt(mlir_opt(text, FROM_TOSA) if "tosa." in text else text, *before, *BUFFERIZE)
@@ -68,7 +72,7 @@ def _bufferized(module, before):
 
 def to_llvm_ir(module, *, before=()):
     """`before` are flags of `mlir-opt` to run first."""
-    return _tool("mlir-translate", mlir_opt(_bufferized(module, before), *TO_LLVM), "--mlir-to-llvmir")
+    return translate(mlir_opt(_bufferized(module, before), *TO_LLVM), "--mlir-to-llvmir")
 
 
 def optimised(module, *, before=()):

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, Operation, OpResult, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr
 
+from nanpass.analysis.opaque_types import type_name
 from nanpass.analysis.unknown_ops import may_allocate, may_free
 from nanpass.dialects.checks import holds_floats
 from nanpass.interpreter.tables import role_of
@@ -40,18 +41,9 @@ def is_memref(value: SSAValue) -> bool:
     return isinstance(value.type, _MEMREFS)
 
 
-def is_opaque(type_: Attribute) -> bool:
-    """Whether the type, such as a tuple or a pointer, could hold floats where a check cannot look."""
-    return isinstance(type_, builtin.TupleType) or _type_name(type_).startswith(("llvm.", "ptr."))
-
-
 def is_buffer(value: SSAValue) -> bool:
     """A memref or a pointer."""
-    return is_memref(value) or _type_name(value.type) in ("llvm.ptr", "ptr.ptr")
-
-
-def _type_name(type_: Attribute) -> str:
-    return type_.attr_name.data if isinstance(type_, builtin.UnregisteredAttr) else type_.name
+    return is_memref(value) or type_name(value.type) in ("llvm.ptr", "ptr.ptr")
 
 
 def allocates(op: Operation) -> bool:

@@ -6,16 +6,29 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from nanpass.analysis.bad_constants import constant_array
 from nanpass.ir.attributes import attribute, decoded, enum_case
+from nanpass.ir.build.emitc import C_PREDICATES
 from nanpass.ir.ops import op_name
 from nanpass.ir.predicates import predicate_of
 
 _ONE_PREDICATE = {"tosa.equal": "oeq", "tosa.greater": "ogt", "tosa.greater_equal": "oge"}
 _ONE_PREDICATE |= {"complex.eq": "oeq", "complex.neq": "une"}
-_IS_NAN = ("math.isnan", "nanpass.is_nan")
-_IS_FINITE = ("math.isfinite", "stablehlo.is_finite")
-_SELECTS = ("arith.select", "llvm.select", "stablehlo.select", "tosa.select", "nanpass.select")
-_CONSTANTS = ("arith.constant", "llvm.mlir.constant", "stablehlo.constant", "tosa.const", "nanpass.constant")
+_ONE_PREDICATE |= {"spirv.Unordered": "uno", "spirv.Ordered": "ord"}
+_SPIRV_RELATIONS = {"Equal": "eq", "NotEqual": "ne", "LessThan": "lt", "GreaterThan": "gt"}
+_SPIRV_RELATIONS |= {"LessThanEqual": "le", "GreaterThanEqual": "ge"}
+_ONE_PREDICATE |= {
+    f"spirv.F{order}{word}": order[0].lower() + relation
+    for order in ("Ord", "Unord")
+    for word, relation in _SPIRV_RELATIONS.items()
+}
+_HLO_COMPARES = ("stablehlo.compare", "mhlo.compare")
+_IS_NAN = ("math.isnan", "nanpass.is_nan", "spirv.IsNan")
+_IS_FINITE = ("math.isfinite", "stablehlo.is_finite", "mhlo.is_finite", "spirv.IsFinite")
+_DIALECTS = ("arith", "stablehlo", "mhlo", "nanpass")
+_SELECTS = {f"{name}.select" for name in (*_DIALECTS, "llvm", "tosa")} | {"spirv.Select", "emitc.conditional"}
+_CONSTANTS = {f"{name}.constant" for name in (*_DIALECTS, "llvm.mlir", "emitc")}
+_CONSTANTS |= {"tosa.const", "spirv.Constant"}
 _SPLATS = ("tensor.splat", "vector.broadcast", "stablehlo.broadcast_in_dim", "nanpass.fill")
+_CLAMPS = ("stablehlo.clamp", "mhlo.clamp")
 
 
 class Comparison(NamedTuple):
@@ -37,10 +50,12 @@ def comparison(op: Operation) -> Comparison | None:
     name = op_name(op)
     if name in ("arith.cmpf", "llvm.fcmp"):
         predicate = predicate_of(op)
-    elif name == "stablehlo.compare" and enum_case(attribute(op, "compare_type") or "FLOAT") != "TOTALORDER":
+    elif name in _HLO_COMPARES and enum_case(attribute(op, "compare_type") or "FLOAT") != "TOTALORDER":
         predicate = _ieee(enum_case(decoded(op, "comparison_direction")).lower())
     elif name == "nanpass.compare":
         predicate = _ieee(decoded(op, "predicate"))
+    elif name == "emitc.cmp" and decoded(op, "predicate") < len(C_PREDICATES):
+        predicate = C_PREDICATES[decoded(op, "predicate")]
     elif name in _IS_NAN:
         return Comparison("uno", op.operands[0], op.operands[0])
     elif name in _ONE_PREDICATE:
@@ -70,9 +85,7 @@ def outcome_on_nan(condition: SSAValue, value: SSAValue) -> bool | None:
 def constant_number(value: SSAValue) -> float | None:
     """The one float that every element of the value is known to be."""
     name, op = producer(value)
-    while op is not None and (
-        name in _SPLATS or (name == "stablehlo.clamp" and op.operands[0] is op.operands[2])
-    ):
+    while op is not None and (name in _SPLATS or (name in _CLAMPS and op.operands[0] is op.operands[2])):
         name, op = producer(op.operands[0])
     if op is None or name not in _CONSTANTS:
         return None

@@ -1,42 +1,31 @@
 """`nanpass-guard-casts`."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from xdsl.context import Context
 from xdsl.dialects import builtin
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation
 from xdsl.passes import ModulePass
 
-from nanpass.analysis.checkable import may_be_bad
+from nanpass.analysis.opaque_types import hides_floats, is_opaque
 from nanpass.dialects.casts import CastOp
-from nanpass.dialects.checks import holds_floats
-from nanpass.dialects.constants import ConstantOp
-from nanpass.dialects.elementwise import ReplaceNanOp
 from nanpass.errors import UnsupportedError
-from nanpass.ir.build.arith import ArithBuilder, LlvmBuilder
-from nanpass.ir.build.builder import OpBuilder
-from nanpass.ir.build.elementwise import ElementwiseBuilder
-from nanpass.ir.build.stablehlo import StablehloBuilder
-from nanpass.ir.build.tosa import TosaBuilder
+from nanpass.interpreter.tables import role_of
+from nanpass.ir.functions import References
 from nanpass.ir.locations import locate
 from nanpass.ir.ops import op_name, walk
-from nanpass.ir.types import element_type
-from nanpass.transforms.guards.bounds import float_range, integer_range
-from nanpass.transforms.guards.existing import is_clamped, nan_guards
+from nanpass.ir.types import element_type, optional_dtype
+from nanpass.semantics.roles import Role
+from nanpass.transforms.guards.conversions import Conversion, conversion_of, may_convert
 from nanpass.transforms.guards.named_linalg import generalise, has_implicit_body, refuse_hidden_conversion
+from nanpass.transforms.guards.selects import guard_operand, guard_own_cast, guard_result, saturate_c_cast
 from nanpass.transforms.keep_nans import keep_nans
 from nanpass.transforms.misread import refuse_misread_constants
+from nanpass.transforms.patterns import matches, warn_of_unmatched
+from nanpass.transforms.warn import Omissions
 
-_TO_SIGNED, _TO_UNSIGNED = ("arith.fptosi", "llvm.fptosi"), ("arith.fptoui", "llvm.fptoui")
-# A guard is written in the dialect of its cast.
-_BUILDERS: dict[str, type[ElementwiseBuilder]] = {
-    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), ArithBuilder),
-    **dict.fromkeys(("llvm.fptosi", "llvm.fptoui"), LlvmBuilder),
-    "stablehlo.convert": StablehloBuilder,
-    "tosa.cast": TosaBuilder,
-}
+_ON_RESULT = (Conversion.SIGNED, Conversion.UNSIGNED, Conversion.TYPED)
 
 
 @dataclass(frozen=True)
@@ -47,92 +36,73 @@ class GuardCastsPass(ModulePass):
 
     mode: Literal["nan", "saturate"] = "nan"
     """`saturate` also gives the nearest integer for an inf or a value out of range."""
+    also: tuple[str, ...] = ()
+    """Ops that the pass does not know, in whose float operands it is to replace each NaN with 0."""
 
     def apply(self, ctx: Context, op: builtin.ModuleOp) -> None:
         refuse_misread_constants(op)
         ops = list(walk(op))
         for inner in ops:
             refuse_hidden_conversion(inner)
+        warn_of_unmatched(self.name, "also", self.also, ops)
+        references, omissions = References(ops), Omissions(self.name)
         tests: list[Operation] = []
-        for cast in filter(_converts_float_to_integer, ops):
+        for inner in ops:
             try:
-                guard = _guard_own_cast if isinstance(cast, CastOp) else _guard
-                tests += guard(cast, self.mode == "saturate")
+                if (kind := conversion_of(inner, references)) is not None:
+                    tests += self._guard(inner, kind, omissions)
+                elif self.also and matches(op_name(inner), self.also):
+                    tests += self._guard_operands(inner, omissions)
+                else:
+                    _note_if_unknown(inner, omissions)
             except UnsupportedError as error:
-                raise locate(error, cast) from None
+                raise locate(error, inner) from None
         if tests:
             keep_nans(op, tests)
+        omissions.warn()
 
-
-def _converts_float_to_integer(op: Operation) -> bool:
-    name = op_name(op)
-    if name not in _BUILDERS and name != CastOp.name:
-        return False
-    target = element_type(op.results[0].type)
-    # `fptosi` and `fptoui` convert even to i1. The other ops test for truth, which is defined for a NaN.
-    is_truth_test = target == builtin.i1 and name not in (*_TO_SIGNED, *_TO_UNSIGNED)
-    return holds_floats(op.operands[0].type) and isinstance(target, builtin.IntegerType) and not is_truth_test
-
-
-def _guard(cast: Operation, saturate: bool) -> list[Operation]:
-    """Adds what the cast lacks, and gives its tests."""
-    tests, result, value = nan_guards(cast), cast.results[0], cast.operands[0]
-    limits = _missing_limits(cast) if saturate else []
-    if tests and not limits:
+    def _guard(self, cast: Operation, kind: Conversion, omissions: Omissions) -> list[Operation]:
+        saturate, parent, following = self.mode == "saturate", cast.parent_op(), cast.next_op
+        if isinstance(cast, CastOp):
+            return guard_own_cast(cast, saturate)
+        if parent is not None and op_name(parent) == "spirv.SpecConstantOperation":
+            omissions.add(cast, "it is not guarded, since a specialisation constant is one op alone")
+            return []
+        has_range = isinstance(element_type(cast.results[0].type), builtin.IntegerType)
+        if kind in _ON_RESULT and has_range:
+            tests = guard_result(cast, kind, saturate)
+        elif kind is Conversion.C_CAST and has_range:
+            tests = guard_operand(cast, 0) + (saturate_c_cast(cast) if saturate else [])
+        else:
+            tests = self._guard_operands(cast, omissions, clamps=kind is Conversion.CLAMPING_QUANTISE)
+        if cast.next_op is not following and parent is not None and has_implicit_body(parent):
+            generalise(parent)
         return tests
-    uses, following = list(result.uses), cast.next_op
-    is_xdsl_scalar = not isinstance(cast, builtin.UnregisteredOp) and not isinstance(
-        value.type, builtin.ShapedType
-    )
-    ops = _BUILDERS[op_name(cast)](OpBuilder.after(cast, xdsl_arith=is_xdsl_scalar))
-    if isinstance(element := element_type(value.type), builtin.ComplexType):
-        value = ops.cast(ops.COMPLEX_PARTS[0], value, element.element_type)  # the cast drops the other part
-    guarded: SSAValue = result
-    for predicate, bound, limit in limits:
-        outside = ops.compare(predicate, value, ops.constant(bound, value.type, value))
-        guarded = ops.select(outside, ops.constant(limit, result.type, value), guarded)
-    if not tests:
-        # Last, so that what the clamps make of a NaN is never used.
-        guarded = ops.zero_where_nan(value, guarded)
-    for use in uses:
-        use.operation.operands[use.index] = guarded
-    added = list(_ops_between(cast, following))
-    if (parent := cast.parent_op()) is not None and has_implicit_body(parent):
-        generalise(parent)
-    return tests + [op for op in added if value in op.operands]
 
-
-def _missing_limits(cast: Operation) -> list[tuple[str, float, int]]:
-    """For each end of the integers' range: the floats beyond it, as a predicate and a bound, and that end."""
-    source, target = element_type(cast.operands[0].type), element_type(cast.results[0].type)
-    assert isinstance(target, builtin.IntegerType)
-    integers = integer_range(target, unsigned=op_name(cast) in _TO_UNSIGNED)
-    low, high = float_range(
-        integers, source.element_type if isinstance(source, builtin.ComplexType) else source
-    )
-    if is_clamped(cast, integers, has_negatives=low is not None):
-        return []
-    return [("ogt", high, integers.high), *([] if low is None else [("olt", low, integers.low)])]
-
-
-def _ops_between(first: Operation, last: Operation | None) -> Iterator[Operation]:
-    op = first.next_op
-    while op is not None and op is not last:
-        yield op
-        op = op.next_op
-
-
-def _guard_own_cast(cast: Operation, saturate: bool) -> list[Operation]:
-    assert isinstance(cast, CastOp)
-    if saturate or cast.saturate is not None:
-        cast.saturate = builtin.UnitAttr()
-        return [cast]
-    if (tests := nan_guards(cast)) or not may_be_bad(cast.input):
+    def _guard_operands(self, op: Operation, omissions: Omissions, clamps: bool = False) -> list[Operation]:
+        tests = []
+        for position, type_ in enumerate(op.operand_types):
+            is_real = isinstance(element_type(type_), builtin.AnyFloat)
+            if is_real and _has_constants(type_):
+                tests += guard_operand(op, position)
+            elif is_real or hides_floats(type_) or isinstance(element_type(type_), builtin.ComplexType):
+                omissions.add(op, f"no guard can be written for its operand of type {type_}")
+        if tests and self.mode == "saturate" and not clamps:
+            omissions.add(op, "it is guarded against NaN alone, since nanpass does not know its range")
         return tests
-    # E8M0 has no zero, but a half truncates to it.
-    element = element_type(cast.input.type)
-    builder = OpBuilder.before(cast)
-    zero = builder.add(ConstantOp.of(0.5 if element == builtin.f8E8M0FNU else 0.0, element))
-    replace = builder.add(ReplaceNanOp(cast.input, zero.result))
-    cast.operands[0] = replace.result
-    return [replace]
+
+
+def _has_constants(type_: Attribute) -> bool:
+    is_value = element_type(type_) is type_ or isinstance(type_, builtin.TensorType | builtin.VectorType)
+    return is_value and optional_dtype(type_) is not None
+
+
+def _note_if_unknown(op: Operation, omissions: Omissions) -> None:
+    if may_convert(op):
+        remedy = f'if it converts them, `also="{op_name(op)}"` guards its operands'
+        omissions.add(op, f"it takes floats and gives integers, and is not guarded; {remedy}")
+    elif op.results and role_of(op) is Role.UNKNOWN:
+        # Tuples, structs and pointers are only taken apart, and never converted as a whole.
+        for type_ in op.operand_types:
+            if hides_floats(type_) and not is_opaque(type_):
+                omissions.add_type(op, type_, "no conversion of them is guarded; lower them first")

@@ -1,9 +1,8 @@
 """`nanpass-insert-checks`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import Literal
 
@@ -22,6 +21,7 @@ from nanpass.analysis.checkable import (
     scalar_suspects,
     undefined_values,
 )
+from nanpass.analysis.opaque_types import is_opaque
 from nanpass.dialects.checks import READ_GROUPS, CheckOp, HeldOp, Placement
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.build.builder import OpBuilder
@@ -29,10 +29,9 @@ from nanpass.ir.functions import References, is_function, is_public
 from nanpass.ir.ops import entry_block, op_name, terminators, walk
 from nanpass.scalars.scan import Bad
 from nanpass.semantics.roles import Role
-from nanpass.suggestions import did_you_mean
 from nanpass.transforms.labels import argument_label, op_label, return_label
 from nanpass.transforms.misread import refuse_misread_constants
-from nanpass.transforms.warn import warn
+from nanpass.transforms.patterns import matches, warn_of_unmatched
 
 _REDUCING_LOOPS = ("scf.parallel", "affine.parallel")
 
@@ -59,10 +58,7 @@ class InsertChecksPass(ModulePass):
         if not self.enabled:
             return
         ops = list(walk(op))
-        names = {op_name(inner) for inner in ops}
-        for pattern in self.include:
-            if not any(_matches(name, [pattern]) for name in names):
-                warn(self.name, f"`include={pattern}` matches no op{did_you_mean(pattern, names, quote='`')}")
+        warn_of_unmatched(self.name, "include", self.include, ops)
         _Inserter(self, op, References(ops)).run()
 
     def selects(self, op: Operation, suspects: Sequence[Operation] = ()) -> bool:
@@ -70,14 +66,10 @@ class InsertChecksPass(ModulePass):
         if not (self.include or self.skip):
             return True
         name, inner = op_name(op), [op_name(suspect) for suspect in suspects]
-        kept = [other for other in inner if not _matches(other, self.skip)]
-        if _matches(name, self.skip) or (inner and not kept):
+        kept = [other for other in inner if not matches(other, self.skip)]
+        if matches(name, self.skip) or (inner and not kept):
             return False
-        return not self.include or any(_matches(other, self.include) for other in (name, *kept))
-
-
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(name.startswith(f"{pattern}.") or fnmatchcase(name, pattern) for pattern in patterns)
+        return not self.include or any(matches(other, self.include) for other in (name, *kept))
 
 
 class _Inserter:
@@ -135,7 +127,7 @@ class _Inserter:
         """The float values that the op reads. None if it only hands on values that a check cannot follow."""
         read = dict.fromkeys((*accesses.operands_read(op), *accesses.captured(op)))
         floats = [value for value in read if self.may_be_bad(value) and not _is_empty_tensor(value)]
-        if role.only_moves and any(accesses.is_opaque(value.type) for value in read):
+        if role.only_moves and any(is_opaque(value.type) for value in read):
             return None
         if role is Role.MEMORY and not floats:
             return None

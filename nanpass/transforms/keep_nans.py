@@ -13,10 +13,11 @@ from nanpass.analysis.accumulations import accumulations
 from nanpass.analysis.comparisons import is_select
 from nanpass.analysis.nan_tests import nan_tests
 from nanpass.analysis.slicing import Node, Slicer
-from nanpass.ir.functions import is_function
+from nanpass.ir.functions import References, is_function
 from nanpass.ir.locations import describe
 from nanpass.ir.ops import enclosing, walk
 from nanpass.transforms.fastmath import FINITE_MATH, drop_flags, flags_of
+from nanpass.transforms.float_classes import Promise, drop_promise, places_for_promises, promises_of
 from nanpass.transforms.misread import refuse_misread_constants
 from nanpass.transforms.warn import warn
 
@@ -39,24 +40,29 @@ class KeepNansPass(ModulePass):
             return
         risks = _Risks(op, nan_tests(op), self.strict)
         for test, culprit in risks.nearest_culprits():
-            flags = " and ".join(f"`{flag}`" for flag in sorted(risks.flags[culprit]))
+            flags = " and ".join(f"`{flag}`" for flag in sorted(risks.flags.get(culprit, ["llvm.nofpclass"])))
             source = "it" if culprit is test else describe(culprit)
             warn(self.name, f"a compiler may delete the test {describe(test)}, since {source} has {flags}")
 
 
 def keep_nans(module: Operation, tests: Iterable[Operation], *, strict: bool = False) -> None:
     """Drops the flags from the tests, from all that feeds them, and from the functions that hold either."""
-    for op, flags in _Risks(module, tests, strict).flags.items():
+    risks = _Risks(module, tests, strict)
+    for op, flags in risks.flags.items():
         drop_flags(op, flags)
+    for promise in risks.promises:
+        drop_promise(promise)
 
 
 class _Risks:
-    """The flags that put some test at risk."""
+    """The flags and promises that put some test at risk."""
 
     def __init__(self, module: Operation, tests: Iterable[Operation], strict: bool) -> None:
         unwanted = FINITE_MATH | {"reassoc"} if strict else FINITE_MATH
-        flagged = {op: flags for op in walk(module) if (flags := flags_of(op) & unwanted)}
-        self.tests = list(tests) if flagged else []
+        ops = list(walk(module))
+        flagged = {op: flags for op in ops if (flags := flags_of(op) & unwanted)}
+        promised = {promise for op in ops for promise in promises_of(op)}
+        self.tests = list(tests) if flagged or promised else []
         self.graph: Mapping[Node, Sequence[Node]] = Slicer(module).slice(self.tests) if self.tests else {}
         for op in accumulations(self.graph) & flagged.keys() if strict else ():
             flagged[op] -= {"reassoc"}
@@ -69,6 +75,14 @@ class _Risks:
                 if flagged.get(op):
                     self.flags[op] = flagged[op]
                     self.culprits.setdefault(node, op)
+
+        self.promises: set[Promise] = set()
+        if promised:
+            references = References(ops)
+            for node in self.graph:
+                for promise in filter(promised.__contains__, places_for_promises(node, references)):
+                    self.promises.add(promise)
+                    self.culprits.setdefault(node, promise.op)
 
     def nearest_culprits(self) -> Iterator[tuple[Operation, Operation]]:
         fed: dict[Node, list[Node]] = defaultdict(list)

@@ -20,11 +20,12 @@ def foreign_attribute(text: str) -> Attribute:
 
 
 def number_attribute(number: float, type_: Attribute) -> Attribute:
-    """A scalar or a splat. A signless integer may be given by its signed or its unsigned value."""
+    """A scalar or a splat. An integer may be given by its signed or its unsigned value."""
     element = element_type(type_)
-    if isinstance(element, builtin.IntegerType) and element.signedness.data != builtin.Signedness.UNSIGNED:
-        half = 1 << element.width.data - 1
-        number = (int(number) + half) % (2 * half) - half
+    if isinstance(element, builtin.IntegerType):
+        count = 1 << element.width.data
+        least = 0 if element.signedness.data == builtin.Signedness.UNSIGNED else -count // 2
+        number = (int(number) - least) % count + least
     if isinstance(type_, builtin.IntegerType | builtin.IndexType):
         return builtin.IntegerAttr(int(number), type_)
     return from_array(np.array(number).astype(dtype_of(type_)), type_)

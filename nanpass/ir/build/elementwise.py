@@ -82,6 +82,10 @@ class ElementwiseBuilder(ABC):
         """`isnan(tested) ? 0 : value`."""
         return self.select(self.is_nan(tested), self.constant(0, value.type, tested), value)
 
+    def replace_nan(self, value: SSAValue, number: float) -> SSAValue:
+        """`isnan(value) ? number : value`."""
+        return self.select(self.is_nan(value), self.constant(number, value.type, value), value)
+
     def _truths(self, name: str, lhs: SSAValue, rhs: Operand, **properties: Attribute) -> SSAValue:
         operands = [lhs, self.operand(rhs, lhs)]
         return self.builder.value(name, operands, with_element(lhs.type, i1), **properties)

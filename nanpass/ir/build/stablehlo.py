@@ -14,17 +14,20 @@ from nanpass.ir.types import dtype_of, element_type, is_static, shape_of, with_e
 
 
 class StablehloBuilder(ElementwiseBuilder):
+    DIALECT = "stablehlo"
     SELECT, AND, OR, XOR = "stablehlo.select", "stablehlo.and", "stablehlo.or", "stablehlo.xor"
     BITCAST, COMPLEX_PARTS = "stablehlo.bitcast_convert", ("stablehlo.real", "stablehlo.imag")
 
     def constant(self, number: float, type_: Attribute, like: SSAValue | None = None) -> SSAValue:
         if is_static(type_):
-            return self.builder.value("stablehlo.constant", [], type_, value=number_attribute(number, type_))
+            return self.builder.value(
+                f"{self.DIALECT}.constant", [], type_, value=number_attribute(number, type_)
+            )
         # Anything of the right shape, clamped between the number and itself: this needs no sizes and no rank.
         assert like is not None
         scalar = self.scalar(number, element_type(type_))
-        shaped = self.builder.value("stablehlo.convert", [self.is_nan(like)], type_)
-        return self.builder.value("stablehlo.clamp", [scalar, shaped, scalar], type_)
+        shaped = self.builder.value(f"{self.DIALECT}.convert", [self.is_nan(like)], type_)
+        return self.builder.value(f"{self.DIALECT}.clamp", [scalar, shaped, scalar], type_)
 
     def scalar(self, number: float, element: Attribute) -> SSAValue:
         return self.constant(number, TensorType(element, ()))
@@ -58,8 +61,8 @@ class StablehloBuilder(ElementwiseBuilder):
     def compare(self, predicate: str, lhs: SSAValue, rhs: Operand) -> SSAValue:
         """`uno` is only for a value and itself. An integer's type, not the predicate, gives its sign."""
         relation = "NE" if predicate == "uno" else predicate[-2:].upper()
-        direction = foreign_attribute(f"#stablehlo<comparison_direction {relation}>")
-        return self._truths("stablehlo.compare", lhs, rhs, comparison_direction=direction)
+        direction = foreign_attribute(f"#{self.DIALECT}<comparison_direction {relation}>")
+        return self._truths(f"{self.DIALECT}.compare", lhs, rhs, comparison_direction=direction)
 
     def reshape(self, value: SSAValue, shape: Sequence[int]) -> SSAValue:
         return self.builder.value("stablehlo.reshape", [value], TensorType(element_type(value.type), shape))
@@ -97,3 +100,9 @@ class StablehloBuilder(ElementwiseBuilder):
             "stablehlo.reduce", [value, start], [type_], [combiner], dimensions=i64_array(axes)
         )
         return op.results[0]
+
+
+class MhloBuilder(StablehloBuilder):
+    """MHLO, as far as guards need it: constants, comparisons and selects."""
+
+    DIALECT, SELECT, COMPLEX_PARTS = "mhlo", "mhlo.select", ("mhlo.real", "mhlo.imag")

@@ -22,5 +22,11 @@ class TosaBuilder(ElementwiseBuilder):
         return self.builder.value(f"tosa.{name}", operands, with_element(lhs.type, i1))
 
     def zero_where_nan(self, tested: SSAValue, value: SSAValue) -> SSAValue:
-        operands = [self.compare("oeq", tested, tested), value, self.constant(0, value.type)]
+        return self._unless_nan(tested, value, 0)
+
+    def replace_nan(self, value: SSAValue, number: float) -> SSAValue:
+        return self._unless_nan(value, value, number)
+
+    def _unless_nan(self, tested: SSAValue, value: SSAValue, otherwise: float) -> SSAValue:
+        operands = [self.compare("oeq", tested, tested), value, self.constant(otherwise, value.type)]
         return self.builder.value(self.SELECT, operands, value.type)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import ml_dtypes
-from xdsl.dialects.builtin import IntegerType, Signedness
 from xdsl.ir import Attribute
 
 from nanpass.ir.types import dtype_of
@@ -14,9 +13,8 @@ class IntegerRange(NamedTuple):
     high: int
 
 
-def integer_range(integer: IntegerType, unsigned: bool) -> IntegerRange:
-    width = integer.width.data
-    if unsigned or integer.signedness.data == Signedness.UNSIGNED:
+def integer_range(width: int, unsigned: bool) -> IntegerRange:
+    if unsigned:
         return IntegerRange(0, 2**width - 1)
     return IntegerRange(-(2 ** (width - 1)), 2 ** (width - 1) - 1)
 

@@ -12,13 +12,14 @@ from nanpass.transforms.guards.bounds import IntegerRange
 
 # A whole guard is three selects. A missed guard costs only a second one.
 _MOST_SELECTS = 4
+_REAL_PARTS = ("stablehlo.real", "mhlo.real")
 _MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 
 
 def nan_guards(cast: Operation) -> list[Operation]:
     """The tests that keep a NaN from the cast, or its result from being used. Empty if it is unguarded."""
     value = cast.operands[0]
-    if test := _replaces_nan(value) or _branches_on_nan(cast):
+    if test := replaces_nan(value) or _branches_on_nan(cast):
         return [test]
     tests, result = [], cast.results[0]
     for _ in range(_MOST_SELECTS):
@@ -38,14 +39,14 @@ def nan_guards(cast: Operation) -> list[Operation]:
     return []
 
 
-def is_clamped(cast: Operation, integers: IntegerRange, has_negatives: bool) -> bool:
-    """Whether selects after the cast replace its result wherever the float is out of range."""
+def is_clamped(cast: Operation, value: SSAValue, integers: IntegerRange, has_negatives: bool) -> bool:
+    """Whether selects after the cast replace its result wherever the float `value` is out of range."""
     above, below = False, not has_negatives
     use = cast.results[0].get_unique_use()
     for _ in range(_MOST_SELECTS):
         if use is None or not is_select(use.operation) or not use.index:
             break
-        for relation, bound in _limits(use, cast.operands[0]):
+        for relation, bound in _limits(use, value):
             # The first whole number that does not fit must be dropped, and with it all that lie beyond.
             if relation.startswith("g"):
                 above |= getattr(operator, relation)(integers.high + 1, bound)
@@ -74,7 +75,7 @@ def _names(value: SSAValue, condition: SSAValue) -> Iterator[SSAValue]:
     _, test = producer(condition)
     for operand in test.operands if test is not None else ():
         name, op = producer(operand)
-        if operand is value or (name == "stablehlo.real" and op is not None and op.operands[0] is value):
+        if operand is value or (name in _REAL_PARTS and op is not None and op.operands[0] is value):
             yield operand
 
 
@@ -83,8 +84,25 @@ def _drops_on(use: Use, outcome: bool | None) -> bool:
     return outcome is not None and use.index == (2 if outcome else 1)
 
 
-def _replaces_nan(value: SSAValue) -> Operation | None:
-    """The test in `isnan(x) ? constant : x`."""
+def unclamped(value: SSAValue) -> Iterator[SSAValue]:
+    """The value, and what it was before each select that may put a finite constant in its place."""
+    yield value
+    for _ in range(_MOST_SELECTS):
+        _, op = producer(value)
+        if op is None or not is_select(op):
+            return
+        others = [choice for choice in op.operands[1:] if not _is_finite_constant(choice)]
+        if len(others) != 1:
+            return
+        yield (value := others[0])
+
+
+def replaces_nan(value: SSAValue) -> Operation | None:
+    """The test in `isnan(x) ? constant : x`, which may have been clamped since."""
+    return next(filter(None, map(_nan_replacement, unclamped(value))), None)
+
+
+def _nan_replacement(value: SSAValue) -> Operation | None:
     name, op = producer(value)
     if op is not None and name == "nanpass.replace_nan":
         return op if _is_finite_constant(op.operands[1]) else None
