@@ -29,7 +29,12 @@ found = {name: shutil.which(name, path=path) for name in programs}
 found |= {feature: importlib.util.find_spec(package) for feature, package in packages.items()}
 if found["mlir-runner"]:
     libraries = Path(found["mlir-runner"]).resolve().parent.parent / "lib"
-    config.substitutions.append(("%mlir_lib", str(libraries)))
+    utilities = [
+        str(file)
+        for name in ("", "c_")
+        for file in sorted(libraries.glob(f"libmlir_{name}runner_utils.*"))[:1]
+    ]
+    config.substitutions += [("%mlir_lib", str(libraries)), ("%runner_libraries", ",".join(utilities))]
 
 # What nanpass itself can read with.
 found["stablehlo-reader"] = found["jax"] or found["iree"]

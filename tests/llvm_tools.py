@@ -65,9 +65,14 @@ def translate(module, *flags):
     return _tool("mlir-translate", module if isinstance(module, str) else to_text(module), *flags)
 
 
-def _bufferized(module, before):
+def _bufferized(module, before, in_place_loops=False):
+    flags = (
+        [flag.replace(" allow-return-allocs-from-loops", "") for flag in BUFFERIZE]
+        if in_place_loops
+        else BUFFERIZE
+    )
     text = module if isinstance(module, str) else to_text(module)
-    return mlir_opt(mlir_opt(text, FROM_TOSA) if "tosa." in text else text, *before, *BUFFERIZE)
+    return mlir_opt(mlir_opt(text, FROM_TOSA) if "tosa." in text else text, *before, *flags)
 
 
 def to_llvm_ir(module, *, before=()):
@@ -81,17 +86,17 @@ def optimised(module, *, before=()):
     return _tool("opt", to_llvm_ir(module, before=before), "-O3", "-S", f"-mtriple={triple}", "-mcpu=native")
 
 
-def run(module, *arrays, entry=None, before=()):
+def run(module, *arrays, entry=None, before=(), in_place_loops=False):
     """The results under `mlir-runner -O3`. The arrays are read at run time, so LLVM cannot fold them."""
-    return run_timed(module, *arrays, entry=entry, before=before)[0]
+    return run_timed(module, *arrays, entry=entry, before=before, in_place_loops=in_place_loops)[0]
 
 
-def run_timed(module, *arrays, entry=None, before=(), after=(), calls=1):
+def run_timed(module, *arrays, entry=None, before=(), after=(), calls=1, in_place_loops=False):
     """The results, and the CPU seconds of each call. `after` are flags to run after bufferization."""
     function = find_entry(parse(module) if isinstance(module, str) else module, entry)
     type_ = signature(function)
     arrays = [np.asarray(array, dtype_of(t)) for array, t in zip(arrays, type_.inputs, strict=True)]
-    text = _bufferized(module, before)
+    text = _bufferized(module, before, in_place_loops)
     with tempfile.TemporaryFile() as inputs, tempfile.TemporaryFile() as outputs:
         inputs.write(b"".join(array.tobytes() for array in arrays))
         inputs.seek(0)

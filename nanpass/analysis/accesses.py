@@ -6,6 +6,7 @@ from xdsl.dialects import builtin
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr
 
+from nanpass.analysis.library_calls import only_reads
 from nanpass.analysis.opaque_types import type_name
 from nanpass.analysis.unknown_ops import may_allocate, may_free
 from nanpass.dialects.checks import holds_floats
@@ -33,6 +34,12 @@ _STORED = {
     "vector.store": 0,
     "vector.transfer_write": 0,
 }
+# The operand, a memref or a tensor, of which an op writes a part and reads nothing.
+_WRITTEN_IN_PART = {
+    **dict.fromkeys((*_STORED, "tensor.insert", "tensor.insert_slice", "tensor.parallel_insert_slice"), 1),
+    **dict.fromkeys(("vector.maskedstore", "vector.compressstore", "vector.scatter"), 0),
+}
+_PACKS = ("linalg.pack", "linalg.unpack")
 # No other op of these dialects is known to leave new elements in a memref by the time that it ends.
 _MEMORY_DIALECTS = ("memref.", "affine.", "vector.", "bufferization.", "builtin.")
 
@@ -59,8 +66,14 @@ def is_allocation(value: SSAValue) -> bool:
     return isinstance(value, OpResult) and allocates(value.op)
 
 
+def is_empty_tensor(value: SSAValue) -> bool:
+    return not is_memref(value) and is_allocation(value)
+
+
 def linalg_outputs(op: Operation) -> Sequence[SSAValue]:
     """The `outs` of a linalg op."""
+    if op_name(op) in _PACKS:
+        return op.operands[1:2]
     block = entry_block(op)
     count = len(block.last_op.operands) if block is not None and block.last_op is not None else 1
     return tuple(op.operands)[len(op.operands) - count :]
@@ -71,6 +84,8 @@ def operands_read(op: Operation) -> Sequence[SSAValue]:
     name, operands = op_name(op), tuple(op.operands)
     if name in ("memref.copy", "bufferization.materialize_in_destination", "linalg.softmax"):
         return operands[:1]
+    if name in _PACKS:
+        return (operands[0], *operands[2:])
     if not name.startswith("linalg.") or (block := entry_block(op)) is None:
         return operands
     first_output = len(operands) - len(linalg_outputs(op))
@@ -112,13 +127,26 @@ def stored_value(op: Operation) -> SSAValue | None:
     return op.operands[position] if position is not None and not op.results else None
 
 
+def part_written(op: Operation) -> int | None:
+    """The position of the memref or tensor into a part of which the op writes."""
+    return _WRITTEN_IN_PART.get(op_name(op))
+
+
+def destinations(op: Operation) -> Sequence[SSAValue]:
+    """The memrefs or tensors that the op is known to write as a whole."""
+    name = op_name(op)
+    if name.startswith("linalg."):
+        return linalg_outputs(op)
+    return [op.operands[_DESTINATIONS[name]]] if name in _DESTINATIONS else []
+
+
 def memrefs_written(op: Operation) -> list[SSAValue]:
     """The memrefs that the op may write as a whole. Unknown ops and external functions may write any."""
     name = op_name(op)
-    if name.startswith("linalg."):
-        written = linalg_outputs(op)
-    elif name in _DESTINATIONS:
-        written = [op.operands[_DESTINATIONS[name]]]
+    if name.startswith("linalg.") or name in _DESTINATIONS:
+        written = destinations(op)
+    elif name == "func.call" and only_reads(op):
+        return []
     elif name == "func.call" or (role_of(op) is Role.UNKNOWN and not name.startswith(_MEMORY_DIALECTS)):
         # To look at a memref that has been freed would be a fault of the check's own making.
         written = () if may_free(op) else op.operands

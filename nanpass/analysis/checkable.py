@@ -1,13 +1,16 @@
 """Where a check may stand, and which values are defined enough to be looked at."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis.accesses import allocates, is_memref, operands_read
-from nanpass.analysis.unknown_ops import may_have_scalar_body
+from nanpass.analysis.unknown_ops import may_be_initialiser, may_have_scalar_body
 from nanpass.dialects.checks import holds_floats
+from nanpass.interpreter.redundancy import masked_op
 from nanpass.interpreter.tables import role_of
+from nanpass.ir.attributes import enum_case
 from nanpass.ir.functions import References, is_function, is_public
 from nanpass.ir.ops import children, op_name, walk
 from nanpass.ir.types import optional_dtype
@@ -30,12 +33,12 @@ def has_scalar_body(op: Operation) -> bool:
 
 
 def checkable_ops(module: Operation, references: References) -> list[Operation]:
-    """All ops but those of scalar bodies, and of the functions that only such bodies call."""
+    """All ops but those of initialisers, scalar bodies, and the functions that only such bodies call."""
     functions: dict[Operation, list[Operation]] = {}
     ops = list(_outside_scalar_bodies(module, functions))
     listed = set(ops).union(*functions.values())
     # A function that no scalar body can reach is checked, even if nothing calls it.
-    called_by_bodies = _reachable([op for op in references.targets if op not in listed], references)
+    called_by_bodies = reachable_functions([op for op in references.targets if op not in listed], references)
     pending = [function for function in functions if is_public(function) or function not in called_by_bodies]
     pending += [function for op in ops for function in references.functions(op)]
     chosen = set()
@@ -62,12 +65,27 @@ def _outside_scalar_bodies(
             functions[op] = list(_outside_scalar_bodies(op, functions))
         else:
             yield op
-            if op.regions and not has_scalar_body(op):
+            if op.regions and not (has_scalar_body(op) or _is_initialiser(op)):
                 pending.append(children(op))
 
 
-def _reachable(users: list[Operation], references: References) -> set[Operation]:
-    functions = set()
+def _is_initialiser(op: Operation) -> bool:
+    return role_of(op) is Role.UNKNOWN and may_be_initialiser(op)
+
+
+def why_nothing_may_follow(op: Operation) -> str | None:
+    if op.next_op is not None or isinstance(op.parent_op(), ModuleOp):
+        return "it is a tail call" if is_tail_call(op) else None
+    return "it may be its block's terminator" if op.successors or role_of(op) is Role.UNKNOWN else None
+
+
+def is_tail_call(op: Operation) -> bool:
+    kind = op.properties.get("TailCallKind")
+    return kind is not None and enum_case(kind) == "musttail"
+
+
+def reachable_functions(ops: Iterable[Operation], references: References) -> set[Operation]:
+    functions, users = set(), list(ops)
     while users:
         for function in references.functions(users.pop()):
             if function not in functions:
@@ -76,24 +94,31 @@ def _reachable(users: list[Operation], references: References) -> set[Operation]
     return functions
 
 
-def undefined_values(ops: list[Operation]) -> set[SSAValue]:
-    """Allocations, views of memory, and tensors that may still hold elements of an allocation."""
-    undefined: set[SSAValue] = set()
+def undefined_values(ops: list[Operation], unwritten: Iterable[SSAValue] = ()) -> set[SSAValue]:
+    """Allocations, views of memory, and tensors that may still hold elements of these or of `unwritten`."""
+    undefined = set(unwritten)
     for op in ops:
-        role = role_of(op)
+        inner = masked_op(op)
+        role = role_of(inner)
         if allocates(op):
             undefined.update(op.results)
         elif role.only_moves:
             undefined.update(filter(is_memref, op.results))
-            types = [value.type for value in operands_read(op) if value in undefined and not is_memref(value)]
+            types = [
+                value.type for value in operands_read(inner) if value in undefined and not is_memref(value)
+            ]
             if types and role is not Role.CONTROL:
                 undefined.update(op.results)
             elif types:
-                # A loop that fills a tensor carries it in an argument of the same type.
+                # A loop that fills a tensor, or a part of it, carries it in values of the same type.
                 arguments = (
                     value for region in op.regions for block in region.blocks for value in block.args
                 )
-                undefined.update(value for value in arguments if value.type in types)
+                undefined.update(
+                    value
+                    for value in (*arguments, *(op.results if op.regions else ()))
+                    if value.type in types
+                )
     return undefined
 
 
@@ -101,13 +126,12 @@ def scalar_suspects(op: Operation) -> list[Operation]:
     """The ops in a scalar body that can make a NaN or an inf."""
     if not has_scalar_body(op):
         return []
-    return [
-        inner
-        for inner in walk(op)
-        if inner is not op
-        and any(holds_floats(result.type) for result in inner.results)
-        and (role_of(inner).may_compute_bad or op_name(inner) == "func.call")
-    ]
+    return [inner for inner in walk(op) if inner is not op and is_suspect(inner)]
+
+
+def is_suspect(op: Operation) -> bool:
+    computes = role_of(op).may_compute_bad or op_name(op) == "func.call"
+    return computes and any(holds_floats(result.type) for result in op.results)
 
 
 def float_inputs(op: Operation) -> list[SSAValue]:

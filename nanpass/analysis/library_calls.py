@@ -25,3 +25,8 @@ def called_name(op: Operation) -> str:
     if isinstance(callee, SymbolRefAttr):
         return callee.root_reference.data
     return callee.data.removeprefix("std::") if isinstance(callee, StringAttr) else ""
+
+
+def only_reads(call: Operation) -> bool:
+    """Whether the function is one of the runner's that look at a memref, and leave it as it is."""
+    return called_name(call).removeprefix("_mlir_ciface_").startswith(("printMemref", "verifyMemRef"))

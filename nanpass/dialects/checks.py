@@ -29,6 +29,8 @@ from nanpass.ir.types import element_type
 # In `mlir-opt --irdl-file`, a variadic operand has one type. So the IRDL text declares this many groups of
 # reads, and each check says in `operandSegmentSizes` how its reads fall into runs of one type.
 READ_GROUPS = 8
+# On a stock op that `nanpass-insert-checks` made, and that only computes what a check looks at.
+HELPER = "nanpass_inserted"
 
 
 class Placement(StrEnum):
@@ -113,8 +115,10 @@ class CheckOp(IRDLOperation):
         Operation.__init__(self, operands=(value, *reads), attributes=attributes)
 
     def __post_init__(self) -> None:
-        types = [read.type for read in self.operands][1:]
-        self.attributes["operandSegmentSizes"] = _segments(tuple(len(list(run)) for _, run in groupby(types)))
+        if self.operands:  # a clone gets its operands later, and has the sizes already
+            runs = groupby(read.type for read in self.operands[1:])
+            self.attributes["operandSegmentSizes"] = _segments(tuple(len(list(run)) for _, run in runs))
+        Operation.__post_init__(self)  # xDSL's `ImplicitBuilder` inserts the op from there
 
     @property
     def finds_nan(self) -> bool:
@@ -180,6 +184,15 @@ class CheckOp(IRDLOperation):
         return cls.create(
             operands=[parser.resolve_operand(value, parser.parse_type()), *reads], attributes=attributes
         )
+
+
+def is_helper(op: Operation) -> bool:
+    return HELPER in op.attributes
+
+
+def is_instrumentation(op: Operation) -> bool:
+    """Whether the op checks the program, and is no part of it."""
+    return op.name in (CheckOp.name, HeldOp.name) or HELPER in op.attributes
 
 
 _KINDS = ("nan_only", "inf_only")

@@ -62,5 +62,13 @@ class Program:
             target = self.symbols.lookup(op, reference)
             if target is not None and is_defined_function(target):
                 yield target
-            elif op_name(op) == "func.call":
+            elif op_name(op) == "func.call" and not _is_library_function(reference.root_reference.data):
                 raise UnsupportedError(f"the function {reference} has no body in this module")
+
+
+def _is_library_function(name: str) -> bool:
+    from nanpass.interpreter.tables._runner_utils import (
+        library_function,
+    )  # it needs the machine, which needs this
+
+    return library_function(name) is not None

@@ -1,11 +1,21 @@
 """Which checks can never fail, so that running or compiling them is wasted."""
 
+from collections.abc import Iterable
+
 from xdsl.dialects.builtin import MemRefType, UnrankedMemRefType
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from nanpass.dialects.checks import CheckOp, Placement, holds_floats
 from nanpass.interpreter.tables import role_of
-from nanpass.ir.ops import loop_nest_body
+from nanpass.ir.ops import entry_block, loop_nest_body, op_name
+
+
+def masked_op(op: Operation) -> Operation:
+    """The op that a `vector.mask` holds, and whose results it gives. Any other op stands for itself."""
+    block = entry_block(op) if op_name(op) == "vector.mask" else None
+    return (
+        op if block is None or block.first_op is None or block.first_op is block.last_op else block.first_op
+    )
 
 
 def never_fails(check: CheckOp) -> bool:
@@ -15,7 +25,12 @@ def never_fails(check: CheckOp) -> bool:
         return False
     if isinstance(value.type, MemRefType | UnrankedMemRefType):
         return False  # it is checked after an op that writes it, not after the one that made it
-    op, known = value.op, set(reads)
+    return only_hands_on(value.op, reads)
+
+
+def only_hands_on(op: Operation, reads: Iterable[SSAValue]) -> bool:
+    """Whether each bad element of the op's results is one that these values hold."""
+    op, known = masked_op(op), set(reads)
     if not op.regions:
         return _hands_on(op, known)
     if (block := loop_nest_body(op)) is None:

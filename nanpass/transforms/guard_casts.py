@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from xdsl.context import Context
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Operation
-from xdsl.passes import ModulePass
 
 from nanpass.analysis.opaque_types import hides_floats, is_opaque
 from nanpass.dialects.casts import CastOp
@@ -17,11 +15,11 @@ from nanpass.ir.locations import locate
 from nanpass.ir.ops import op_name, walk
 from nanpass.ir.types import element_type, optional_dtype
 from nanpass.semantics.roles import Role
+from nanpass.transforms.base import NanpassPass
 from nanpass.transforms.guards.conversions import Conversion, conversion_of, may_convert
 from nanpass.transforms.guards.named_linalg import generalise, has_implicit_body, refuse_hidden_conversion
 from nanpass.transforms.guards.selects import guard_operand, guard_own_cast, guard_result, saturate_c_cast
 from nanpass.transforms.keep_nans import keep_nans
-from nanpass.transforms.misread import refuse_misread_constants
 from nanpass.transforms.patterns import matches, warn_of_unmatched
 from nanpass.transforms.warn import Omissions
 
@@ -29,7 +27,7 @@ _ON_RESULT = (Conversion.SIGNED, Conversion.UNSIGNED, Conversion.TYPED)
 
 
 @dataclass(frozen=True)
-class GuardCastsPass(ModulePass):
+class GuardCastsPass(NanpassPass):
     """Turns each float→int conversion into `isnan(x) ? 0 : (int)x`."""
 
     name = "nanpass-guard-casts"
@@ -39,9 +37,8 @@ class GuardCastsPass(ModulePass):
     also: tuple[str, ...] = ()
     """Ops that the pass does not know, in whose float operands it is to replace each NaN with 0."""
 
-    def apply(self, ctx: Context, op: builtin.ModuleOp) -> None:
-        refuse_misread_constants(op)
-        ops = list(walk(op))
+    def rewrite(self, module: builtin.ModuleOp) -> None:
+        ops = list(walk(module))
         for inner in ops:
             refuse_hidden_conversion(inner)
         warn_of_unmatched(self.name, "also", self.also, ops)
@@ -58,7 +55,7 @@ class GuardCastsPass(ModulePass):
             except UnsupportedError as error:
                 raise locate(error, inner) from None
         if tests:
-            keep_nans(op, tests)
+            keep_nans(module, tests)
         omissions.warn()
 
     def _guard(self, cast: Operation, kind: Conversion, omissions: Omissions) -> list[Operation]:

@@ -4,10 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
-from xdsl.passes import ModulePass
 
 from nanpass.analysis.accumulations import accumulations
 from nanpass.analysis.comparisons import is_select
@@ -16,14 +14,14 @@ from nanpass.analysis.slicing import Node, Slicer
 from nanpass.ir.functions import References, is_function
 from nanpass.ir.locations import describe
 from nanpass.ir.ops import enclosing, walk
+from nanpass.transforms.base import NanpassPass
 from nanpass.transforms.fastmath import FINITE_MATH, drop_flags, flags_of
 from nanpass.transforms.float_classes import Promise, drop_promise, places_for_promises, promises_of
-from nanpass.transforms.misread import refuse_misread_constants
 from nanpass.transforms.warn import warn
 
 
 @dataclass(frozen=True)
-class KeepNansPass(ModulePass):
+class KeepNansPass(NanpassPass):
     """Drops `nnan` and `ninf` where they would let a compiler delete a NaN test."""
 
     name = "nanpass-keep-nans"
@@ -33,12 +31,11 @@ class KeepNansPass(ModulePass):
     warn_only: bool = False
     """Change nothing, and name each test that is at risk."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        refuse_misread_constants(op)
+    def rewrite(self, module: ModuleOp) -> None:
         if not self.warn_only:
-            keep_nans(op, nan_tests(op), strict=self.strict)
+            keep_nans(module, nan_tests(module), strict=self.strict)
             return
-        risks = _Risks(op, nan_tests(op), self.strict)
+        risks = _Risks(module, nan_tests(module), self.strict)
         for test, culprit in risks.nearest_culprits():
             flags = " and ".join(f"`{flag}`" for flag in sorted(risks.flags.get(culprit, ["llvm.nofpclass"])))
             source = "it" if culprit is test else describe(culprit)

@@ -3,21 +3,24 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from nanpass.analysis.nan_tests import nan_tests
+from nanpass.dialects.checks import HELPER
+from nanpass.ir.ops import walk
+from nanpass.transforms.base import NanpassPass
+from nanpass.transforms.insertion.bodies import ORIGINAL
 from nanpass.transforms.keep_nans import keep_nans
 from nanpass.transforms.lowering.checks.abort import lower_to_abort
+from nanpass.transforms.lowering.checks.kernels import lower_in_kernels
 from nanpass.transforms.lowering.checks.status_mode import lower_to_status
 from nanpass.transforms.lowering.dialect.tensor_ops import lower_tensor_ops
 from nanpass.transforms.lowering.scopes import is_stablehlo
-from nanpass.transforms.misread import refuse_misread_constants
+from nanpass.transforms.warn import Omissions
 
 
 @dataclass(frozen=True)
-class LowerPass(ModulePass):
+class LowerPass(NanpassPass):
     """Rewrites all `nanpass` ops into stock MLIR or StableHLO.
 
     With `mode=abort` a failed check prints its message and aborts. With `mode=status` each function returns
@@ -27,12 +30,23 @@ class LowerPass(ModulePass):
     name = "nanpass-lower"
 
     mode: Literal["auto", "abort", "status"] = "auto"
+    kernels: Literal["assert", "skip"] = "assert"
+    """Whether a check in a GPU kernel becomes a device-side assertion where it can, or is left out."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        refuse_misread_constants(op)
-        keep_nans(op, nan_tests(op))
-        lower_tensor_ops(op)
-        if self.mode == "status" or self.mode == "auto" and is_stablehlo(op.walk()):
-            lower_to_status(op)
-        else:
-            lower_to_abort(op)
+    def rewrite(self, module: ModuleOp) -> None:
+        keep_nans(module, nan_tests(module))
+        for op in walk(module):
+            # Without their checks, these ops are the program's own.
+            op.attributes.pop(HELPER, None)
+            op.attributes.pop(ORIGINAL, None)
+        lower_tensor_ops(module)
+        as_status = self.mode == "status" or self.mode == "auto" and is_stablehlo(module.walk())
+        omissions = Omissions(self.name)
+        lower_in_kernels(module, omissions, self._why_not_assert(as_status))
+        (lower_to_status if as_status else lower_to_abort)(module)
+        omissions.warn()
+
+    def _why_not_assert(self, as_status: bool) -> str | None:
+        if self.kernels == "skip":
+            return "`kernels=skip` says so"
+        return "a kernel cannot return a status" if as_status else None

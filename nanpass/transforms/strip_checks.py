@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from nanpass.dialects.checks import CheckOp, HeldOp
-from nanpass.transforms.misread import refuse_misread_constants
+from nanpass.ir.ops import walk
+from nanpass.transforms.base import NanpassPass
+from nanpass.transforms.insertion.bodies import hide_again
+from nanpass.transforms.insertion.helpers import erase_unused
 
 
 @dataclass(frozen=True)
-class StripChecksPass(ModulePass):
+class StripChecksPass(NanpassPass):
     """Removes the checks that `nanpass-insert-checks` made."""
 
     name = "nanpass-strip-checks"
@@ -19,10 +20,9 @@ class StripChecksPass(ModulePass):
     all: bool = False
     """Also remove the checks that were written by hand."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        refuse_misread_constants(op)
-        checks = [inner for inner in op.walk() if isinstance(inner, CheckOp)]
-        for check in checks:
+    def rewrite(self, module: ModuleOp) -> None:
+        ops = list(walk(module))
+        for check in (op for op in ops if isinstance(op, CheckOp)):
             if self.all or check.placement is not None:
                 records = {read.owner for read in check.reads if isinstance(read.owner, HeldOp)}
                 check.detach()
@@ -31,3 +31,8 @@ class StripChecksPass(ModulePass):
                     if not record.mask.uses:
                         record.detach()
                         record.erase()
+        # An exposed value is free once its masks have gone, and its output once the op has given it up.
+        erase_unused(walk(module))
+        for op in ops:
+            hide_again(op)
+        erase_unused(walk(module))

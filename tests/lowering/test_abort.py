@@ -180,6 +180,15 @@ def test_generated_names_avoid_the_users():
         lowered(text.replace("(i32) -> i32", "(f32)"))
 
 
-def test_an_unranked_value_is_refused():
-    with pytest.raises(UnsupportedError, match="the check `x`: tensor<\\*xf32> has no rank"):
-        lowered(one_check("tensor<*xf32>"))
+@pytest.mark.parametrize("dialect", ["memref", "tensor"])
+@pytest.mark.parametrize(("shape", "index"), [((), 0), ((5,), 3), ((2, 3, 4), 17)])
+def test_an_unranked_value(dialect, shape, index):
+    ranked, unranked = f"{dialect}<{'?x' * len(shape)}f32>", f"{dialect}<*xf32>"
+    module = parse(f"""
+      func.func @main(%x: {ranked}) {{
+        %any = {dialect}.cast %x : {ranked} to {unranked}
+        nanpass.check %any, "x" : {unranked}
+        return
+      }}""")
+    assert_message(module, [with_element(shape, index, -inf)], f"-inf at index {index} of `x`")
+    assert message_of(llvm_tools.run, lowered(module), np.ones(shape, np.float32)) is None

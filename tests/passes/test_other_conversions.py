@@ -11,7 +11,7 @@ from lowering_tools import on_xla
 from pass_tools import apply_passes
 from support import need_module, need_tool
 
-from nanpass.reader import to_text
+from nanpass.reader import parse, to_text
 
 VALUES = [math.nan, math.inf, -math.inf, 3e9, -3e9, 2147483520.0, -2.5, 0.0]
 SATURATED = [0, 2**31 - 1, -(2**31), 2**31 - 1, -(2**31), 2147483520, -2, 0]
@@ -72,12 +72,6 @@ def test_mhlo_on_xla():
 )
 def test_jaxlib_verifies_the_guard(op, source, target, caplog):
     need_module("jax")
-    from jax.interpreters import mlir
-    from jaxlib.mlir import ir
-    from jaxlib.mlir.dialects import mhlo
-
     text = to_text(guarded(function(op, source, target), "saturate"))
     assert op.partition(".")[0] + ".select" in text and not caplog.records
-    with mlir.make_ir_context() as context:
-        mhlo.register_mhlo_dialect(context)
-        assert ir.Module.parse(text).operation.verify()
+    parse(text)  # the reader has jaxlib verify these dialects

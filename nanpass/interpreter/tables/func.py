@@ -6,7 +6,10 @@ from xdsl.ir import Operation
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.control import runs_on_lanes
 from nanpass.interpreter.rows import YIELD, Routine, Row
+from nanpass.interpreter.tables._runner_utils import library_function
 from nanpass.ir.attributes import attribute
+from nanpass.ir.functions import is_defined_function
+from nanpass.ir.ops import Symbols
 from nanpass.semantics.roles import Role
 
 
@@ -23,6 +26,10 @@ def _call(op: Operation) -> Routine:
         from nanpass.interpreter.tables._runtime import runtime_call
 
         return runtime_call(op, callee)
+    if (stand_in := library_function(callee.root_reference.data)) is not None:
+        function = Symbols().lookup(op, callee)
+        if function is None or not is_defined_function(function):
+            return stand_in
     return lambda machine, *arguments: machine.call(callee, arguments)
 
 

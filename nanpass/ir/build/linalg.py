@@ -44,10 +44,9 @@ class LinalgBuilder:
     def fill_into(self, output: SSAValue, value: SSAValue) -> SSAValue:
         body = self.builder.new_region([value.type] * 2, "linalg.yield", lambda _, element, __: [element])
         segments = segment_sizes([1, 1])
-        fill = self.builder.op(
-            "linalg.fill", [value, output], [output.type], [body], operandSegmentSizes=segments
-        )
-        return fill.results[0]
+        types = [] if isinstance(output.type, builtin.MemRefType) else [output.type]
+        fill = self.builder.op("linalg.fill", [value, output], types, [body], operandSegmentSizes=segments)
+        return fill.results[0] if types else output
 
     def generic(
         self,

@@ -35,7 +35,7 @@ def refuse_hidden_conversion(op: Operation) -> None:
         raise locate(UnsupportedError(message), op)
 
 
-def generalise(op: Operation) -> None:
+def generalise(op: Operation) -> Operation:
     nest = prepare_step(op).action
     assert isinstance(nest, LoopNest)
     maps, inputs = [indexing.map for indexing in nest.indexings], len(op.operands) - len(linalg_outputs(op))
@@ -48,3 +48,4 @@ def generalise(op: Operation) -> None:
         op.operands[:inputs], op.operands[inputs:], maps, op.detach_region(0), attributes
     )
     Rewriter.replace_op(op, [], generic.results)
+    return generic

@@ -10,11 +10,10 @@ from nanpass.dialects.checks import HeldOp
 from nanpass.ir.build.arith import ArithBuilder
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.scf import when
-from nanpass.ir.ops import op_name
 from nanpass.status import KINDS_END
 from nanpass.transforms.lowering.checks.bit_tests import new_kinds, union
 from nanpass.transforms.lowering.checks.message import LABEL, Message
-from nanpass.transforms.lowering.checks.probes import Prober, is_check, refusal
+from nanpass.transforms.lowering.checks.probes import Prober, is_check
 from nanpass.transforms.lowering.checks.runtime import Runtime
 from nanpass.transforms.lowering.checks.scans import first_hit, kinds_of, lower_held
 from nanpass.transforms.lowering.scopes import modules
@@ -22,7 +21,7 @@ from nanpass.transforms.lowering.scopes import modules
 
 def lower_to_abort(root: Operation) -> None:
     for module, ops in modules(root):
-        runtime, prober = Runtime(module), Prober()
+        runtime, prober = Runtime(module), Prober(ops)
         message = Message(runtime)
         for op in ops:
             if isinstance(op, HeldOp):
@@ -30,7 +29,6 @@ def lower_to_abort(root: Operation) -> None:
             elif is_check(op):
                 builder = OpBuilder.before(op)
                 if probe := prober.probe(op):
-                    _require_host(op)
                     wanted, label = (
                         ArithBuilder(builder).constant(probe.wanted, i8),
                         message.label(builder, probe.label),
@@ -39,14 +37,6 @@ def lower_to_abort(root: Operation) -> None:
                     call = runtime.call(builder, "check", arguments, partial(_check, runtime, message))
                     call.attributes[LABEL] = StringAttr(probe.label)
                 Rewriter.erase_op(op)
-
-
-def _require_host(check: Operation) -> None:
-    op = check.parent_op()
-    while op is not None:
-        if op_name(op).startswith(("gpu.", "spirv.")):
-            raise refusal(check, f"it runs in a `{op_name(op)}`, which cannot print or abort")
-        op = op.parent_op()
 
 
 def _check(

@@ -11,7 +11,7 @@ from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.ops import op_name
 from nanpass.semantics.control_flow import Form, form_of
 from nanpass.transforms.lowering.checks.manual_sharding import status_of_all_devices
-from nanpass.transforms.lowering.checks.probes import Probe, Prober, refusal, source_of
+from nanpass.transforms.lowering.checks.probes import Probe, Prober, refusal
 from nanpass.transforms.lowering.checks.signatures import (
     add_argument,
     add_operand,
@@ -28,9 +28,9 @@ _UNREACHABLE = ("llvm.unreachable", "ub.unreachable")
 
 
 class StatusCarrier:
-    def __init__(self, writer: StatusWriter, checks: Sequence[Operation]) -> None:
+    def __init__(self, writer: StatusWriter, prober: Prober, checks: Sequence[Operation]) -> None:
         """Erases the checks that cannot fail. They keep their numbers, and their flags stay 0."""
-        self.writer, self.prober = writer, Prober()
+        self.writer, self.prober = writer, prober
         self.numbers = {check: number for number, check in enumerate(checks)}
         self.carriers: set[Operation] = set()
         """The functions, calls and ops with regions in which a check runs."""
@@ -90,7 +90,9 @@ class StatusCarrier:
         return self._finish(OpBuilder.before(_terminator(block)), status, run)
 
     def _flag(self, builder: OpBuilder, number: int, probe: Probe) -> StatusFlag:
-        found, *held = (self._kinds(builder, value) for value in (source_of(probe.value), *probe.reads))
+        found, *held = (
+            self._kinds(builder, value) for value in (self.prober.source(probe.value), *probe.reads)
+        )
         return StatusFlag(number, probe.wanted, found, held)
 
     def _kinds(self, builder: OpBuilder, value: SSAValue) -> SSAValue:

@@ -1,16 +1,19 @@
 """What is left of a check to do at run time, once all that the IR tells has been used."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects import builtin
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from nanpass.analysis.in_place import InPlace
 from nanpass.dialects.checks import CheckOp
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.redundancy import never_fails
 from nanpass.ir.attributes import attribute, decoded
 from nanpass.ir.constants import to_array
+from nanpass.ir.functions import References
 from nanpass.ir.locations import describe
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import element_type
@@ -52,14 +55,10 @@ def refusal(op: Operation, why: str) -> UnsupportedError:
     return UnsupportedError(f"cannot lower {what}: {why}")
 
 
-def require_ranked(op: Operation) -> None:
-    for type_ in op.operand_types:
-        if isinstance(type_, builtin.UnrankedTensorType | builtin.UnrankedMemRefType):
-            raise refusal(op, f"{type_} has no rank; cast the value to a ranked type first")
-
-
 class Prober:
-    def __init__(self) -> None:
+    def __init__(self, ops: Sequence[Operation] = ()) -> None:
+        """`ops` are the module's, in order. Checks of scalars and vectors need none."""
+        self._in_place = InPlace(ops, References(ops))
         self._known: dict[SSAValue, int | None] = {}
 
     def probe(self, op: Operation) -> Probe | None:
@@ -68,7 +67,6 @@ class Prober:
             return Probe(decoded(op, "label"), op.operands[0], CONDITION)
         if never_fails(op):
             return None
-        require_ranked(op)
         value, *reads = op.operands
         known = self.known_kinds(value)
         wanted = NAN * op.finds_nan | INF * op.finds_inf
@@ -77,7 +75,7 @@ class Prober:
         for read in reads:
             held = self.known_kinds(read)
             if held is None:
-                unknown[source_of(read)] = None
+                unknown[self.source(read)] = None
             else:
                 wanted &= ~(held | INF if held & INF else held)
         return Probe(op.label.data, value, wanted, tuple(unknown)) if wanted else None
@@ -85,12 +83,19 @@ class Prober:
     def known_kinds(self, value: SSAValue) -> int | None:
         """The kinds that the value holds, if they are the same in every run."""
         if value not in self._known:
-            self._known[value] = _known_kinds(source_of(value))
+            self._known[value] = _known_kinds(_rearranged(value)[-1])
         return self._known[value]
 
+    def source(self, value: SSAValue) -> SSAValue:
+        """What to scan for the value's kinds. Never a tensor that may have been updated in place since."""
+        return next(
+            (source for source in _rearranged(value)[:0:-1] if not self._in_place.has_home(source)), value
+        )
 
-def source_of(value: SSAValue) -> SSAValue:
-    """The value that this one only rearranges, and so has the kinds of."""
+
+def _rearranged(value: SSAValue) -> list[SSAValue]:
+    """The value, and in turn each that it only rearranges, and so has the kinds of."""
+    chain = [value]
     while (
         isinstance(value, OpResult)
         and op_name(value.op) in _REARRANGING
@@ -101,8 +106,8 @@ def source_of(value: SSAValue) -> SSAValue:
         ranked = isinstance(source.type, builtin.TensorType) or source.type == value.type.element_type
         if not ranked or element_type(source.type) != value.type.element_type:
             break
-        value = source
-    return value
+        chain.append(value := source)
+    return chain
 
 
 def _known_kinds(value: SSAValue) -> int | None:

@@ -2,26 +2,27 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import ArrayAttr, i8, i64
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.ir.affine import AffineMap
 from xdsl.rewriter import Rewriter
 
 from nanpass.dialects.checks import HeldOp
 from nanpass.ir.build.arith import INDEX, ArithBuilder
-from nanpass.ir.build.attributes import foreign_attribute, i64_attribute, segment_sizes
+from nanpass.ir.build.attributes import foreign_attribute, i64_array, i64_attribute, segment_sizes
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.linalg import LinalgBuilder
 from nanpass.ir.types import element_type, shape_of, with_element
 from nanpass.scalars.scan import Bad
 from nanpass.status import INF, KINDS_END, NAN
 from nanpass.transforms.lowering.checks.bit_tests import element_kinds, possible_kinds
-from nanpass.transforms.lowering.checks.probes import require_ranked
 from nanpass.transforms.lowering.checks.runtime import Runtime
 
 _NO_HIT = 2**63 - 1
+_MOST_AXES = 8
 # How each fold combines: its type, its identity, and its name in the `vector` dialect.
 _FOLDS = {"arith.ori": (i8, 0, "or"), "arith.minsi": (i64, _NO_HIT, "minsi")}
 
@@ -33,11 +34,14 @@ def kinds_of(runtime: Runtime, builder: OpBuilder, value: SSAValue) -> SSAValue:
     """The kinds that the value holds, as an i8. The loop has no exit and no branch, so it vectorises."""
     if value.type == i8:
         return value
+    return runtime.call(
+        builder, "kinds", [value], lambda inner, argument: [scan_in_line(inner, argument)]
+    ).results[0]
 
-    def body(inner: OpBuilder, argument: SSAValue) -> list[SSAValue]:
-        return [_fold(inner, "arith.ori", argument, lambda arith, element, _: element_kinds(arith, element))]
 
-    return runtime.call(builder, "kinds", [value], body).results[0]
+def scan_in_line(builder: OpBuilder, value: SSAValue) -> SSAValue:
+    """As `kinds_of`, without a call."""
+    return _fold(builder, "arith.ori", value, lambda arith, element, _: element_kinds(arith, element))
 
 
 def first_hit(runtime: Runtime, builder: OpBuilder, value: SSAValue, wanted: SSAValue) -> SSAValue:
@@ -56,7 +60,6 @@ def first_hit(runtime: Runtime, builder: OpBuilder, value: SSAValue, wanted: SSA
 
 
 def lower_held(runtime: Runtime, op: HeldOp) -> None:
-    require_ranked(op)
     arith = ArithBuilder(OpBuilder.before(op))
     if possible_kinds(op.value.type):
         kinds = kinds_of(runtime, arith.builder, op.value)
@@ -74,7 +77,41 @@ def _fold(builder: OpBuilder, operation: str, value: SSAValue, term: _Term) -> S
         return _fold_vector(arith, operation, value, term)
     if isinstance(value.type, builtin.TensorType | builtin.MemRefType):
         return _fold_array(arith, operation, value, term)
+    if isinstance(value.type, builtin.UnrankedTensorType | builtin.UnrankedMemRefType):
+        return _fold_unranked(builder, operation, value, term)
     return term(arith, value, lambda: arith.index(0))
+
+
+def _fold_unranked(builder: OpBuilder, operation: str, value: SSAValue, term: _Term) -> SSAValue:
+    """No op reads an element of a value without a rank, so each rank has a case of its own."""
+    dialect = "memref" if isinstance(value.type, builtin.UnrankedMemRefType) else "tensor"
+    type_, identity, _ = _FOLDS[operation]
+
+    def of_rank(rank: int, inner: OpBuilder) -> list[SSAValue]:
+        ranked = inner.value(f"{dialect}.cast", [value], _with_rank(value.type, rank))
+        return [_fold(inner, operation, ranked, term)]
+
+    def too_high(inner: OpBuilder) -> list[SSAValue]:
+        arith, message = (
+            ArithBuilder(inner),
+            f"nanpass cannot check an unranked value of over {_MOST_AXES} axes",
+        )
+        inner.op("cf.assert", [arith.constant(0, builtin.i1)], msg=builtin.StringAttr(message))
+        return [arith.constant(identity, type_)]
+
+    ranks = range(_MOST_AXES + 1)
+    regions = [builder.new_region([], "scf.yield", too_high)]
+    regions += (builder.new_region([], "scf.yield", partial(of_rank, rank)) for rank in ranks)
+    rank = builder.value(f"{dialect}.rank", [value], INDEX)
+    return builder.op("scf.index_switch", [rank], [type_], regions, cases=i64_array(ranks)).results[0]
+
+
+def _with_rank(unranked: Attribute, rank: int) -> Attribute:
+    shape = [builtin.DYNAMIC_INDEX] * rank
+    if not isinstance(unranked, builtin.UnrankedMemRefType):
+        return builtin.TensorType(element_type(unranked), shape)
+    any_layout = builtin.StridedLayoutAttr([None] * rank, None)
+    return builtin.MemRefType(unranked.element_type, shape, any_layout, unranked.memory_space)
 
 
 def _fold_vector(arith: ArithBuilder, operation: str, value: SSAValue, term: _Term) -> SSAValue:

@@ -15,7 +15,7 @@ from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.ops import children, op_name, symbol_references
 from nanpass.transforms.lowering.checks.control_flow import StatusCarrier
 from nanpass.transforms.lowering.checks.linalg_status import LinalgStatus
-from nanpass.transforms.lowering.checks.probes import is_check, refusal
+from nanpass.transforms.lowering.checks.probes import Prober, is_check, refusal
 from nanpass.transforms.lowering.checks.runtime import Runtime
 from nanpass.transforms.lowering.checks.scans import lower_held
 from nanpass.transforms.lowering.checks.signatures import add_function_result, add_result
@@ -41,10 +41,12 @@ def _lower_module(module: Operation, ops: list[Operation]) -> list[Operation]:
         raise UnsupportedError("the module already returns a status; add all checks before lowering it")
     on_tensors = all(isinstance(t, builtin.TensorType) for check in checks for t in check.operand_types)
     writer: StatusWriter = LinalgStatus(runtime, len(checks))
+    if not on_tensors and is_stablehlo(ops):
+        _refuse_unranked(checks)
     if on_tensors and is_stablehlo(ops):
         writer = StablehloStatus(runtime, len(checks), sharded=is_sharded(module, ops))
     functions = [op for op in children(module) if op_name(op) == "func.func" and op.regions[0].blocks]
-    carrier = StatusCarrier(writer, checks)
+    carrier = StatusCarrier(writer, Prober(ops), checks)
     for op in ops:
         if isinstance(op, HeldOp):
             lower_held(runtime, op)
@@ -64,6 +66,15 @@ def _lower_module(module: Operation, ops: list[Operation]) -> list[Operation]:
     module.attributes[status.VERSION_ATTRIBUTE] = builtin.IntegerAttr(status.VERSION, builtin.i32)
     module.attributes[status.LABELS_ATTRIBUTE] = ArrayAttr([check.attributes["label"] for check in checks])
     return checks
+
+
+def _refuse_unranked(checks: list[Operation]) -> None:
+    for check in checks:
+        for type_ in check.operand_types:
+            if isinstance(type_, builtin.UnrankedTensorType):
+                raise refusal(
+                    check, f"{type_} has no rank, which StableHLO needs; cast it to a ranked type first"
+                )
 
 
 def _symbol_users(ops: list[Operation]) -> _Users:

@@ -1,0 +1,168 @@
+"""Decides which checks each op and each function gets."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+from xdsl.ir import Operation, SSAValue
+
+from nanpass.analysis import accesses, checkable
+from nanpass.analysis.bad_constants import BadConstants
+from nanpass.analysis.devices import hands_to_device, is_device_memory, kernels
+from nanpass.analysis.in_place import InPlace
+from nanpass.analysis.lanes import Lanes, Route
+from nanpass.analysis.masks import drops_lanes
+from nanpass.analysis.opaque_types import hides_floats
+from nanpass.analysis.scalar_bodies import hidden_values
+from nanpass.dialects.checks import Placement, is_instrumentation
+from nanpass.interpreter.redundancy import only_hands_on
+from nanpass.interpreter.tables import role_of
+from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.functions import References, is_function
+from nanpass.ir.ops import op_name, walk
+from nanpass.scalars.scan import Bad
+from nanpass.semantics.roles import Role
+from nanpass.transforms.insertion import bodies
+from nanpass.transforms.insertion.boundaries import OPAQUE_TYPES, Boundaries
+from nanpass.transforms.insertion.placing import Check, add_after
+from nanpass.transforms.insertion.reads import Reads, grouped, record
+from nanpass.transforms.labels import op_label
+from nanpass.transforms.warn import Omissions
+
+if TYPE_CHECKING:
+    from nanpass.transforms.insert_checks import InsertChecksPass
+
+
+class Inserter:
+    def __init__(self, options: "InsertChecksPass", module: Operation) -> None:
+        ops = list(walk(module))
+        if named := [op for op in ops if _needs_generic_form(op, options)]:
+            for op in named:
+                bodies.make_generic(op)
+            ops = list(walk(module))
+        self.options, self.references = options, References(ops)
+        self.only_new, self.omissions = options.report == "new", Omissions(options.name)
+        self.may_be_bad, self.hides_floats = cache(checkable.may_be_bad), cache(hides_floats)
+        # All ops are collected first, so that checks are never checked.
+        self.ops = [
+            op for op in checkable.checkable_ops(module, self.references) if not is_instrumentation(op)
+        ]
+        self.kernels, self.lanes = kernels(ops), Lanes(module, ops)
+        self.boundaries = Boundaries(options, module, self.ops, self.kernels, self.lanes, self.omissions)
+        self.undefined = checkable.undefined_values(self.ops, self.boundaries.unwritten)
+        self.constants = BadConstants(self.references) if self.only_new else None
+        self.reads = Reads(self.references, InPlace(self.ops, self.references), self._is_readable)
+
+    def run(self) -> None:
+        for op in self.ops:
+            if not is_function(op):
+                self._check_op(op)
+        for function in self.ops:
+            if is_function(function):
+                self.boundaries.check(function)
+        self.omissions.warn()
+
+    def _is_readable(self, value: SSAValue) -> bool:
+        return self.may_be_bad(value) and not (accesses.is_memref(value) and is_device_memory(value))
+
+    def _check_op(self, op: Operation) -> None:
+        role = role_of(op)
+        if role is Role.UNKNOWN or role.may_compute_bad:
+            self._note_opaque_results(op)
+        written = self._memrefs_written(op, role)
+        values = [value for value in (*op.results, *written) if self._is_readable(value)]
+        values = [value for value in values if value in written or value not in self.undefined]
+        if (
+            not self.only_new
+            and (stored := accesses.stored_value(op)) is not None
+            and self.may_be_bad(stored)
+        ):
+            # The rest of the memref may not have been written yet.
+            values.append(stored)
+        suspects = checkable.scalar_suspects(op)
+        if not (values or op.regions) or (self.only_new and role is Role.CONSTANT):
+            return
+        if not self.options.selects(op, suspects):
+            return
+        known = self.constants.kinds(op) if self.constants and (values or suspects) else Bad.NONE
+        nan, inf = not known & Bad.NAN, not (known & Bad.INF or self.options.nan_only)
+        hidden = self._hidden_values(op) if nan or inf else {}
+        if not (values or hidden) or not (nan or inf):
+            return
+        if reason := checkable.why_nothing_may_follow(op):
+            if any(value.owner is op for value in values):
+                self.omissions.add(op, f"its result is not checked, since {reason}")
+            return
+        reads = self.reads.of(op) if self.only_new else []
+        if reads is None:
+            return
+
+        label, count = _label(op, suspects), len(op.results) - bodies.exposed_outputs(op)
+        checks = []
+        for value in values:
+            text = (
+                f"result {op.results.index(value)} of {label}" if count > 1 and value.owner is op else label
+            )
+            check = Check(value, text, Placement.OP, nan, inf, bool(reads))
+            if not check.stands_at(op.next_op):
+                checks.append((check, self._routes(op, value, reads)))
+        if not (checks or hidden):
+            return
+        changed = self.reads.changed_by(op, reads, written)
+        before = OpBuilder.before(op)
+        reads = grouped(before, [record(before, value) if value in changed else value for value in reads])
+        exposed = [bodies.expose(op, value) for value in hidden]
+        builder = OpBuilder.after(op)
+        for output, makers in zip(exposed, hidden.values()):
+            check = Check(output, _label(op, makers), Placement.OP, nan, inf, bool(reads))
+            add_after(
+                op, check, builder, reads, self.lanes.routes(op.results[0]) if op.results else [], self.lanes
+            )
+        bodies.free(builder, exposed)
+        for check, routes in checks:
+            add_after(op, check, builder, reads, routes, self.lanes)
+
+    def _hidden_values(self, op: Operation) -> dict[SSAValue, list[Operation]]:
+        """Those that can be exposed. The others are named in a warning."""
+        if not checkable.has_scalar_body(op):
+            return {}
+        hidden = bodies.unyielded(op)
+        exposable = op_name(op) == "linalg.generic" and op not in self.kernels
+        kept = {
+            value: makers for value, makers in hidden.items() if exposable and bodies.can_expose(op, value)
+        }
+        callees = checkable.reachable_functions(walk(op), self.references)
+        if len(kept) < len(hidden) or any(map(hidden_values, callees)):
+            self.omissions.add(
+                op, "a NaN or an inf that its body makes and then casts or compares is not checked"
+            )
+        return kept
+
+    def _memrefs_written(self, op: Operation, role: Role) -> list[SSAValue]:
+        # In a kernel, other threads write the same memory at the same time.
+        shared = role is Role.UNKNOWN and (op in self.kernels or hands_to_device(op))
+        return [] if shared or self.references.callee(op) else accesses.memrefs_written(op)
+
+    def _routes(self, op: Operation, value: SSAValue, reads: Sequence[SSAValue]) -> list[Route]:
+        if value.owner is not op:
+            return [((op, 0),)] if accesses.stored_value(op) is value and drops_lanes(op, 0) else []
+        routes = self.lanes.routes(value)
+        return [] if routes and reads and only_hands_on(op, reads) else routes
+
+    def _note_opaque_results(self, op: Operation) -> None:
+        for type_ in op.result_types:
+            if self.hides_floats(type_) and self.options.selects(op) and not accesses.allocates(op):
+                self.omissions.add_type(op, type_, OPAQUE_TYPES)
+
+
+def _needs_generic_form(op: Operation, options: "InsertChecksPass") -> bool:
+    if op_name(op) not in ("linalg.map", "linalg.reduce") or not options.selects(
+        op, checkable.scalar_suspects(op)
+    ):
+        return False
+    return any(bodies.can_expose(op, value) for value in bodies.unyielded(op))
+
+
+def _label(op: Operation, suspects: Sequence[Operation]) -> str:
+    label = op_label(op, suspects)
+    return label.replace("linalg.generic", bodies.original_name(op), 1) if op.regions else label
