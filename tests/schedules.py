@@ -115,8 +115,8 @@ def without_packs(text):
         transform.foreach %packs : {pack} {{
         ^bb0(%op: {pack}):
           %parts:3 = transform.structured.lower_pack %op : ({pack})
-             
-                  -> (!transform.op<"tensor.pad">, !transform.op<"tensor.expand_shape">, !transform.op<"linalg.transpose">)
+              -> (!transform.op<"tensor.pad">, !transform.op<"tensor.expand_shape">,
+                  !transform.op<"linalg.transpose">)
         }}
         %unpacks = transform.structured.match ops{{["linalg.unpack"]}} in %root : ({_ANY}) -> {unpack}
         transform.foreach %unpacks : {unpack} {{
