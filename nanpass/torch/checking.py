@@ -9,7 +9,8 @@ from nanpass.errors import InputError
 from nanpass.report.policy import OnError, Policy
 from nanpass.torch import internals
 from nanpass.torch.explaining import add_report, report_on
-from nanpass.torch.record.recording import Recording, is_recording
+from nanpass.torch.record.readouts import is_recording
+from nanpass.torch.record.recording import Recording, collecting_rarely
 from nanpass.torch.record.watches import Watches
 
 
@@ -37,7 +38,8 @@ def checked(
         def checked_step(*args: Any, **kwargs: Any) -> Any:
             if is_recording():  # an outer `checked` or `explain` sees the whole
                 return step(*args, **kwargs)
-            return _run(step, args, kwargs, policy)
+            with collecting_rarely():
+                return _run(step, args, kwargs, policy)
 
         return checked_step
 

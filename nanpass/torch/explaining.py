@@ -18,7 +18,7 @@ from nanpass.scalars.scan import all_finite
 from nanpass.torch import internals
 from nanpass.torch.arrays import NUMPY_TYPES, to_array
 from nanpass.torch.build.module import build_module
-from nanpass.torch.record.recording import Recording
+from nanpass.torch.record.recording import Recording, collecting_rarely
 from nanpass.torch.restoring import left_as_they_were
 
 _RAN_EAGERLY = (
@@ -34,7 +34,7 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     they were. The report's `outputs` are the result's tensors. An exception gets the report as a note.
     """
     recording = Recording(model, args, kwargs)
-    with left_as_they_were(recording):
+    with collecting_rarely(), left_as_they_were(recording):
         recording.run()
         if recording.error is not None:
             add_report(recording.error, recording)

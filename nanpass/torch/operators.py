@@ -1,7 +1,6 @@
 """What a PyTorch operator reads and writes, from its schema and tags."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -106,9 +105,12 @@ class Operator:
         return self._is_pure and not self._is_random
 
 
-@cache
+# By id, since an overload's own hash is a Python call. An operator keeps its overload alive.
+_OPERATORS: dict[int, Operator] = {}
+
+
 def operator_of(overload: Any) -> Operator:
-    return Operator(overload)
+    return _OPERATORS.get(id(overload)) or _OPERATORS.setdefault(id(overload), Operator(overload))
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -19,8 +19,8 @@ from nanpass.torch.build.emitter import tensor_type, text
 from nanpass.torch.build.locations import Locations
 from nanpass.torch.build.ops import OpWriter
 from nanpass.torch.record.memory import View
-from nanpass.torch.record.recorder import Call, Kind
 from nanpass.torch.record.recording import Recording
+from nanpass.torch.record.tape import Call, Kind
 
 _UNSEEN_HINT = "code outside PyTorch's operators made it, such as NumPy, an extension or another thread"
 

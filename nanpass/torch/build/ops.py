@@ -17,7 +17,7 @@ from nanpass.torch.build.storages import Storages
 from nanpass.torch.calls import CALL, call_text, number_array, spelled
 from nanpass.torch.operators import Operator, leaves
 from nanpass.torch.record.memory import View
-from nanpass.torch.record.recorder import Call, Kind
+from nanpass.torch.record.tape import Call, Kind
 from nanpass.torch.replay.elementwise import name_in_mlir
 
 # Their lists of tensors are parallel, and each position is computed by itself.

@@ -11,6 +11,9 @@ from nanpass.scalars.elements import Array
 from nanpass.torch import internals
 from nanpass.torch.arrays import NUMPY_TYPES
 
+# Makes a named tuple without the Python call in its own constructor. This is done for every operand.
+_new = tuple.__new__
+
 
 class Buffer:
     """One storage. A run's own are held weakly, so that recording keeps no activation alive."""
@@ -139,11 +142,11 @@ class Buffers:
         buffer = self._by_id.get(id(storage))
         return buffer is not None and buffer.storage() is storage
 
-    def view(self, tensor: Any, *, given: bool = True) -> View | None:
+    def view(self, tensor: Any, given: bool = True) -> View | None:
         """None if no array can stand for the tensor. `given` says what a storage not met before is."""
         try:
             storage = tensor.untyped_storage()
-            layout = Layout(tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset())
+            layout = _new(Layout, (tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()))
         except RuntimeError:  # sparse, nested and other tensors without a plain layout
             return None
         if layout.dtype not in NUMPY_TYPES:
@@ -156,9 +159,9 @@ class Buffers:
             self.all.append(buffer)
             if given and (base := internals.base_of(tensor)).requires_grad and base.is_leaf:
                 self.leaves.append(base)
-        return View(buffer, layout, tensor.is_conj(), tensor.is_neg())
+        return _new(View, (buffer, layout, tensor.is_conj(), tensor.is_neg()))
 
-    def part(self, tensor: Any, *, given: bool = True) -> View | None:
+    def part(self, tensor: Any, given: bool = True) -> View | None:
         """As `view`, and for a sparse or nested tensor the elements that it stores."""
         view = self.view(tensor, given=given)
         if view is None and (values := internals.stored_values(tensor)) is not None:

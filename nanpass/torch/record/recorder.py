@@ -1,9 +1,7 @@
 """Writes down each operator call of an eager run, and changes none."""
 
 import cmath
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,44 +10,11 @@ from nanpass.torch import internals
 from nanpass.torch.operators import Operator, leaves, operator_of
 from nanpass.torch.record.memory import Buffer, Buffers, Kept, View
 from nanpass.torch.record.stacks import Stack, Stacks
+from nanpass.torch.record.tape import Call, Kind
 from nanpass.torch.record.watches import Watches, any_bad
 
 _Tensor = torch.Tensor
-
-
-class Kind(Enum):
-    COMPUTED = auto()
-    """Running the operator again gives its results."""
-    KEPT = auto()
-    """Random, collective, unknown to ATen, or on tensors that no array stands for. It never runs again."""
-    LITERAL = auto()
-    EMPTY = auto()
-    READOUT = auto()
-    """The elements go to Python, as with `.item()`."""
-    EXPOSED = auto()
-    """NumPy was handed the memory, and may have written to it."""
-
-
-@dataclass(slots=True)
-class Call:
-    kind: Kind
-    operator: Operator | None
-    arguments: dict[str, Any]
-    """With a `View` for each tensor."""
-    stack: Stack | None
-    written: Sequence[View] = ()
-    fresh: Sequence[tuple[int, View]] = ()
-    """Each new tensor, after its position among the leaves of what the operator returned."""
-    kept: Sequence[Kept] = ()
-
-    @property
-    def results(self) -> list[View]:
-        return [*self.written, *(view for _, view in self.fresh)]
-
-    def reads(self) -> Iterator[View]:
-        for name, value in self.arguments.items():
-            if self.operator is None or name not in self.operator.unread:
-                yield from (leaf for leaf in leaves(value) if type(leaf) is View)
+_NO_TENSORS = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device])
 
 
 class Recorder(internals.DispatchMode):
@@ -79,21 +44,27 @@ class Recorder(internals.DispatchMode):
         if operator.is_literal:
             self._literal(args[0], stack)
             return func(*args, **kwargs)
+        return self._record(operator, args, kwargs, stack)
 
-        given, unusual = operator.bind(args, kwargs), list[Any]()
-        call = Call(Kind.COMPUTED, operator, {k: self._views(v, unusual) for k, v in given.items()}, stack)
-        writes = operator.written(given)
+    def _record(self, operator: Operator, args: Any, kwargs: Any, stack: Stack | None) -> Any:
+        given = operator.bind(args, kwargs)
+        unusual: list[Any] = []  # the tensors that no array stands for
+        arguments = given.copy()
+        for name, value in given.items():
+            if type(value) not in _NO_TENSORS:
+                arguments[name] = self._views(value, unusual)
+        call = Call(Kind.COMPUTED, operator, arguments, stack)
+        writes = operator.writes and operator.written(given)
+        if writes:
+            call.written = _views_in(arguments, writes)
         if self._pending:
-            self._settle(call, writes)
-        for name in writes:
-            for view in leaves(call.arguments.get(name)):
-                if type(view) is View:
-                    self._before_write(view.buffer)
-        if self.watches is not None:
-            self.watches.before(operator, given)
-        known = len(self.buffers.all)
+            self._settle(call)
+        for view in call.written:
+            self._before_write(view.buffer)
+        if self.watches is not None and self.watches.every_operand:
+            self.watches.operands(operator, given)
         try:
-            result = func(*args, **kwargs)
+            result = operator.overload(*args, **kwargs)
         except Exception:
             self.failed = list(call.reads())
             raise
@@ -103,33 +74,33 @@ class Recorder(internals.DispatchMode):
             call.kind = Kind.READOUT
             self.calls.append(call)
             return result
-        if writes:
-            written = (
-                self._views(t, unusual, given=False) for name in writes for t in leaves(given.get(name))
-            )
-            call.written = [view for view in written if type(view) is View]
+        if writes and (unusual or operator.outs):  # these may have been resized, or have other memory now
+            after = {name: self._views(given.get(name), unusual, given=False) for name in writes}
+            call.written = _views_in(after, writes)
         if not operator.in_place:
-            call.fresh = self._fresh(result, call, unusual, known)
+            call.fresh = self._fresh(result, unusual)
         if call.written or call.fresh:
             self._finish(call, operator, given, unusual)
         return result
 
-    def _views(self, value: Any, unusual: list[Any], *, given: bool = True) -> Any:
-        if isinstance(value, _Tensor):
-            view = self.buffers.view(value, given=given)
+    def _views(self, value: Any, unusual: list[Any], given: bool = True) -> Any:
+        if type(value) is _Tensor or isinstance(value, _Tensor):
+            view = self.buffers.view(value, given)
             if view is None:
                 unusual.append(value)
-                return self.buffers.part(value, given=given)
+                return self.buffers.part(value, given)
             return view
         if type(value) is list or type(value) is tuple:
-            return [self._views(item, unusual, given=given) for item in value]
+            return [item if type(item) is int else self._views(item, unusual, given) for item in value]
         return value
 
-    def _fresh(self, result: Any, call: Call, unusual: list[Any], known: int) -> list[tuple[int, View]]:
-        fresh = []
+    def _fresh(self, result: Any, unusual: list[Any]) -> list[tuple[int, View]]:
+        """The returned tensors whose storage is new."""
+        fresh, buffers = [], self.buffers.all
+        known = len(buffers)
         for position, leaf in enumerate([result] if type(result) is _Tensor else leaves(result)):
-            view = self._views(leaf, unusual, given=False) if isinstance(leaf, _Tensor) else None
-            if view is not None and view.buffer in self.buffers.all[known:] and view not in call.written:
+            view = self._views(leaf, unusual, False)
+            if type(view) is View and view.buffer in buffers[known:]:
                 fresh.append((position, view))
         return fresh
 
@@ -169,7 +140,7 @@ class Recorder(internals.DispatchMode):
         call = Call(Kind.READOUT, None, {"self": view}, stack)
         if view.buffer.was_empty and not view.buffer.writes and exposes:
             return  # NumPy is about to fill it
-        self._settle(call, ())
+        self._settle(call)
         self.calls.append(call)
         self.read_out_bad |= any_bad([view])
         if exposes and view.buffer.device.type == "cpu":
@@ -190,12 +161,12 @@ class Recorder(internals.DispatchMode):
         self._pending.add(view.buffer)
         return kept
 
-    def _settle(self, call: Call, writes: Sequence[str]) -> None:
+    def _settle(self, call: Call) -> None:
         for view in call.reads():
             if view.buffer.pending:
                 self.take_pending(view)
-        for view in (leaf for name in writes for leaf in leaves(call.arguments.get(name))):
-            if type(view) is View and view.buffer.pending:
+        for view in call.written:
+            if view.buffer.pending:
                 is_garbage = view.buffer.was_empty and not view.buffer.writes
                 self.take_pending(view, discard=is_garbage)
 
@@ -217,6 +188,12 @@ class Recorder(internals.DispatchMode):
                 for kept in buffer.pending or ():
                     kept.take()
                 buffer.pending = None
+
+
+def _views_in(arguments: dict[str, Any], names: Sequence[str]) -> list[View]:
+    if len(names) == 1 and type(only := arguments.get(names[0])) is View:
+        return [only]
+    return [leaf for name in names for leaf in leaves(arguments.get(name)) if type(leaf) is View]
 
 
 def _is_nested(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """One call of the user's function, recorded."""
 
+import gc
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,18 +18,15 @@ from nanpass.torch import internals
 from nanpass.torch.record.memory import View
 from nanpass.torch.record.names import Names
 from nanpass.torch.record.objects import Named, Search, arguments_by_name, contents
-from nanpass.torch.record.recorder import Kind, Recorder
+from nanpass.torch.record.readouts import seeing_readouts
+from nanpass.torch.record.recorder import Recorder
 from nanpass.torch.record.results import left_behind, tested_by_scaler
 from nanpass.torch.record.stacks import Stacks
+from nanpass.torch.record.tape import Kind
 from nanpass.torch.record.watches import Watches, any_bad
 
 _MOST_IN_ARGUMENTS = 20_000
-
-_thread = threading.local()
-
-
-def is_recording() -> bool:
-    return getattr(_thread, "recorder", None) is not None
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class Recording:
@@ -61,7 +58,7 @@ class Recording:
         self.stacks = self.recorder.stacks = Stacks(sys._getframe())
         hook = register_optimizer_step_pre_hook(self._steps)
         try:
-            with torch.compiler.set_stance("force_eager"), _seeing_readouts(self.recorder), self.recorder:
+            with torch.compiler.set_stance("force_eager"), seeing_readouts(self.recorder), self.recorder:
                 self.returned = self.function(*self._args, **self._kwargs)
         except Exception as error:
             self.error = error
@@ -157,38 +154,14 @@ class Recording:
         return any(map(internals.is_compile_wrapper, {code for s in stacks for code, _ in s.frames}))
 
 
-# `tolist` and `numpy` read a tensor without the dispatcher, so they are replaced while any thread records.
-# A `TorchFunctionMode` would see them too, but turns off fast paths whose values differ.
-
-_lock = threading.Lock()
-_replaced: dict[str, Any] = {}
-_recorders: list[Recorder] = []
-
-
-def _telling(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    def replacement(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        result = method(tensor, *args, **kwargs)
-        if is_recording() and not internals.dispatches_itself(type(tensor)):
-            with internals.unobserved():
-                _thread.recorder.read_out(tensor, exposes=name == "numpy")
-        return result
-
-    return replacement
-
-
 @contextmanager
-def _seeing_readouts(recorder: Recorder) -> Iterator[None]:
-    outer, _thread.recorder = getattr(_thread, "recorder", None), recorder
-    with _lock:
-        for name in ("tolist", "numpy") if not _recorders else ():
-            _replaced[name] = vars(torch.Tensor).get(name)
-            setattr(torch.Tensor, name, _telling(name, getattr(torch.Tensor, name)))
-        _recorders.append(recorder)
+def collecting_rarely() -> Iterator[None]:
+    """A recording is many small objects without cycles. Counting them would bring on full collections."""
+    usual = gc.get_threshold()
+    rare = (usual[0] and max(usual[0], _OBJECTS_BETWEEN_COLLECTIONS), *usual[1:])
+    gc.set_threshold(*rare)
     try:
         yield
     finally:
-        _thread.recorder = outer
-        with _lock:
-            _recorders.remove(recorder)
-            for name, own in _replaced.items() if not _recorders else ():
-                delattr(torch.Tensor, name) if own is None else setattr(torch.Tensor, name, own)
+        if usual != rare == gc.get_threshold():
+            gc.set_threshold(*usual)

@@ -20,14 +20,13 @@ _CASTS = ("_to_copy", "copy", "fill")
 
 class Watches:
     def __init__(self, *, every_operand: bool = False) -> None:
-        """`every_operand` also finds bad elements that turn finite, which are warnings."""
-        self._every_operand = every_operand
+        self.every_operand = every_operand
+        """Also to find bad elements that turn finite, which are warnings."""
         self._summaries: defaultdict[Any, list[Any]] = defaultdict(list)
 
-    def before(self, operator: Operator, arguments: Mapping[str, Any]) -> None:
-        if self._every_operand:
-            for operand in _numbers_read(operator, arguments):
-                self.tensor(operand)
+    def operands(self, operator: Operator, arguments: Mapping[str, Any]) -> None:
+        for operand in _numbers_read(operator, arguments):
+            self.tensor(operand)
 
     def after(self, operator: Operator, arguments: Mapping[str, Any], results: Sequence[View]) -> None:
         for result in results:

@@ -18,6 +18,7 @@ from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
 from nanpass.semantics.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from nanpass.semantics.function import Function
+from nanpass.semantics.ordering import select
 from nanpass.semantics.roles import Role
 from nanpass.torch.replay.kernels import Described, Kernel
 from nanpass.torch.replay.probing import probed
@@ -130,8 +131,8 @@ def _skipping_nans(primitive: Primitive) -> Routine:
         array = peek(operand)
         if np.isnan(widen(machine.compute(primitive, [array])[0])).any():
             return machine.apply_many(primitive, operand)
-        is_nan = np.isnan(widen(array))
-        rest = move(machine, lambda bare, marked: np.where(is_nan, bare, marked), array, operand)
+        is_nan = np.asarray(np.isnan(widen(array)))
+        rest = move(machine, lambda bare, marked: select(is_nan, bare, marked), array, operand)
         return machine.apply_many(primitive, rest)
 
     return routine

@@ -34,7 +34,8 @@ from nanpass.torch.arrays import TORCH_TYPES, to_array
 from nanpass.torch.build.emitter import text
 from nanpass.torch.build.ops import OpWriter
 from nanpass.torch.operators import leaves
-from nanpass.torch.record.recorder import Kind, Recorder
+from nanpass.torch.record.recorder import Recorder
+from nanpass.torch.record.tape import Kind
 from nanpass.torch.replay.decompositions import decompositions
 from nanpass.torch.replay.elementwise import own_function
 from nanpass.torch.replay.kernels import Kernel

@@ -1,0 +1,48 @@
+"""What is written down of one call."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from nanpass.torch.operators import Operator, leaves
+from nanpass.torch.record.memory import Kept, View
+from nanpass.torch.record.stacks import Stack
+
+
+class Kind(Enum):
+    COMPUTED = auto()
+    """Running the operator again gives its results."""
+    KEPT = auto()
+    """Random, collective, unknown to ATen, or on tensors that no array stands for. It never runs again."""
+    LITERAL = auto()
+    EMPTY = auto()
+    READOUT = auto()
+    """The elements go to Python, as with `.item()`."""
+    EXPOSED = auto()
+    """NumPy was handed the memory, and may have written to it."""
+
+
+@dataclass(slots=True)
+class Call:
+    kind: Kind
+    operator: Operator | None
+    arguments: dict[str, Any]
+    """With a `View` for each tensor."""
+    stack: Stack | None
+    written: Sequence[View] = ()
+    fresh: Sequence[tuple[int, View]] = ()
+    """Each new tensor, after its position among the leaves of what the operator returned."""
+    kept: Sequence[Kept] = ()
+
+    @property
+    def results(self) -> list[View]:
+        results = [*self.written]
+        for _, view in self.fresh:
+            results.append(view)
+        return results
+
+    def reads(self) -> Iterator[View]:
+        for name, value in self.arguments.items():
+            if self.operator is None or name not in self.operator.unread:
+                yield from (leaf for leaf in leaves(value) if type(leaf) is View)
