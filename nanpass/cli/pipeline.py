@@ -1,8 +1,9 @@
 """The `-p` option: builds and runs passes, nanpass's own and xDSL's."""
 
 import dataclasses
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import get_type_hints
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.transforms import get_all_passes
@@ -16,7 +17,7 @@ from nanpass.reader.op_classes import generic_ops, use_xdsl_classes
 from nanpass.reader.verifier import first_violation
 from nanpass.suggestions import did_you_mean
 from nanpass.transforms import PASSES
-from nanpass.transforms.base import NanpassPass
+from nanpass.transforms.base import NanpassPass, check_choice
 from nanpass.transforms.warn import warn
 
 
@@ -41,21 +42,11 @@ def _build(spec: ArgSpec) -> ModulePass:
         if option not in options:
             others = f"; its options are {', '.join(options)}" if options else ""
             raise InputError(f"{spec.name} has no option {option}{did_you_mean(option, options) or others}")
-        _check_choice(f"{option} of {spec.name}", values, get_type_hints(pass_class)[option])
+        check_choice(f"{option} of {spec.name}", values, get_type_hints(pass_class)[option])
     try:
         return pass_class.from_spec(spec)
     except ValueError as error:
         raise InputError(f"bad option in {spec}: {error}") from None
-
-
-def _check_choice(what: str, values: tuple[Any, ...], type_: Any) -> None:
-    choices = (True, False) if type_ is bool else get_args(type_) if get_origin(type_) is Literal else None
-    if choices is not None and not any(values == (choice,) for choice in choices):
-        names = [str(choice).lower() for choice in choices]
-        given = ",".join(map(str, values))
-        raise InputError(
-            f"the option {what} is {' or '.join(names)}, not '{given}'{did_you_mean(given, names)}"
-        )
 
 
 def run_passes(passes: list[ModulePass], module: ModuleOp) -> None:
@@ -64,26 +55,31 @@ def run_passes(passes: list[ModulePass], module: ModuleOp) -> None:
     for item in passes:
         if isinstance(item, NanpassPass):
             item.rewrite(module)
-            continue
-        if item.name in PASSES:
-            item.apply(context, module)
-            continue
-        use_xdsl_classes(module)
-        if names := generic_ops(module) - unseen:
-            warn(
-                item.name,
-                f"xDSL has no faithful class for these ops, so its passes skip them: {_listed(names)}",
-            )
-            unseen |= names
-        try:
-            item.apply(context, module)
-        except (NanpassError, MemoryError, RecursionError, OSError):
-            raise
-        except Exception as error:  # xDSL's passes raise anything on what they do not expect
-            reason = error if isinstance(error, DiagnosticException) else f"{type(error).__name__}: {error}"
-            raise UnsupportedError(f"{item.name} failed: {reason}") from None
-    if passes and (violation := first_violation(module)):
-        raise UnsupportedError(f"the passes left {describe(violation[0])} invalid: {violation[1]}")
+        else:
+            use_xdsl_classes(module)
+            if names := generic_ops(module) - unseen:
+                what = "xDSL has no faithful class for some ops, so its passes skip them"
+                warn(item.name, f"{what}: {_listed(names)}")
+                unseen |= names
+            _apply(item, context, module)
+    if passes and isinstance(passes[-1], NanpassPass):
+        _verify(module, "the passes")
+
+
+def _apply(xdsl_pass: ModulePass, context: Context, module: ModuleOp) -> None:
+    try:
+        xdsl_pass.apply(context, module)
+    except (NanpassError, MemoryError, RecursionError, OSError):
+        raise
+    except Exception as error:  # xDSL's passes raise anything on what they do not expect
+        reason = error if isinstance(error, DiagnosticException) else f"{type(error).__name__}: {error}"
+        raise UnsupportedError(f"{xdsl_pass.name} failed: {reason}") from None
+    _verify(module, xdsl_pass.name)  # at once: later, an invalid op would only lose its class
+
+
+def _verify(module: ModuleOp, culprit: str) -> None:
+    if violation := first_violation(module):
+        raise UnsupportedError(f"{culprit} left {describe(violation[0])} invalid: {violation[1]}")
 
 
 def _listed(names: set[str]) -> str:

@@ -14,26 +14,11 @@ from nanpass.ir.ops import children, terminators
 from nanpass.reader.custom_forms import NAMED_LINALG_OPS, has_plain_operands
 
 _MISPLACE_ATTRIBUTES = {
-    *(
-        "arith.cmpf",
-        "arith.cmpi",
-        "bufferization.to_buffer",
-        "memref.dim",
-        "scf.reduce",
-        "scf.execute_region",
-    ),
-    *(
-        "affine.apply",
-        "affine.min",
-        "affine.load",
-        "affine.store",
-        "affine.vector_load",
-        "affine.vector_store",
-    ),
-    *("tensor.empty", "tensor.yield", "linalg.yield", "linalg.reduce"),
-    *("vector.transfer_read", "vector.transfer_write"),
-    *(NAMED_LINALG_OPS - {"linalg.fill", "linalg.copy", "linalg.matmul"}),
-}
+    "affine.apply", "affine.min", "affine.load", "affine.store", "affine.vector_load", "affine.vector_store",
+    "arith.cmpf", "arith.cmpi", "bufferization.to_buffer", "memref.dim", "scf.execute_region", "scf.reduce",
+    "tensor.empty", "tensor.yield", "vector.transfer_read", "vector.transfer_write",
+    "linalg.reduce", "linalg.yield", *(NAMED_LINALG_OPS - {"linalg.fill", "linalg.copy", "linalg.matmul"}),
+}  # fmt: skip
 _HIDE_TERMINATORS = {"scf.if", "scf.for", "scf.execute_region", "affine.for", "memref.alloca_scope"}
 _NOT_THE_USERS = {"op_name__", "linalg.memoized_indexing_maps"}
 _MATMUL_MAPS = builtin.ArrayAttr(

@@ -13,9 +13,9 @@ from nanpass.ir.locations import module_note, was_generic
 from nanpass.ir.types import optional_dtype
 from nanpass.reader import misprints
 from nanpass.reader.op_classes import written_properties
+from nanpass.reader.resources import write_resources
 from nanpass.reader.source import name_or_quote, quote
 
-_HEX_STEP = 1 << 20
 _LONGEST_KEPT = 4096
 
 
@@ -36,7 +36,7 @@ def write_text(
     stream.write("\n")
     stream.writelines(f"{alias} = loc({text})\n" for text, alias in printer.aliases.items())
     others: Any = module_note(module, "other_resources") or {}
-    _write_resources(stream, printer.blobs, others)
+    write_resources(stream, printer.blobs, others)
 
 
 def _has_location(op: Operation) -> bool:
@@ -239,32 +239,3 @@ def _exact(attr: Attribute) -> Attribute:
     if stock and isinstance(attr, builtin.TypedAttribute) and optional_dtype(attr.get_type()) is not None:
         return from_array(to_array(attr), attr.get_type())
     return attr
-
-
-def _write_resources(stream: IO[str], blobs: dict[str, Blob], others: dict[tuple[str, ...], str]) -> None:
-    tree: dict[str, Any] = {}
-    weights: dict[tuple[str, ...], Blob] = {
-        ("dialect_resources", "builtin", name): blob for name, blob in blobs.items() if blob.data is not None
-    }
-    for (section, group, name), value in {**weights, **others}.items():
-        tree.setdefault(section, {}).setdefault(group, {})[name] = value
-    if tree:
-        stream.write("\n{-#")
-        _write_entries(stream, tree, "\n  ")
-        stream.write("\n#-}\n")
-
-
-def _write_entries(stream: IO[str], entries: dict[str, Any], indent: str) -> None:
-    for index, (key, value) in enumerate(entries.items()):
-        stream.write(f"{',' if index else ''}{indent}{name_or_quote(key)}: ")
-        if isinstance(value, dict):
-            stream.write("{")
-            _write_entries(stream, value, indent + "  ")
-            stream.write(indent + "}")
-        elif isinstance(value, Blob) and value.data is not None:
-            stream.write('"0x' + value.alignment.to_bytes(4, "little").hex().upper())
-            for start in range(0, len(value.data), _HEX_STEP):
-                stream.write(value.data[start : start + _HEX_STEP].hex().upper())
-            stream.write('"')
-        else:
-            stream.write(value)

@@ -128,6 +128,8 @@ def _drop_made_up_locations(module: ModuleOp, source: Source) -> None:
 
 
 def _encoded(text: str) -> bytes:
+    if "expected-" in text:  # `mlir-opt` 22 complains of unmet `expected-error` comments even unasked
+        text = re.sub(STRING_OR_COMMENT, lambda match: "" if match[0][0] == "/" else match[0], text)
     return text.encode(errors="surrogateescape")
 
 

@@ -1,13 +1,14 @@
-"""Takes the weights out of a file before any parser sees it, and decodes each blob once."""
+"""Takes the weights out of a file before any parser sees it, and decodes each blob once. Writes them back."""
 
 import binascii
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import IO, Any
 
 from nanpass.ir.exact import Blob
-from nanpass.reader.source import STRING, STRING_OR_COMMENT, Source, unquote
+from nanpass.reader.source import STRING, STRING_OR_COMMENT, Source, name_or_quote, unquote
 
 _START = re.compile((STRING_OR_COMMENT + r"|(\{-#)").encode())
 _SKIP = rb"(?:[\s,]++|//[^\n]*+)*+"
@@ -15,6 +16,7 @@ _ENTRY = re.compile(_SKIP + rb'(?:(#-\})|(\})|([\w$.-]++|%s)\s*+:\s*+(\{|"|true|
 _STRING = re.compile(STRING.encode())
 _INLINE = b'dense<"0x'
 _LONG = 1 << 14
+_HEX_STEP = 1 << 20
 _CONSTANT = re.compile(
     rb'\s*%[\w$.-]+ = "?(?:stablehlo\.constant|arith\.constant|tosa\.const)(?: |"\(\) <\{values? = )'
 )
@@ -120,3 +122,32 @@ def _read_blob(data: bytes, start: int, key: str) -> tuple[Blob, int]:
         return Blob(binascii.a2b_hex(memoryview(data)[start + 11 : end]), alignment), end + 1
     except ValueError:
         raise _Malformed(start, f"the weights `{key}` are not a hex string") from None
+
+
+def write_resources(stream: IO[str], blobs: dict[str, Blob], others: dict[tuple[str, ...], str]) -> None:
+    tree: dict[str, Any] = {}
+    weights: dict[tuple[str, ...], Blob] = {
+        (*_WEIGHTS, name): blob for name, blob in blobs.items() if blob.data is not None
+    }
+    for (section, group, name), value in {**weights, **others}.items():
+        tree.setdefault(section, {}).setdefault(group, {})[name] = value
+    if tree:
+        stream.write("\n{-#")
+        _write_entries(stream, tree, "\n  ")
+        stream.write("\n#-}\n")
+
+
+def _write_entries(stream: IO[str], entries: dict[str, Any], indent: str) -> None:
+    for index, (key, value) in enumerate(entries.items()):
+        stream.write(f"{',' if index else ''}{indent}{name_or_quote(key)}: ")
+        if isinstance(value, dict):
+            stream.write("{")
+            _write_entries(stream, value, indent + "  ")
+            stream.write(indent + "}")
+        elif isinstance(value, Blob) and value.data is not None:
+            stream.write('"0x' + value.alignment.to_bytes(4, "little").hex().upper())
+            for start in range(0, len(value.data), _HEX_STEP):
+                stream.write(value.data[start : start + _HEX_STEP].hex().upper())
+            stream.write('"')
+        else:
+            stream.write(value)

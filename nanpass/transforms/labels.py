@@ -1,7 +1,8 @@
 """The text that an inserted check prints."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 from weakref import WeakKeyDictionary
 
 from xdsl.ir import BlockArgument, Operation
@@ -47,14 +48,17 @@ def _identify(op: Operation) -> str:
 
 
 def _number(op: Operation) -> int:
-    """Counts from 1, among the ops of its name in its function, or among those outside any."""
+    """Counts from 1, among the ops of its name in its function, or among those outside any.
+
+    An op keeps its number, which a check may already show. One that is added later gets a higher one.
+    """
     if op not in _numbers:
-        counts: Counter[tuple[Operation | None, str]] = Counter()
-        scope = enclosing(op, lambda outer: is_function(outer) or outer.parent_op() is None)
-        for other in walk(scope or op):
-            key = enclosing(other, is_function), op_name(other)
-            counts[key] += 1
-            _numbers[other] = counts[key]
+        groups: dict[tuple[Operation | None, str], list[Operation]] = defaultdict(list)
+        for other in walk(enclosing(op, lambda outer: is_function(outer) or outer.parent is None) or op):
+            groups[enclosing(other, is_function), op_name(other)].append(other)
+        for group in groups.values():
+            last = max(_numbers.get(other, 0) for other in group)
+            _numbers.update(zip([other for other in group if other not in _numbers], count(last + 1)))
     return _numbers[op]
 
 

@@ -5,10 +5,12 @@ from contextlib import suppress
 
 import pytest
 from form_tools import FORMS, as_mlir_prints, as_mlir_reads, program
+from support import ROOT
 from xdsl.dialects import builtin
 from xdsl.ir import Operation
 
 import nanpass
+from nanpass.dialects import NANPASS
 from nanpass.ir.exact import Verbatim
 from nanpass.ir.ops import op_name
 from nanpass.reader import custom_forms, parse
@@ -97,6 +99,18 @@ def test_attributes_that_a_pass_adds_are_printed(core):
                 decorate(op, rng)
     generic = [nanpass.to_text(module, generic=True) for module in modules]
     assert not changed(generic, [nanpass.to_text(module) for module in modules])
+
+
+def test_nanpasss_own_syntax_keeps_attributes(core):
+    checks = program('%0 = nanpass.held %r : memref<4xf32> nanpass.check %x, "x" reads(%0 : i8) : f32')
+    text = (ROOT / "filecheck" / "dialect" / "roundtrip.mlir").read_text() + f"module {{ {checks} }}"
+    rng, module = random.Random(2), parse(text)
+    assert {op.name for op in module.walk()} >= {op_class.name for op_class in NANPASS.operations}
+    for op in list(module.walk())[1:]:
+        decorate(op, rng)
+    again = parse(nanpass.to_text(module))
+    before, after = as_mlir_reads([nanpass.to_text(item, generic=True) for item in (module, again)])
+    assert before and before == after
 
 
 def test_every_parser_and_printer_has_a_form():

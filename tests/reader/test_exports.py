@@ -205,3 +205,35 @@ def test_torch_mlirs_own_dialect(only):
       return %0 : tensor<4xf32>
     }""")
     assert names(module)[2:5] == ["tm_tensor.sort", "arith.cmpf", "tm_tensor.yield"]
+
+
+QUANTISED = """!q = tensor<2x!quant.uniform<i8:f32, 0.5:-1>>
+!rows = tensor<2x!quant.uniform<i8:f32:0, {0.5, 0.25}>>
+func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %q = stablehlo.uniform_quantize %x : (tensor<2xf32>) -> !q
+  %sum = stablehlo.add %q, %q : !q
+  %rows = stablehlo.uniform_quantize %sum : (!q) -> !rows
+  %y = stablehlo.uniform_dequantize %rows : (!rows) -> tensor<2xf32>
+  return %y : tensor<2xf32>
+}"""
+
+
+def test_jaxlib_knows_quantised_types(only):
+    only(tools.JAXLIB)
+    text = to_text(parse(QUANTISED))
+    assert "!quant.uniform<i8:f32:0, {5.000000e-01,2.500000e-01}>" in text
+    assert to_text(parse(text)) == text
+    with pytest.raises(ReadError, match="<string>:1:.*storage type"):
+        parse(QUANTISED.replace("i8:f32, 0.5", "i99:f32, 0.5"))
+
+
+def test_tosa_beside_irees_own_ops():
+    need_module("iree.compiler")
+    text = """func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %b = util.optimization_barrier %x : tensor<2xf32>
+      %y = tosa.log %b : (tensor<2xf32>) -> tensor<2xf32>
+      return %y : tensor<2xf32>
+    }"""
+    assert names(parse(text))[2:4] == ["util.optimization_barrier", "tosa.log"]
+    with pytest.raises(ReadError, match="<string>:3:.*%c|<string>:3:.*undeclared"):
+        parse(text.replace("log %b", "log %c"))
