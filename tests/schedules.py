@@ -3,11 +3,11 @@
 from tempfile import NamedTemporaryFile
 
 from llvm_tools import BUFFERIZE, FROM_TOSA, mlir_opt
-from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.builtin import IntegerAttr, i1, i64
 
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import loop_nest_body, op_name, walk
-from nanpass.ir.types import shape_of
+from nanpass.ir.types import element_type, shape_of
 from nanpass.reader import parse, to_text
 
 _KEEP = "--mlir-print-debuginfo"
@@ -43,11 +43,17 @@ def _loop_count(op):
     return maps[0].num_dims if maps else len(shape_of(op.operands[-1].type))
 
 
+def _can_be_scheduled(op):
+    # A vector of i1 is stored as bits and a memref of i1 is read as bytes, so MLIR gets those wrong.
+    on_truths = any(element_type(type_) == i1 for type_ in op.operand_types)
+    return loop_nest_body(op) and not (on_truths or "conv" in op_name(op) or "pooling" in op_name(op))
+
+
 def _on_each_nest(text, steps):
     """Runs `steps(tile sizes)` on each linalg op that allows it. The sizes divide few shapes evenly."""
     module = parse(text)
     for op in walk(module):
-        if loop_nest_body(op) is not None and "conv" not in op_name(op) and "pooling" not in op_name(op):
+        if _can_be_scheduled(op):
             op.attributes["loops"] = IntegerAttr(_loop_count(op), i64)
     script = "".join(
         f"""

@@ -7,6 +7,7 @@ import os
 from functools import reduce
 
 import llvm_tools
+import numpy as np
 import pytest
 from lowering_tools import arrays_of
 from pass_tools import apply_passes
@@ -54,6 +55,8 @@ def test_checks_change_no_bit(model, schedule):
     options = "{nan-only=true}" if model == FIRING else ""
     checked = run(text, arrays, f"nanpass-guard-casts,nanpass-insert-checks{options},nanpass-lower")
     assert bits(checked) == bits(run(text, arrays))
+    for result, expected in zip(checked, arrays_of(MODELS / model / "expected.npz", "out"), strict=True):
+        np.testing.assert_allclose(np.float32(result), expected, atol=0.05 if "bf16" in model else 1e-3)
 
 
 def test_status_mode_changes_no_bit():
