@@ -5,7 +5,10 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from nanpass.errors import InputError
+import torch
+
+from nanpass.errors import InputError, UnsupportedError
+from nanpass.interpreter.user_warnings import warn_user
 from nanpass.report.policy import OnError, Policy
 from nanpass.torch import internals
 from nanpass.torch.explaining import add_report, report_on
@@ -36,17 +39,18 @@ def checked(
 
         @functools.wraps(step, updated=())
         def checked_step(*args: Any, **kwargs: Any) -> Any:
-            if is_recording():  # an outer `checked` or `explain` sees the whole
-                return step(*args, **kwargs)
-            with collecting_rarely():
-                return _run(step, args, kwargs, policy)
+            return _run(step, args, kwargs, policy)
 
         return checked_step
 
     return wrap if step is None else wrap(step)
 
 
+@torch.compiler.disable
+@collecting_rarely()
 def _run(step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], policy: Policy) -> Any:
+    if is_recording():  # an outer `checked` or `explain` sees the whole
+        return step(*args, **kwargs)
     watches = Watches(every_operand=policy.fail_on == "warning")
     recording = Recording(step, args, kwargs, watches)
     recording.run()
@@ -57,5 +61,10 @@ def _run(step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
             add_report(recording.error, recording)
         raise recording.take_error()
     if is_suspect:
-        policy.handle(report_on(recording))
+        try:
+            report = report_on(recording)
+        except UnsupportedError as error:  # the step has run, and left nothing bad
+            warn_user(f"nanpass could not check this step in full: {error}")
+        else:
+            policy.handle(report)
     return recording.returned

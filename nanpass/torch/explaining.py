@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from nanpass import api
-from nanpass.errors import NanpassError
+from nanpass.errors import LimitError, NanpassError, UnsupportedError
 from nanpass.report.own_sources import with_sources
 from nanpass.report.report import Report
 from nanpass.report.saved_step import Run
@@ -17,7 +17,7 @@ from nanpass.scalars.elements import Array
 from nanpass.scalars.scan import all_finite
 from nanpass.torch import internals
 from nanpass.torch.arrays import NUMPY_TYPES, to_array
-from nanpass.torch.build.module import build_module
+from nanpass.torch.build.module import build_module, results_alone
 from nanpass.torch.record.recording import Recording, collecting_rarely
 from nanpass.torch.restoring import left_as_they_were
 
@@ -26,6 +26,7 @@ _RAN_EAGERLY = (
 )
 
 
+@torch.compiler.disable
 def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Calls `model(*args, **kwargs)` once, and reports where each NaN or inf came from.
 
@@ -50,23 +51,29 @@ def add_report(error: Exception, recording: Recording) -> None:
 
 
 def report_on(recording: Recording) -> Report:
-    """Replays the run under the tracer. Where the two differ in what is bad, the real run stands."""
     with internals.unobserved():
-        module, arrays = build_module(recording, {})
-        report = api.trace(Run(module, arrays))
-        real = (to_array(view.now()) for _, view in recording.results)
-        differing = {
-            position: array.copy()
-            for position, (array, replayed) in enumerate(zip(real, report.outputs or ()))
-            if not _alike(array, replayed)
-        }
-        if differing:
-            report = api.trace(Run(*build_module(recording, differing)))
+        report = _traced(recording)
         outputs = tuple(_output(tensor) for _, tensor in recording.outputs if not tensor.is_meta)
-    remarks = (_RAN_EAGERLY,) if recording.ran_compiled_code else ()
+    remarks = (*report.remarks, *[_RAN_EAGERLY] * recording.ran_compiled_code)
     return with_sources(
         replace(report, outputs=outputs if recording.error is None else None, remarks=remarks)
     )
+
+
+def _traced(recording: Recording) -> Report:
+    """Replays the run under the tracer. Where the two differ in what is bad, the real run stands."""
+    real = [to_array(view.now()) for _, view in recording.results]
+    try:
+        report = api.trace(Run(*build_module(recording, {})))
+    except (UnsupportedError, LimitError) as error:
+        bad = {at: array for at, array in enumerate(real) if not all_finite(array)}
+        report = api.trace(Run(*results_alone(recording, bad)))
+        if not report.fails():
+            raise UnsupportedError(f"the run cannot be replayed: {error}") from error
+        return replace(report, remarks=(f"the run could not be replayed, so no origin is known: {error}",))
+    pairs = enumerate(zip(real, report.outputs or ()))
+    differing = {at: array for at, (array, replayed) in pairs if not _alike(array, replayed)}
+    return api.trace(Run(*build_module(recording, differing))) if differing else report
 
 
 def _alike(real: Array, replayed: Array) -> bool:

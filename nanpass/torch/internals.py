@@ -20,6 +20,8 @@ running_node: Callable[[], Any] = torch._C._current_autograd_node
 # Autograd numbers its nodes. An op's node is made just before the op runs.
 next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 
+_QUANTIZED = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.qint32: torch.int32}
+
 
 class DispatchMode(TorchDispatchMode):
     """Sees each operator call, below autograd and autocast."""
@@ -77,9 +79,12 @@ def holds_data(tensor: Any) -> bool:
 
 
 def stored_values(tensor: Any) -> Any:
-    """The plain tensor in which a sparse, nested or complex32 one keeps its elements; else None."""
+    """The plain tensor that holds the elements of a sparse, nested, quantized or complex32 one."""
     if tensor.dtype == torch.complex32 and tensor.layout == torch.strided:
         return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+    if tensor.is_quantized and tensor.dtype in _QUANTIZED:
+        integers = torch.empty(0, dtype=_QUANTIZED[tensor.dtype], device=tensor.device)
+        return integers.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
     if tensor.is_sparse:
         return tensor._values()
     is_compressed = tensor.layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from nanpass.torch import internals
+from nanpass.torch.record.objects import contents
 from nanpass.torch.record.recording import Recording
 
 
@@ -47,8 +48,8 @@ def left_as_they_were(recording: Recording) -> Iterator[None]:
     function = recording.function
     modules = function.modules() if isinstance(function, torch.nn.Module) else ()
     tables = [table for module in modules for table in internals.tensor_tables(module)]
-    copies = [dict(table) for table in tables]
-    tensors = [value for _, value in recording.given] + [
+    copies = [dict(table.items()) for table in tables]
+    tensors = [value for _, value in contents(recording.arguments, into_objects=False)] + [
         value for table in tables for value in table.values()
     ]
     with internals.unobserved():
@@ -63,4 +64,6 @@ def left_as_they_were(recording: Recording) -> Iterator[None]:
             for each in saved:
                 each.restore(recording)
         for table, copy in zip(tables, copies):
-            table.update(copy)
+            for name, tensor in copy.items():
+                if name not in table or table[name] is not tensor:
+                    table[name] = tensor

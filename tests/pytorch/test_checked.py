@@ -63,6 +63,11 @@ def test_a_bad_step_raises_and_is_called_once(f):
     assert len(calls) == 1 and pickle.loads(pickle.dumps(raised.value)).report.findings[0].index == (1,)
 
 
+def test_a_checked_step_may_be_compiled():
+    with pytest.raises(nanpass.NanCheckError):
+        torch.compile(checked(lambda x: x.log()), backend="eager")(-torch.ones(1))
+
+
 def test_the_options():
     x, reports = -torch.ones(1), []
     assert checked(torch.log, on_error=reports.append)(x).isnan() and reports[0].fails()

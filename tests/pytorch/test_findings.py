@@ -3,6 +3,7 @@
 import dataclasses
 import linecache
 import math
+import types
 
 import numpy as np
 import pytest
@@ -234,6 +235,13 @@ def test_what_a_call_stores_is_a_result_and_what_autograd_saves_is_not():
     assert not loud(explain(lambda: torch.where(x > 0, 1 / x, 0)))
 
 
+def test_a_result_may_be_a_tangle_of_objects():
+    nodes = [types.SimpleNamespace() for _ in range(3000)]
+    for node, following in zip(nodes, nodes[1:]):
+        node.first, node.left, node.right = nodes[0], following, following
+    assert explain(lambda x: setattr(nodes[-1], "y", x.log()) or nodes[0], -torch.ones(1)).fails()
+
+
 def test_a_batch_norms_running_statistics_are_results():
     norm = nn.BatchNorm1d(1)
     assert "`norm.running_var`" in str(explain(lambda x: norm(x).shape, torch.tensor([[-3e38], [3e38]])))
@@ -252,6 +260,35 @@ def test_a_bad_result_that_no_operator_made_is_an_error():
     assert (finding.severity, finding.index) == ("error", (1,))
 
 
+def test_a_run_that_cannot_be_replayed_is_never_clean():
+    def f(value):
+        memory = np.zeros(1, np.int64)
+        picked = torch.tensor([value])[torch.from_numpy(memory)]
+        memory[0] = 7
+        return picked
+
+    report = explain(f, NAN)
+    assert report.fails() and "could not be replayed" in str(report)
+    with pytest.raises(nanpass.UnsupportedError, match="cannot be replayed"):
+        explain(f, 1.0)
+
+
+def test_a_number_that_is_read_out_is_an_error_even_if_the_replay_gives_another():
+    def f():
+        memory = np.full(1, NAN)
+        torch.from_numpy(memory).sum().item()
+        memory[0] = 1
+
+    assert explain(f).fails()
+
+
+def test_a_healthy_ctc_loss_is_quiet():
+    def f(x):
+        F.ctc_loss(x.log_softmax(2), torch.tensor([[1, 2]]), [6], [2]).backward()
+
+    assert not loud(explain(f, torch.ones(6, 1, 4, requires_grad=True)))
+
+
 def test_what_numpy_writes_is_seen():
     def f(value):
         divisor = torch.zeros(1)
@@ -264,7 +301,7 @@ def test_what_numpy_writes_is_seen():
 
 def test_an_exception_goes_on_with_the_report():
     with pytest.raises(ValueError) as raised:
-        explain(lambda x: torch.distributions.Normal(x.log(), 1).sample(), -torch.ones(2))
+        explain(lambda x: torch.distributions.Normal(x.log(), 1, validate_args=True).sample(), -torch.ones(2))
     assert "error: log(-1) is NaN" in raised.value.__notes__[0]
     with pytest.raises(RuntimeError) as raised:
         explain(lambda x: torch.multinomial(x.sqrt(), 1), -torch.ones(2))

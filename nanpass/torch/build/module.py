@@ -1,6 +1,6 @@
 """A recorded run as a module with one function, and the arrays to run it on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from nanpass.ir.locations import source_places
 from nanpass.origins import stated
 from nanpass.report.sources import users_place
 from nanpass.scalars.elements import Array
+from nanpass.torch.arrays import to_array
 from nanpass.torch.build.arguments import Argument, choose_arguments
 from nanpass.torch.build.emitter import tensor_type, text
 from nanpass.torch.build.locations import Locations
@@ -22,12 +23,24 @@ from nanpass.torch.record.memory import View
 from nanpass.torch.record.recording import Recording
 from nanpass.torch.record.tape import Call, Kind
 
-_UNSEEN_HINT = "code outside PyTorch's operators made it, such as NumPy, an extension or another thread"
+_UNSEEN_HINT = (
+    "code outside PyTorch's operators may have made it, such as NumPy, an extension or another thread"
+)
 
 
 def build_module(recording: Recording, real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
     """The first results are `recording.results`. `real` overrules the replay for some, by position."""
     return _ModuleBuilder(recording).build(real)
+
+
+def results_alone(recording: Recording, real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
+    """For a run that cannot be replayed: a module that only gives its bad results."""
+    builder = _ModuleBuilder(recording)
+    bad = [(recording.results[at][0], array) for at, array in real.items()]
+    readouts = (call for call in recording.recorder.calls if call.kind is Kind.READOUT)
+    kept = (kept for call in readouts for kept in call.kept if kept.view.buffer not in recording.excused)
+    bad += [("result read out", to_array(each.tensor)) for each in kept]
+    return builder.finish([], [*bad, *recording.unexplained_numbers])
 
 
 class _ModuleBuilder:
@@ -57,8 +70,12 @@ class _ModuleBuilder:
             (name, self._result(name, view, real.get(at)))
             for at, (name, view) in enumerate(recording.results)
         ]
-        results += self.numbers
-        results += [(name, self._unseen(name, (), array)) for name, array in recording.unexplained_numbers]
+        return self.finish([*results, *self.numbers], recording.unexplained_numbers)
+
+    def finish(
+        self, results: list[tuple[str, SSAValue]], unseen: Sequence[tuple[str, Array]]
+    ) -> tuple[builtin.ModuleOp, list[Array]]:
+        results += [(name, self._unseen(name, (), array)) for name, array in unseen]
         names = [builtin.DictionaryAttr({RESULT_NAME: text(name)}) for name, _ in results]
         function = self.emitter.function(
             [value for _, value in results], "main", res_attrs=builtin.ArrayAttr(names)
@@ -84,7 +101,10 @@ class _ModuleBuilder:
             if dtype.is_floating_point or dtype.is_complex:
                 place = users_place(list(source_places(self.emitter.builder.location or builtin.UNKNOWN_LOC)))
                 where = f" at {Path(place.file).name}:{place.line}" if place else ""
-                self.numbers.append((f"result that Python reads out{where}", value))
+                name = f"result read out{where}"
+                for kept in call.kept:
+                    value = self._unseen(name, [value], to_array(kept.tensor))
+                self.numbers.append((name, value))
             else:
                 self.emitter.op("eager.use", [value], (), {stated.NAME: "Tensor.item"})
 
@@ -92,7 +112,7 @@ class _ModuleBuilder:
         value = self.storages.read(view)
         return value if real is None else self._unseen(name, [value], real)
 
-    def _unseen(self, name: str, replayed: "list[SSAValue] | tuple[()]", real: Array) -> SSAValue:
-        message = f"`{name}` holds {{value}}, which no recorded operator made"
+    def _unseen(self, name: str, replayed: Sequence[SSAValue], real: Array) -> SSAValue:
+        message = f"{name} holds {{value}}, which the replay does not explain"
         words = {stated.NAME: "result", stated.MESSAGE: message, stated.HINT: _UNSEEN_HINT}
         return self.writer.kept(replayed, [real], words, aligned=True)[0]

@@ -123,9 +123,10 @@ class Kept:
         self.holder = holder
         """Keeps the memory alive until the value is taken."""
 
-    def take(self) -> None:
+    def take(self) -> "Kept":
         now = self.view.now()
         self.tensor, self.holder = None if now is None else now.clone(), None
+        return self
 
 
 class Buffers:

@@ -1,5 +1,6 @@
 """Finds the tensors in Python objects, and names them by the way that leads there."""
 
+import dataclasses
 import functools
 import inspect
 from collections import deque
@@ -18,6 +19,7 @@ from nanpass.torch import internals
 Named = tuple[str, Any]
 
 _ATOMS = (str, bytes, int, float, complex, type(None), type, ModuleType, np.ndarray, np.generic)
+_CONTAINERS = (list, tuple, deque, Mapping, torch.Tensor)
 # A search ends at these; their owner knows better how to name what they hold.
 _ENDS = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer)
 
@@ -37,13 +39,23 @@ def arguments_by_name(
     return named
 
 
-def contents(name: str, value: Any, around: frozenset[int] = frozenset()) -> Iterator[Named]:
-    """All that a value holds, depth first: tensors, modules, optimizers, numbers and arrays."""
-    if isinstance(value, _ATOMS) or _is_end(value):
-        yield name, value
-    elif id(value) not in around and not inspect.isroutine(value):
-        for item in _parts(name, value):
-            yield from contents(*item, around | {id(value)})
+def contents(roots: Iterable[Named], *, into_objects: bool = True) -> Iterator[Named]:
+    """All that the values hold, depth first: tensors, modules, optimizers, numbers and arrays.
+
+    Containers and dataclasses are always opened. One that is met twice is opened once, unless it is a tuple.
+    """
+    pending, seen = [iter(roots)], dict[int, Any]()
+    while pending:
+        for name, value in pending[-1]:
+            if isinstance(value, _ATOMS) or _is_end(value):
+                yield name, value
+            elif (isinstance(value, tuple) or id(value) not in seen) and not inspect.isroutine(value):
+                if into_objects or isinstance(value, _CONTAINERS) or dataclasses.is_dataclass(value):
+                    seen[id(value)] = value
+                    pending.append(_parts(name, value))
+                    break
+        else:
+            pending.pop()
 
 
 class Search:

@@ -70,9 +70,7 @@ class Recorder(internals.DispatchMode):
             raise
 
         if operator.is_readout:
-            self.read_out_bad |= not cmath.isfinite(result)
-            call.kind = Kind.READOUT
-            self.calls.append(call)
+            self._read_out(call, is_bad=not cmath.isfinite(result))
             return result
         if writes and (unusual or operator.outs):  # these may have been resized, or have other memory now
             after = {name: self._views(given.get(name), unusual, given=False) for name in writes}
@@ -116,9 +114,7 @@ class Recorder(internals.DispatchMode):
             if operator.is_collective:  # it may still be under way
                 call.kind, call.kept = Kind.KEPT, [self._later(view, hold=True) for view in results]
             elif unusual or not operator.can_repeat(given):
-                call.kind, call.kept = Kind.KEPT, [Kept(view) for view in results]
-                for kept in call.kept:
-                    kept.take()
+                call.kind, call.kept = Kind.KEPT, [Kept(view).take() for view in results]
             if self.watches is not None:
                 self.watches.after(operator, given, results)
         self.calls.append(call)
@@ -129,8 +125,9 @@ class Recorder(internals.DispatchMode):
             return
         if (view := self.buffers.view(tensor, given=False)) is not None:
             view.buffer.writes[view.layout] = None
-            (kept := Kept(view)).take()
-            self.calls.append(Call(Kind.LITERAL, None, {}, stack, fresh=[(0, view)], kept=[kept]))
+            self.calls.append(
+                Call(Kind.LITERAL, None, {}, stack, fresh=[(0, view)], kept=[Kept(view).take()])
+            )
 
     def read_out(self, tensor: Any, *, exposes: bool) -> None:
         """For `tolist` and `numpy`, which the dispatcher does not see."""
@@ -141,13 +138,20 @@ class Recorder(internals.DispatchMode):
         if view.buffer.was_empty and not view.buffer.writes and exposes:
             return  # NumPy is about to fill it
         self._settle(call)
-        self.calls.append(call)
-        self.read_out_bad |= any_bad([view])
+        self._read_out(call, is_bad=any_bad([view]))
         if exposes and view.buffer.device.type == "cpu":
             self._before_write(view.buffer)
             self.calls.append(
                 Call(Kind.EXPOSED, None, call.arguments, stack, [view], (), [self._later(view)])
             )
+
+    def _read_out(self, call: Call, *, is_bad: bool) -> None:
+        """A bad value is kept, since it is an error even if the replay gives another."""
+        call.kind = Kind.READOUT
+        self.calls.append(call)
+        if is_bad:
+            self.read_out_bad = True
+            call.kept = [Kept(view).take() for view in call.reads()]
 
     def _before_write(self, buffer: Buffer) -> None:
         if buffer.given is not None and buffer.before is None:

@@ -25,7 +25,7 @@ from nanpass.torch.record.stacks import Stacks
 from nanpass.torch.record.tape import Kind
 from nanpass.torch.record.watches import Watches, any_bad
 
-_MOST_IN_ARGUMENTS = 20_000
+_MOST_IN_ARGUMENTS = 2_000
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -45,14 +45,12 @@ class Recording:
         self.error: Exception | None = None
         self._optimizers: dict[int, Any] = {}
         self._names = Names(self.recorder.buffers)
-        self._arguments = arguments_by_name(function, args, kwargs)
-        self.given: list[Named] = list(Search(_MOST_IN_ARGUMENTS)(self._arguments))
-        """What the arguments hold. It is looked up now, since the function may take its batch apart."""
+        self.arguments = arguments_by_name(function, args, kwargs)
         with internals.unobserved():
-            for name, tensor in self.given:
+            # These are named now, since the function may take its batch apart.
+            for name, tensor in Search(_MOST_IN_ARGUMENTS)(self.arguments):
                 self._names.add(name, tensor)
 
-    @torch.compiler.disable
     def run(self) -> None:
         """Calls the function. An exception of its own is kept in `error`."""
         self.stacks = self.recorder.stacks = Stacks(sys._getframe())
@@ -78,14 +76,14 @@ class Recording:
 
     @cached_property
     def names(self) -> Names:
-        roots = [*self._arguments, ("", self.function)]
+        roots = [*self.arguments, ("", self.function)]
         roots += [item for item in self.in_result if not isinstance(item[1], torch.Tensor)]
         self._names.search(roots, self.stacks.modules.values(), self._optimizers.values())
         return self._names
 
     @cached_property
     def in_result(self) -> list[Named]:
-        return list(contents("result", self.returned))
+        return list(contents([("result", self.returned)]))
 
     @cached_property
     def outputs(self) -> list[Named]:

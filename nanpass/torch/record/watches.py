@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from nanpass.torch import internals
 from nanpass.torch.arrays import NUMPY_TYPES
 from nanpass.torch.operators import Operator, leaves
 from nanpass.torch.record.memory import View
@@ -71,7 +72,7 @@ def any_bad(views: Iterable[View | None]) -> bool:
 
 def _has_numbers(tensor: Any) -> bool:
     is_number = tensor.dtype in NUMPY_TYPES and (tensor.is_floating_point() or tensor.is_complex())
-    is_plain = tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_meta
+    is_plain = tensor.layout == torch.strided and not tensor.is_nested and internals.holds_data(tensor)
     return bool(is_number and is_plain and tensor.numel())
 
 

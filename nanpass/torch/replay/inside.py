@@ -42,6 +42,8 @@ from nanpass.torch.replay.kernels import Kernel
 from nanpass.torch.replay.probing import Probe
 
 _DEEPEST = 5
+# The result in which a kernel leaves logs of probabilities for its backward pass. There a -inf is meant.
+_LOG_TABLES = {"_ctc_loss": 1}
 
 
 def fused(kernel: Kernel) -> Routine:
@@ -60,6 +62,8 @@ def fused(kernel: Kernel) -> Routine:
         if not (is_finite and all(map(all_finite, arrays))):
             traced = _look_inside(machine, kernel, operands, results)
         probe = Probe(kernel, arrays, results)
+        if (table := _LOG_TABLES.get(kernel.operator.base)) is not None:
+            traced[table] = machine.apply(Primitive(Role.CONSTANT, lambda: results[table]))
         return [
             traced[at] if at in traced else machine.apply(probe.primitive(at, _like(kernel, at)), *operands)
             for at in range(len(results))
