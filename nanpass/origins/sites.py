@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.ir import BlockArgument, Operation
 
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.tables import role_of
-from nanpass.ir.attributes import decoded
+from nanpass.ir.attributes import attribute, decoded
 from nanpass.ir.locations import Place, argument_place, file_place, source_places
 from nanpass.ir.ops import op_name
 from nanpass.origins import stated
@@ -24,13 +25,14 @@ class Site:
 
     op: Operation = field(compare=False)
     calls: tuple[Operation, ...] = field(default=(), compare=False)
-    argument: BlockArgument | None = None
+    argument: BlockArgument | None = field(default=None, compare=False)
     reader: "Site | None" = field(default=None, compare=False)
     """Of a constant: the op that first read the element. JAX gives a constant no location of its own."""
     _identity: tuple[object, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_identity", tuple(map(_identity, (self.op, *self.calls))))
+        own = () if self.argument is None else (_argument_identity(self.op, self.argument),)
+        object.__setattr__(self, "_identity", (*map(_identity, (self.op, *self.calls)), *own))
 
     @staticmethod
     def running(machine: Machine) -> "Site":
@@ -105,6 +107,14 @@ class Site:
 
 def _identity(op: Operation) -> object:
     return (op_name(op), decoded(op, stated.SITE)) if stated.SITE in op.attributes else op
+
+
+def _argument_identity(function: Operation, argument: BlockArgument) -> object:
+    every = attribute(function, "arg_attrs")
+    own = every.data[argument.index : argument.index + 1] if isinstance(every, ArrayAttr) else ()
+    sites = (each.data.get(stated.SITE) for each in own if isinstance(each, DictionaryAttr))
+    site = next(sites, None)
+    return argument if site is None else site
 
 
 def host_of(op: Operation) -> Operation:

@@ -222,6 +222,14 @@ def test_optimizer_state_has_its_parameters_name():
     assert "`optimizer.state[0.bias]['exp_avg']`" in finding.message
 
 
+def test_a_model_that_is_already_spoilt_gives_a_short_report():
+    net = nn.Sequential(*(nn.Linear(2, 2) for _ in range(20)))
+    for parameter in net.parameters():
+        nn.init.constant_(parameter, NAN)
+    report = explain(net, torch.ones(2))
+    assert report.fails() and len(report.findings) == 5 and "40 tensors held a NaN" in str(report)
+
+
 def test_one_of_two_models_is_named():
     teacher, student = nn.Sequential(Root()), nn.Sequential(nn.ReLU(), Root())
     (finding,) = explain(lambda x: student(x) - teacher(x), -torch.ones(1)).findings

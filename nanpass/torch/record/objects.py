@@ -49,11 +49,13 @@ def contents(roots: Iterable[Named], *, into_objects: bool = True) -> Iterator[N
         for name, value in pending[-1]:
             if isinstance(value, _ATOMS) or _is_end(value):
                 yield name, value
-            elif (isinstance(value, tuple) or id(value) not in seen) and not inspect.isroutine(value):
-                if into_objects or isinstance(value, _CONTAINERS) or dataclasses.is_dataclass(value):
-                    seen[id(value)] = value
-                    pending.append(_parts(name, value))
-                    break
+                continue
+            is_new = isinstance(value, tuple) or id(value) not in seen
+            is_container = isinstance(value, _CONTAINERS) or dataclasses.is_dataclass(value)
+            if is_new and (is_container or (into_objects and not inspect.isroutine(value))):
+                seen[id(value)] = value
+                pending.append(_parts(name, value))
+                break
         else:
             pending.pop()
 
