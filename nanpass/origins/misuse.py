@@ -4,6 +4,7 @@ A mask is selected, added to one score, scaled and compared. It is never summed 
 +inf is never multiplied by data. An intended inf that is used like that becomes an error if it is returned.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -14,9 +15,10 @@ from nanpass.analysis.flow import Flow
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor, peek
+from nanpass.ir.attributes import decoded
 from nanpass.origins.kinds import EventKind, Severity
 from nanpass.origins.marks import Event, Mark, Marks, State, Tracked, add, marks_of
-from nanpass.origins.sites import Site
+from nanpass.origins.sites import Site, host_of
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
@@ -34,13 +36,21 @@ class Misuse:
         for position, operand in enumerate(operands):
             if not isinstance(operand, Tracked) or not any(map(_is_innocent, operand.marks)):
                 continue
-            if _sums(primitive, position, operand, result):
+            if self._sums(primitive, position, operand, result):
                 marked[position] = self._misused(operand, EventKind.SUMMED, np.asarray(True))
             elif _multiplies(primitive, position):
                 positive = np.asarray(widen(compact(peek(operand))).real == np.inf)
                 if positive.any() and self._depends_on_argument(operands[1 - position], operand):
                     marked[position] = self._misused(operand, EventKind.MULTIPLIED, positive)
         return marked
+
+    def _sums(self, primitive: Primitive, position: int, operand: Tensor, result: Array) -> bool:
+        """A sum's start value is only added to, as a mask is. A sum of one element adds nothing."""
+        if primitive.role is not Role.REDUCE or primitive.function is not ADD:
+            return primitive.role is Role.CONTRACT and position < 2
+        # A long running sum is taken in pairs, each of which looks like a sum of one.
+        window = decoded(host_of(self._machine.step.op), "window_dimensions", ())
+        return (position == 0 and operand.size > result.size) or math.prod(window) > 1
 
     def _misused(self, operand: Tracked, how: EventKind, where: Array) -> Tracked:
         event = Event(how, Site.running(self._machine))
@@ -68,13 +78,6 @@ class Misuse:
 
 def _is_innocent(mark: Mark) -> bool:
     return mark.state is State.INTENDED and not mark.is_misused
-
-
-def _sums(primitive: Primitive, position: int, operand: Tensor, result: Array) -> bool:
-    """A sum's start value is only added to, as a mask is. A sum of one element adds nothing."""
-    if primitive.role is Role.REDUCE:
-        return primitive.function is ADD and position == 0 and operand.size > result.size
-    return primitive.role is Role.CONTRACT and position < 2
 
 
 def _multiplies(primitive: Primitive, position: int) -> bool:

@@ -139,6 +139,7 @@ WEIGHT = np.array([[1, INF], [2, 3]], np.float32)
 # Each takes x and w, where w is [0, 2].
 MISUSES = {
     "summed": (lambda x, w: x.sum(), [1, -INF], ["error argument -inf"]),
+    "a long running sum": (lambda x, w: x.cumsum(), [1] * 99 + [-INF], ["error argument -inf"]),
     "contracted": (lambda x, w: x @ w, [1, INF], ["error argument +inf"]),
     "a sum of one": (lambda x, w: x[:, None].sum(1), [1, -INF], ["warning argument -inf"]),
     "+inf times data": (lambda x, w: x * w, [1, INF], ["error argument +inf"]),
