@@ -8,6 +8,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from support import ROOT
 
 import nanpass
 from nanpass.errors import InputError
@@ -50,6 +51,16 @@ def test_a_saved_step_gives_the_same_findings(nanpass_run, options):
     assert rerun(nanpass_run, "new/step") == (
         report.fails(),
         essence(json.loads(report.to_json())["findings"]),
+    )
+
+
+def test_a_step_that_was_saved_as_version_1_still_opens(nanpass_run):
+    assert rerun(nanpass_run, ROOT / "tests/data/saved_steps/version-1") == (
+        1,
+        [
+            ("error", "exp(120) overflows bf16, whose maximum is 3.4e38", [1], "head", "make.py:17:17"),
+            ("note", "1 / 0 is +inf", [], "known", "make.py:19:42"),
+        ],
     )
 
 
