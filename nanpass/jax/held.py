@@ -1,7 +1,7 @@
 """Carries what is no array through `jax.jit`, which would trace it or refuse it."""
 
 from functools import cache
-from types import FunctionType
+from inspect import ismethod
 from typing import Any
 
 import jax
@@ -42,9 +42,14 @@ def _is_equinox_module(node: Any) -> bool:
     return descends_from(node.__class__, "equinox", "Module")
 
 
+def _is_text_or_function(leaf: Any) -> bool:
+    """Not an object that can be called, or its method: it may change, and the program would not."""
+    return isinstance(leaf, str) or (callable(leaf) and hasattr(leaf, "__name__") and not ismethod(leaf))
+
+
 def needs_holding(tree: Any) -> bool:
     leaves = jax.tree.leaves(tree, is_leaf=_is_equinox_module)
-    return any(_is_equinox_module(leaf) or isinstance(leaf, str | FunctionType) for leaf in leaves)
+    return any(_is_equinox_module(leaf) or _is_text_or_function(leaf) for leaf in leaves)
 
 
 def held(tree: Any) -> Any:
@@ -53,7 +58,7 @@ def held(tree: Any) -> Any:
     def one(node: Any) -> Any:
         if _is_equinox_module(node):
             return all_but_arrays_held(node)
-        return Held(node) if isinstance(node, str | FunctionType) else node
+        return Held(node) if _is_text_or_function(node) else node
 
     return jax.tree.map(one, tree, is_leaf=_is_equinox_module) if needs_holding(tree) else tree
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nanpass.interpreter.values import Tensor
+from nanpass.interpreter.values import Tensor, peek
 from nanpass.origins.endings import Endings
 from nanpass.origins.history import Element
 from nanpass.origins.kinds import EventKind, Fault, Severity
@@ -136,11 +136,12 @@ class Propagation(Endings):
         ):
             return mark
         index = (0,) * (self.result.ndim - mask.ndim) + Element.numbered(mask, int(np.argmax(mask))).at
-        factors = self.arrays[: 1 if self.primitive.function is DIVIDE else 2]
-        selects = (self.recorder.history.zeroing_select(Element.under(array, index)) for array in factors)
+        factors = self.operands[: 1 if self.primitive.function is DIVIDE else 2]
+        # A select that a bad element has steered, as in the derivative of relu(NaN), was no guard against it.
+        clean = (x for x in factors if not Element.under(in_state(marks_of(x), State.TAINTED), index).value)
+        selects = (self.recorder.history.zeroing_select(Element.under(peek(x), index)) for x in clean)
         if (select := next(filter(None, selects), None)) is None:
             return mark
-        mark.origin.is_in_unused_branch = True
         return replace(mark, chain=(*mark.chain, Event(EventKind.UNSELECTED, select)))
 
     def _originate(self) -> Array:

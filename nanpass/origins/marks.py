@@ -46,8 +46,6 @@ class Origin:
     """By an element's number, whether the program has asked on purpose if it is a NaN."""
     conditions: Trail | None = None
     """Of a select: the steps that led to its condition."""
-    is_in_unused_branch: bool = False
-    """Whether an element met the gradient of 0 that a `where` gives the branch that it did not take."""
     as_read_by: "dict[Site, Origin]" = field(default_factory=dict)
     """Of a constant: its copy for each op that reads it, which has that op's location."""
 

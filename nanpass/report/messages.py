@@ -5,6 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from nanpass.interpreter.tables.stablehlo import host_callbacks
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
 from nanpass.origins import stated
@@ -12,7 +13,7 @@ from nanpass.origins.kinds import Fault
 from nanpass.origins.marks import Origin
 from nanpass.origins.samples import Sample
 from nanpass.report.numbers import number, tidy
-from nanpass.report.selects import picked_nan, unused_branch_hint
+from nanpass.report.selects import picked_nan
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import FLOATS, DType, is_float, is_integer, mlir_name
 from nanpass.scalars.scan import all_finite
@@ -98,7 +99,7 @@ def _elementwise(function: Function, origin: Origin, element: Sample) -> tuple[s
             f"{text} is {value}, since {_POSITIVE_POWERS}",
             "compute this step in a type with a sign and a zero",
         )
-    return f"{text} is {value}", unused_branch_hint(origin, element) or hint
+    return f"{text} is {value}", hint
 
 
 def _row_is_masked(origin: Origin, element: Sample) -> bool:
@@ -114,6 +115,7 @@ def _across(origin: Origin) -> tuple[str, str | None]:
     value = spelled(origin.fault)
     if origin.role not in (Role.CONTRACT, Role.REDUCE):
         target = decoded(origin.site.op, "call_target_name", None)
+        target = "a Python callback" if target in host_callbacks.TARGETS else target
         return f"{target or origin.site.name} gives {value}", None
     what = "a sum of products" if origin.role is Role.CONTRACT else "a reduction"
     if origin.role is Role.REDUCE and not origin.operands[0].size:

@@ -1,12 +1,15 @@
 """Words for the NaNs that have to do with a select."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nanpass.interpreter.tables.stablehlo.lapack_statuses import meaning_of_status
 from nanpass.ir.attributes import decoded
 from nanpass.origins.conditions import Comparison, deciding
 from nanpass.origins.history import Element, Trail, operands_at
-from nanpass.origins.marks import Origin
+from nanpass.origins.kinds import EventKind
+from nanpass.origins.marks import Event, Origin
 from nanpass.origins.samples import Sample
 from nanpass.report.numbers import number
 from nanpass.scalars.conversion import widen
@@ -83,8 +86,8 @@ def _fact(comparison: Comparison) -> str:
     return f"{number(left)} {sign} {number(right)}"
 
 
-def unused_branch_hint(origin: Origin, element: Sample) -> str | None:
-    """For an origin whose NaN reached the gradient of a branch that a `where` did not take."""
-    if not origin.is_in_unused_branch:
+def unused_branch_hint(chain: Sequence[Event]) -> str | None:
+    """For an element that spoilt the gradient of a branch that a `where` did not take."""
+    if all(event.kind is not EventKind.UNSELECTED for event in chain):
         return None
     return "a `where` does not shield the gradient of its unused branch; make that branch's input safe too"

@@ -6,6 +6,7 @@ from nanpass.origins.samples import sample
 from nanpass.origins.scans import stack_indices
 from nanpass.report.chains import links
 from nanpass.report.messages import message
+from nanpass.report.selects import unused_branch_hint
 from nanpass.scalars.elements import mlir_name
 
 
@@ -27,7 +28,7 @@ def finding(verdict: Verdict) -> Finding:
         iterations=origin.iterations,
         stack_indices=stack_indices(site, origin.iterations),
         backward=site.is_backward,
-        hint=hint,
+        hint=unused_branch_hint(verdict.chain) or hint,
         within=site.within,
         scope=site.scope,
         device=site.rank if origin.device is None else origin.device,

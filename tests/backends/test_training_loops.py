@@ -107,6 +107,14 @@ def test_a_numpy_integer_says_which_argument_is_static():
         assert checked(lambda x, n: x[:n], static_argnums=position)(X, 2).shape == (2,)
 
 
+def test_strings_and_functions_are_static():
+    step = checked(lambda x, config: (config["act"](x), config))
+    for act in (jnp.sin, jax.nn.relu):
+        y, config = step(X, {"act": act, "name": "a"})
+        assert config == {"act": act, "name": "a"}
+        np.testing.assert_array_equal(y, act(X))
+
+
 def test_a_private_name_that_jax_drops_breaks_nothing():
     script = """
 import jax.extend, jax._src.config as config, jax._src.core as core
@@ -132,6 +140,11 @@ def test_a_pure_callback_is_called_and_its_answer_is_saved(tmp_path, capsys):
         assert report.findings[0].message.startswith("exp(90) overflows")
         report.save(tmp_path)
         assert_same_when_run_again(tmp_path, report, capsys)
+
+
+def test_a_callback_can_be_the_origin():
+    report = report_of(checked(lambda x: jax.pure_callback(lambda v: v * np.nan, LIKE_X, x)), X)
+    assert report.findings[0].message == "a Python callback gives NaN"
 
 
 @pytest.mark.parametrize("ordered", [False, True])

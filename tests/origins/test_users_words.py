@@ -108,6 +108,8 @@ def test_a_where_that_took_the_branch_is_not_blamed():
         return jnp.where(x > -9, weights * jnp.log(x), 0).sum()
 
     assert "`where`" not in str(nanpass.jax.explain(jax.grad(f), X, 0 * X))
+    relu_of_nan = jax.grad(lambda x: jax.nn.relu(jnp.sqrt(x)).sum())
+    assert "`where`" not in str(nanpass.jax.explain(relu_of_nan, X[2:]))
 
 
 TABLE = np.ones((4, 2), np.float32)
