@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
@@ -97,7 +96,7 @@ def _insert_checks(module: ModuleOp, entry: Operation) -> None:
 
     for named in (entry.properties, entry.attributes):  # only a public function's arguments are checked
         named.pop("sym_visibility", None)
-    InsertChecksPass().apply(Context(), module)
+    InsertChecksPass().rewrite(module)
 
 
 def _all_of(*optional: Observer | None) -> Observer | None:

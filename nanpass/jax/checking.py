@@ -146,20 +146,17 @@ class _Checker:
         if launch.is_clean:
             return
         call, intended = launch.call.rebuilt(self._statics), launch.executable.intended
-        infinite = infinite_leaves(call.leaves) if launch.saw_only_infs else frozenset()
-        if is_new := not infinite <= intended.arguments:
+        if launch.saw_only_infs and not (infinite := infinite_leaves(call.leaves)) <= intended.arguments:
             # An argument's inf may be a mask. This program cannot tell it from an overflow; the next can.
-            intended = replace(intended, arguments=intended.arguments | infinite)
-            executable = self._choose(call, intended)
-            if not executable.has_side_effects:
-                launch, is_new = Launch(executable, call), False
-                if launch.is_clean:
-                    return
+            executable = self._choose(call, replace(intended, arguments=intended.arguments | infinite))
+            if executable.has_side_effects:
+                self._policy.handle(launch.replay())
+            else:
+                self._judge(Launch(executable, call))
+            return
         report = launch.replay()
-        if launch.saw_only_infs and not (
-            is_new or intended.pessimistic or report.fails(self._policy.fail_on)
-        ):
-            self._choose(call, replace(intended, pessimistic=True))
+        if launch.saw_only_infs and not intended.pessimistic and not report.fails(self._policy.fail_on):
+            self._choose(call, replace(intended, pessimistic=True))  # a mask went further than was guessed
         self._policy.handle(report)
 
 

@@ -60,6 +60,7 @@ def _out_of_range(trail: Trail, comparison: Comparison) -> _Words | None:
 
 
 def _bounds_order(bound: tuple[int, Comparison]) -> tuple[int, bool]:
+    """Of two equal bounds, the upper is the one that the index must be less than: `le`, `slt`."""
     return bound[0], "l" in (bound[1].step.primitive.predicate or "").lower()
 
 

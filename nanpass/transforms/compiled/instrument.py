@@ -7,19 +7,19 @@ from functools import reduce
 import ml_dtypes
 from xdsl.dialects import builtin
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import InsertPoint
 
+from nanpass.analysis.accesses import linalg_outputs
 from nanpass.analysis.checkable import scalar_suspects
 from nanpass.dialects.checks import CheckOp
-from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.build.arith import ArithBuilder
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.elementwise import ElementwiseBuilder
-from nanpass.ir.build.linalg import LinalgBuilder
+from nanpass.ir.build.generic_outputs import add_output
 from nanpass.ir.build.stablehlo import StablehloBuilder
 from nanpass.ir.functions import is_function
 from nanpass.ir.locations import describe
-from nanpass.ir.ops import op_name, terminators
+from nanpass.ir.ops import op_name
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.scan import Bad
 from nanpass.transforms.compiled.proper_uses import Signs
@@ -116,24 +116,11 @@ def _scalar_tests(generic: Operation, value: OpResult, kinds: Bad) -> list[SSAVa
 
 def _flag_from_body(generic: Operation, tests: Sequence[SSAValue]) -> Operation:
     """No check can stand in a scalar body, so the op gets one more result: where a test was true."""
-    label, builder = op_label(generic, scalar_suspects(generic)), OpBuilder.before(generic)
-    count, _ = decoded(generic, "operandSegmentSizes")
-    inputs, outputs = generic.operands[:count], generic.operands[count:]
-    body, [terminator] = generic.regions[0].block, terminators(generic)
-    inside = ArithBuilder(OpBuilder(InsertPoint.before(terminator), generic.location))
-    seen: SSAValue = body.insert_arg(builtin.i1, len(body.args))
-    terminator.operands = [*terminator.operands, reduce(inside.or_, tests, seen)]
-    none_yet = ArithBuilder(builder).splat(0, outputs[0], builtin.i1)
-    maps, iterators = (
-        decoded(generic, "indexing_maps"),
-        list(map(enum_case, decoded(generic, "iterator_types"))),
-    )
-    others = {**generic.attributes, **generic.properties}
-    for name in ("indexing_maps", "iterator_types", "operandSegmentSizes"):
-        del others[name]
-    wider = LinalgBuilder(builder).generic(
-        inputs, [*outputs, none_yet], [*maps, maps[count]], generic.detach_region(0), others, iterators
-    )
-    flag = add_flag(builder, wider.results[-1], label)
-    Rewriter.replace_op(generic, [], wider.results[:-1])
-    return flag
+
+    def step(terminator: Operation, seen: SSAValue) -> SSAValue:
+        inside = ArithBuilder(OpBuilder(InsertPoint.before(terminator), generic.location))
+        return reduce(inside.or_, tests, seen)
+
+    label = op_label(generic, scalar_suspects(generic))
+    none_yet = ArithBuilder(OpBuilder.before(generic)).splat(0, linalg_outputs(generic)[0], builtin.i1)
+    return add_flag(OpBuilder.after(generic), add_output(generic, none_yet, step), label)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 
 import ml_dtypes
-import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from nanpass.analysis.accesses import is_memref
@@ -18,21 +17,26 @@ from nanpass.analysis.checkable import (
     checkable_ops,
     float_inputs,
     may_be_bad,
-    scalar_suspects,
     undefined_values,
 )
 from nanpass.analysis.dependence import ArgumentDependence
 from nanpass.analysis.flow import Flow
-from nanpass.errors import NanpassError
-from nanpass.interpreter.body import prepare_step
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.attributes import fastmath_flags
-from nanpass.ir.ops import enclosing, entry_block, op_name, terminators
+from nanpass.ir.ops import entry_block, op_name, terminators
 from nanpass.ir.types import dtype_of, optional_dtype
-from nanpass.scalars.elements import DType, is_float, is_integer
+from nanpass.scalars.elements import is_float
 from nanpass.scalars.scan import Bad
 from nanpass.semantics.roles import Role
+from nanpass.transforms.compiled.hazards import (
+    farthest_held,
+    is_used_integer,
+    may_be_elided,
+    may_destroy,
+    only_hands_on,
+    primitive_of,
+)
 from nanpass.transforms.compiled.intended_infs import values_with_intended_inf
 from nanpass.transforms.compiled.proper_uses import Signs, proper_signs
 
@@ -109,15 +113,15 @@ class _Planner:
                 self.watch(value, _BAD)
         if role.only_keeps_or_drops or not op.results or not op.operands:
             return
-        primitive = _primitive(op) if role.is_refined_by_primitive else None
+        primitive = primitive_of(op) if role.is_refined_by_primitive else None
         if primitive is not None and primitive.holds is not None:
             self.watch(op.operands[0], _BAD)
             if self._warnings or primitive.poisons:
                 self._watch_range(op, primitive)
-        elif self._warnings and (_may_destroy(op, role, primitive) or _may_be_elided(op)):
+        elif self._warnings and (may_destroy(op, role, primitive) or may_be_elided(op)):
             for value in float_inputs(op):
                 self.watch(value, _UNINTENDED)
-        elif role.may_rank and any(map(_is_used_integer, op.results)):
+        elif role.may_rank and any(map(is_used_integer, op.results)):
             for value in float_inputs(op):
                 self.watch(value, CheckFor.NAN)
         elif role is Role.CAST and primitive is None and not may_be_bad(op.results[0]):
@@ -158,7 +162,7 @@ class _Planner:
         if not (can_stand and is_exact):
             if sources:
                 return sources
-            if _only_hands_on(owner, role) and not is_memref(value):
+            if only_hands_on(owner, role) and not is_memref(value):
                 # A select may pick a NaN constant, so it is better watched itself.
                 if kind is CheckFor.COMPUTED_INF or role is not Role.SELECT or not self._in_generic(value):
                     return float_inputs(owner)
@@ -205,7 +209,7 @@ class _Planner:
     def _watch_range(self, cast: Operation, primitive: Primitive) -> None:
         dtype = dtype_of(cast.operands[0].type)
         if is_float(dtype):
-            least, greatest = (_farthest_held(primitive, dtype, sign) for sign in (-1, 1))
+            least, greatest = (farthest_held(primitive, dtype, sign) for sign in (-1, 1))
             limits = ml_dtypes.finfo(dtype)
             if least <= float(limits.min) and greatest >= float(limits.max):
                 return
@@ -213,73 +217,3 @@ class _Planner:
                 self.watches.ranges[cast] = (least, greatest)
                 return
         self.watches.unchecked.append(cast)
-
-
-def _primitive(op: Operation) -> Primitive | None:
-    """It can say more than the op's role does: that a comparison tests for NaN, or what a cast can hold."""
-    try:
-        action = None if op.regions else prepare_step(op).action
-    except NanpassError:
-        return None
-    return action if isinstance(action, Primitive) else None
-
-
-def _may_destroy(op: Operation, role: Role, primitive: Primitive | None) -> bool:
-    if op.regions and role.computes_in_body:
-        return False  # the ops of its body answer for it
-    if primitive is not None and primitive.role is Role.TEST:
-        return False
-    if enclosing(op, lambda parent: role_of(parent) is Role.SORT):
-        return False  # the sort answers for its comparator
-    if not all(map(may_be_bad, op.results)):
-        return True
-    if primitive is None:
-        return not role.keeps_bad
-    if primitive.role is Role.CAST:
-        return not _keeps_bad_elements(primitive, dtype_of(op.operands[0].type))
-    return not primitive.keeps_bad
-
-
-def _may_be_elided(op: Operation) -> bool:
-    """On a GPU, XLA deletes a narrowing cast together with the widening one after it, and so its overflow."""
-    if op_name(op) != "stablehlo.convert":
-        return False
-    source, target = (optional_dtype(value.type) for value in (op.operands[0], op.results[0]))
-    return source is not None and target is not None and source.itemsize < target.itemsize
-
-
-def _keeps_bad_elements(cast: Primitive, dtype: DType) -> bool:
-    """A cast that saturates does not, nor one from complex to real."""
-    with np.errstate(all="ignore"):
-        return (
-            is_float(dtype) and not np.isfinite(cast.kernel(np.array([np.nan, np.inf, -np.inf], dtype))).any()
-        )
-
-
-def _only_hands_on(op: Operation, role: Role) -> bool:
-    """Whether each bad element of a result is one of `float_inputs`, or a constant in the op's body."""
-    if not op.regions:
-        return role.only_passes_bad and role is not Role.MEMORY
-    return not role.has_opaque_regions and not scalar_suspects(op)
-
-
-def _is_used_integer(result: OpResult) -> bool:
-    dtype = optional_dtype(result.type)
-    return result.first_use is not None and dtype is not None and is_integer(dtype)
-
-
-def _farthest_held(cast: Primitive, dtype: DType, sign: int) -> float:
-    """The float of that sign and the largest magnitude that the cast can hold, by bisecting its bits."""
-    assert cast.holds is not None
-    limits, bits = ml_dtypes.finfo(dtype), f"u{dtype.itemsize}"
-    if sign < 0 < limits.min:
-        return float(limits.min)
-
-    def number(pattern: int) -> float:
-        return sign * float(np.array(pattern, bits).view(dtype))
-
-    held, beyond = 0, int(np.array(limits.max, dtype).view(bits)) + 1
-    while beyond - held > 1:
-        middle = (held + beyond) // 2
-        held, beyond = (middle, beyond) if cast.holds(np.array(number(middle), dtype)) else (held, middle)
-    return number(held)
