@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from nanpass.analysis.accesses import allocates, is_memref, operands_read
+from nanpass.analysis.accesses import allocates, is_allocation, is_memref, operands_read
 from nanpass.analysis.unknown_ops import may_be_initialiser, may_have_scalar_body
 from nanpass.dialects.checks import holds_floats
 from nanpass.interpreter.redundancy import masked_op
@@ -102,6 +102,11 @@ def undefined_values(ops: list[Operation], unwritten: Iterable[SSAValue] = ()) -
         role = role_of(inner)
         if allocates(op):
             undefined.update(op.results)
+        elif op_name(op) in ("tensor.pad", "linalg.pack"):
+            # MLIR pads with poison unless it is given a value.
+            read = (value for part in walk(op) for value in operands_read(part))
+            if any(value in undefined or is_allocation(value) for value in read):
+                undefined.update(op.results)
         elif role.only_moves:
             undefined.update(filter(is_memref, op.results))
             types = [

@@ -113,3 +113,18 @@ def test_a_body_that_makes_no_nan_gets_no_output(body):
 def test_the_tracer_names_the_op_in_the_body():
     checked = apply_passes(generic(CAST), "nanpass-guard-casts,nanpass-insert-checks")
     assert [finding.op for finding in nanpass.explain(checked, np.float32([4, -1])).findings] == ["math.sqrt"]
+
+
+def test_a_memref_that_gave_an_output_its_sizes_is_still_checked():
+    text = f"""
+    func.func @main(%x: memref<?xf32>) {{
+      linalg.map ins(%x : memref<?xf32>) outs(%x : memref<?xf32>) (%in: f32, %out: f32) {{
+        {ROOT}
+        %value = arith.maxnumf %root, %in : f32
+        linalg.yield %value : f32
+      }}
+      linalg.exp ins(%x : memref<?xf32>) outs(%x : memref<?xf32>)
+      return
+    }}"""
+    with pytest.raises(nanpass.NanCheckError, match="inf at index 1 of `math.exp"):
+        nanpass.run(apply_passes(text, "nanpass-insert-checks"), np.float32([1, 100]))

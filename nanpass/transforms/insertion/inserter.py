@@ -1,7 +1,7 @@
 """Decides which checks each op and each function gets."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from xdsl.ir import Operation, SSAValue
@@ -25,7 +25,7 @@ from nanpass.semantics.roles import Role
 from nanpass.transforms.insertion import bodies
 from nanpass.transforms.insertion.boundaries import OPAQUE_TYPES, Boundaries
 from nanpass.transforms.insertion.placing import Check, add_after
-from nanpass.transforms.insertion.reads import Reads, grouped, record
+from nanpass.transforms.insertion.reads import Reads
 from nanpass.transforms.labels import op_label
 from nanpass.transforms.warn import Omissions
 
@@ -70,24 +70,15 @@ class Inserter:
         if role is Role.UNKNOWN or role.may_compute_bad:
             self._note_opaque_results(op)
         written = self._memrefs_written(op, role)
-        values = [value for value in (*op.results, *written) if self._is_readable(value)]
-        values = [value for value in values if value in written or value not in self.undefined]
-        if (
-            not self.only_new
-            and (stored := accesses.stored_value(op)) is not None
-            and self.may_be_bad(stored)
-        ):
-            # The rest of the memref may not have been written yet.
-            values.append(stored)
-        suspects = checkable.scalar_suspects(op)
+        values = self._values(op, written)
         if not (values or op.regions) or (self.only_new and role is Role.CONSTANT):
             return
-        if not self.options.selects(op, suspects):
+        suspects = checkable.scalar_suspects(op)
+        if not (values or suspects) or not self.options.selects(op, suspects):
             return
-        known = self.constants.kinds(op) if self.constants and (values or suspects) else Bad.NONE
+        known = self.constants.kinds(op) if self.constants else Bad.NONE
         nan, inf = not known & Bad.NAN, not (known & Bad.INF or self.options.nan_only)
-        hidden = self._hidden_values(op) if nan or inf else {}
-        if not (values or hidden) or not (nan or inf):
+        if not (nan or inf):
             return
         if reason := checkable.why_nothing_may_follow(op):
             if any(value.owner is op for value in values):
@@ -97,35 +88,39 @@ class Inserter:
         if reads is None:
             return
 
-        label, count = _label(op, suspects), len(op.results) - bodies.exposed_outputs(op)
-        checks = []
+        new_check = partial(Check, placement=Placement.OP, nan=nan, inf=inf, has_reads=bool(reads))
+        label, several = _label(op, suspects), len(op.results) - bodies.exposed_outputs(op) > 1
+        checks: list[tuple[Check, list[Route]]] = []
         for value in values:
-            text = (
-                f"result {op.results.index(value)} of {label}" if count > 1 and value.owner is op else label
-            )
-            check = Check(value, text, Placement.OP, nan, inf, bool(reads))
-            if not check.stands_at(op.next_op):
+            text = f"result {op.results.index(value)} of {label}" if several and value.owner is op else label
+            if not (check := new_check(value, text)).stands_at(op.next_op):
                 checks.append((check, self._routes(op, value, reads)))
+        hidden = self._hidden_values(op) if suspects else {}
         if not (checks or hidden):
             return
-        changed = self.reads.changed_by(op, reads, written)
-        before = OpBuilder.before(op)
-        reads = grouped(before, [record(before, value) if value in changed else value for value in reads])
+
+        reads = self.reads.kept_for_after(op, reads, written)
         exposed = [bodies.expose(op, value) for value in hidden]
+        routes = self.lanes.routes(op.results[0]) if exposed and op.results else []
+        in_body = [
+            (new_check(output, _label(op, makers)), routes)
+            for output, makers in zip(exposed, hidden.values())
+        ]
         builder = OpBuilder.after(op)
-        for output, makers in zip(exposed, hidden.values()):
-            check = Check(output, _label(op, makers), Placement.OP, nan, inf, bool(reads))
-            add_after(
-                op, check, builder, reads, self.lanes.routes(op.results[0]) if op.results else [], self.lanes
-            )
-        bodies.free(builder, exposed)
-        for check, routes in checks:
+        for check, routes in (*in_body, *checks):
             add_after(op, check, builder, reads, routes, self.lanes)
+        bodies.free(builder, exposed)
+
+    def _values(self, op: Operation, written: Sequence[SSAValue]) -> list[SSAValue]:
+        """What the op gives or writes, as far as it is defined."""
+        values = [value for value in (*op.results, *written) if self._is_readable(value)]
+        values = [value for value in values if value in written or value not in self.undefined]
+        stored = None if self.only_new else accesses.stored_value(op)
+        # The rest of the memref may not have been written yet.
+        return [*values, stored] if stored is not None and self.may_be_bad(stored) else values
 
     def _hidden_values(self, op: Operation) -> dict[SSAValue, list[Operation]]:
         """Those that can be exposed. The others are named in a warning."""
-        if not checkable.has_scalar_body(op):
-            return {}
         hidden = bodies.unyielded(op)
         exposable = op_name(op) == "linalg.generic" and op not in self.kernels
         kept = {

@@ -9,7 +9,9 @@ from nanpass.analysis.lanes import Lanes, Route, keeps_lanes
 from nanpass.analysis.masks import drops_lanes, outermost
 from nanpass.dialects.checks import CheckOp, Placement, is_helper, is_instrumentation
 from nanpass.interpreter.redundancy import masked_op
+from nanpass.interpreter.tables import role_of
 from nanpass.ir.build.builder import OpBuilder
+from nanpass.semantics.roles import Role
 from nanpass.transforms.insertion.helpers import helpers_at
 from nanpass.transforms.insertion.routes import follow
 
@@ -40,7 +42,9 @@ class Check:
         return self._follows(self.value)
 
     def _follows(self, value: SSAValue) -> bool:
-        helpers = (use.operation for use in value.uses if is_helper(use.operation))
+        """Whether such a check looks at the value by way of helpers, other than those that take its sizes."""
+        users = (use.operation for use in value.uses)
+        helpers = (op for op in users if is_helper(op) and role_of(op) is not Role.SHAPE)
         return any(
             any(use.index == 0 and self._is(use.operation) for use in result.uses) or self._follows(result)
             for helper in helpers

@@ -42,10 +42,16 @@ class Reads:
             return None if changing or len({value.type for value in floats}) >= READ_GROUPS else floats
         return floats
 
-    def changed_by(
+    def kept_for_after(
         self, op: Operation, reads: Sequence[SSAValue], written: Sequence[SSAValue]
     ) -> list[SSAValue]:
-        """The reads that can no longer be looked at once the op has run."""
+        """As a check takes them. A record made before the op stands in for one that it may change."""
+        changed, builder = self._changed_by(op, reads, written), OpBuilder.before(op)
+        return _grouped(builder, [_record(builder, value) if value in changed else value for value in reads])
+
+    def _changed_by(
+        self, op: Operation, reads: Sequence[SSAValue], written: Sequence[SSAValue]
+    ) -> list[SSAValue]:
         tensors = self._in_place.overwritten(op, reads)
         # Lowering drops the check of an op that only hands on, and with it the use of what the op read.
         changed = [] if tensors and only_hands_on(op, reads) else tensors
@@ -63,11 +69,11 @@ class Reads:
         return changed
 
 
-def record(builder: OpBuilder, value: SSAValue) -> SSAValue:
+def _record(builder: OpBuilder, value: SSAValue) -> SSAValue:
     return builder.add(HeldOp(value)).mask
 
 
-def grouped(builder: OpBuilder, reads: Collection[SSAValue]) -> list[SSAValue]:
+def _grouped(builder: OpBuilder, reads: Collection[SSAValue]) -> list[SSAValue]:
     """The reads by type, and then the records. Values of more types than a check takes are recorded here."""
     if len(reads) < 2:
         return list(reads)
@@ -77,7 +83,7 @@ def grouped(builder: OpBuilder, reads: Collection[SSAValue]) -> list[SSAValue]:
         if isinstance(value.owner, HeldOp):
             records.append(value)
         elif value.type not in groups and len(groups) == READ_GROUPS - 1:
-            records.append(record(builder, value))
+            records.append(_record(builder, value))
         else:
             groups[value.type].append(value)
     return [value for group in groups.values() for value in group] + records
