@@ -1,5 +1,6 @@
 """Matches the arrays of `--inputs` to the entry's arguments."""
 
+import argparse
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -18,6 +19,14 @@ from nanpass.suggestions import did_you_mean
 _NUMBERED = re.compile(r"%?(?:arg|arr_|out)([0-9]{1,9})")
 
 Notify = Callable[[str], None]
+
+
+def inputs_from(entry: Operation, options: argparse.Namespace, limits: Limits, note: Notify) -> list[Array]:
+    if options.random_inputs is None:
+        return read_inputs(options.inputs, entry, limits, note)
+    from nanpass.cli.random_inputs import random_inputs
+
+    return random_inputs(entry, options.random_inputs, limits)
 
 
 def read_inputs(paths: Sequence[str], entry: Operation, limits: Limits, notify: Notify) -> list[Array]:

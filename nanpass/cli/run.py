@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nanpass.cli.common import Parser, add_limit_flags, collect_garbage_rarely, limits_from, run_command
 from nanpass.cli.files import is_one_file, is_standard_output, refuse_overwriting
+from nanpass.cli.input_flags import add_input_flags
 from nanpass.errors import InputError
 
 COMMAND = "nanpass-run"
@@ -40,17 +41,7 @@ def parser() -> Parser:
         help="MLIR text or bytecode, or a saved step's folder; - is standard input",
     )
 
-    flag = parser.add_argument_group("what to run").add_argument
-    flag(
-        "--inputs",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="FILE",
-        help="one .npz (keys arg0, arg1, ... or the arguments' names), or one .npy an argument",
-    )
-    flag("--random-inputs", type=_seed, metavar="SEED", help="make up the inputs instead")
-    flag("--entry", metavar="NAME", help="the function to run (default: main, or the only public one)")
+    add_input_flags(parser)
 
     flag = parser.add_argument_group("how to run it").add_argument
     flag("--first", action="store_true", help="stop at the first op that makes a NaN or an inf; do not trace")
@@ -151,9 +142,3 @@ def _refuse_conflicts(options: argparse.Namespace) -> None:
             raise InputError("--outputs and --json name the same file")
     refuse_overwriting(options.outputs, [options.model])  # they may replace the inputs, step after step
     refuse_overwriting(options.json, [options.model, *options.inputs])
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"the seed is a whole number from 0 up, not {text!r}")
-    return int(text)

@@ -15,7 +15,7 @@ from xdsl.ir import Operation
 from nanpass import api
 from nanpass.cli.common import FINE, FOUND, limits_from, tell
 from nanpass.cli.files import is_standard_output, refuse_overwriting, whole_file
-from nanpass.cli.inputs import Notify, read_inputs
+from nanpass.cli.inputs import Notify, inputs_from
 from nanpass.cli.progress import Progress
 from nanpass.errors import InputError, ProgramError, UnsupportedError
 from nanpass.interpreter.array_files import write_arrays
@@ -52,7 +52,7 @@ def execute(command: str, options: argparse.Namespace) -> int:
         if options.model == "-" and not module.ops:
             raise InputError(f"no model is given, and standard input holds none; see {command} --help")
         entry = find_entry(module, options.entry)
-        arrays = _inputs(entry, options, limits, note)
+        arrays = inputs_from(entry, options, limits, note)
         with progress.stage("running" if options.backend == "numpy" else f"running on {options.backend}"):
             if options.first:
                 _insert_checks(module, entry)
@@ -81,14 +81,6 @@ def execute(command: str, options: argparse.Namespace) -> int:
         text = "ok: no check failed" if scan_enabled() else "no check ran: NANPASS_SCAN turns them off"
     stream.write(f"{table}{text}\n")
     return FOUND if report.fails(options.fail_on) else FINE
-
-
-def _inputs(entry: Operation, options: argparse.Namespace, limits: Limits, note: Notify) -> list[Array]:
-    if options.random_inputs is None:
-        return read_inputs(options.inputs, entry, limits, note)
-    from nanpass.cli.random_inputs import random_inputs
-
-    return random_inputs(entry, options.random_inputs, limits)
 
 
 def _insert_checks(module: ModuleOp, entry: Operation) -> None:

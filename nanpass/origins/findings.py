@@ -6,19 +6,43 @@ from typing import NamedTuple
 from nanpass.ir.locations import Place
 from nanpass.origins.marks import Origin
 from nanpass.origins.samples import Sample
+from nanpass.origins.sites import Site
 
 
 @dataclass(frozen=True, kw_only=True)
 class Link:
-    """One step on the way from an origin to its end."""
+    """One step on the way from a cause to its origin, or from an origin to its end."""
 
     event: str
     op: str
     value: str
     message: str
     locations: tuple[str, ...] = ()
+    scope: str | None = None
 
     source_places: tuple[Place, ...] = field(default=(), repr=False)
+    file_place: Place | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    """The finite value that made an origin's operand what it was."""
+
+    kind: str
+    op: str
+    message: str
+    locations: tuple[str, ...] = ()
+    scope: str | None = None
+    path: tuple[Link, ...] = ()
+    """The steps between the cause and the origin, without either. `move` is the event of a plain move."""
+    value: str = ""
+    """The element that `op` gave."""
+    hint: str | None = None
+
+    source_places: tuple[Place, ...] = field(default=(), repr=False)
+    file_place: Place | None = field(default=None, repr=False)
+    sites: tuple[Site, ...] = field(default=(), repr=False, compare=False)
+    """Of `op` and of each step. Empty in a report that was unpickled."""
 
 
 class Evidence(NamedTuple):
@@ -50,6 +74,7 @@ class Finding:
     allowed: bool = False
     scope: str | None = None
     device: int | None = None
+    cause: Cause | None = None
 
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)

@@ -44,7 +44,9 @@ def links(value: str, events: tuple[Event, ...]) -> list[Link]:
                 value=value,
                 message=text,
                 locations=event.site.locations(),
+                scope=event.site.scope,
                 source_places=event.site.source_places(),
+                file_place=next(iter(event.site.file_places()), None),
             )
         )
     return steps

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nanpass.errors import InputError, NanCheckError, ProgramError
-from nanpass.origins.findings import Finding, Link
+from nanpass.origins.findings import Cause, Finding, Link
 from nanpass.origins.kinds import severity_rank
 from nanpass.report.layer_ranges import LayerRanges, layer_ranges
 from nanpass.report.saved_step import Run, write_step
@@ -106,7 +106,7 @@ class Report:
         return self.__dict__ | {"findings": findings, "failure": failure, "run": None}
 
 
-def _public_fields(item: Finding | Link) -> dict[str, Any]:
+def _public_fields(item: Finding | Cause | Link) -> dict[str, Any]:
     return {field.name: getattr(item, field.name) for field in fields(item) if field.repr}
 
 

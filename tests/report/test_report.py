@@ -107,7 +107,7 @@ def test_json_is_strict_and_holds_the_documented_fields():
                 "message": "log(-1) is NaN",
                 "index": [],
                 "locations": ["net.py:6:0", "m.mlir:2:8"],
-                "chain": [end | {"locations": ["m.mlir:3:3"]}],
+                "chain": [end | {"locations": ["m.mlir:3:3"], "scope": None}],
                 "type": "f32",
                 "shape": [],
                 "count": 1,
@@ -119,6 +119,7 @@ def test_json_is_strict_and_holds_the_documented_fields():
                 "allowed": False,
                 "scope": None,
                 "device": None,
+                "cause": None,
             }
         ],
     }

@@ -1,0 +1,23 @@
+"""The flags that say which function runs, and on what."""
+
+import argparse
+
+
+def add_input_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument_group("what to run").add_argument
+    flag(
+        "--inputs",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="one .npz (keys arg0, arg1, ... or the arguments' names), or one .npy an argument",
+    )
+    flag("--random-inputs", type=_seed, metavar="SEED", help="make up the inputs instead")
+    flag("--entry", metavar="NAME", help="the function to run (default: main, or the only public one)")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"the seed is a whole number from 0 up, not {text!r}")
+    return int(text)
