@@ -9,6 +9,7 @@ from xdsl.ir import BlockArgument, Operation
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.attributes import attribute, decoded
+from nanpass.ir.functions import is_function
 from nanpass.ir.locations import Place, argument_place, file_place, source_places
 from nanpass.ir.ops import op_name
 from nanpass.origins import stated
@@ -121,7 +122,7 @@ def host_of(op: Operation) -> Operation:
     """The outermost op that runs `op` as part of a scalar body; without one, `op` itself."""
     host = op
     outer: Operation | None = op
-    while outer is not None and op_name(outer) != "func.func":
+    while outer is not None and not is_function(outer):
         if role_of(outer) is not Role.CONTROL:
             host = outer
         outer = outer.parent_op()

@@ -23,10 +23,10 @@ def render(
     blocks = [] if failure is None else [writer.headline("error", str(failure))]
     blocks += ["\n".join(writer.finding(f)) for f in findings if verbose or f.severity != "note"]
     blocks += [writer.headline("note", remark) for remark in remarks]
-    return "\n\n".join([*blocks, _summary(findings, failure, verbose)])
+    return "\n\n".join([*blocks, summary(findings, failure, verbose)])
 
 
-def _summary(findings: Sequence[Finding], failure: ProgramError | None, verbose: bool) -> str:
+def summary(findings: Sequence[Finding], failure: ProgramError | None, verbose: bool) -> str:
     counts = Counter(finding.severity for finding in findings)
     parts = [counted(counts[severity], severity) for severity in Severity if counts[severity]]
     if allowed := sum(finding.allowed for finding in findings):
