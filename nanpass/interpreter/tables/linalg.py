@@ -10,6 +10,7 @@ from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.buffers import contents, delivered
 from nanpass.interpreter.kernels.indexing_maps import einsum_maps, window_maps
 from nanpass.interpreter.kernels.loop_nest import LoopNest, loop_index
+from nanpass.interpreter.kernels.packing import pack, unpack
 from nanpass.interpreter.kernels.reduction import reduction
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
@@ -141,6 +142,8 @@ ROWS = {
     "linalg.broadcast": _structured(_broadcast),
     "linalg.reduce": _structured(_reduce),
     "linalg.softmax": Row(Role.OPAQUE, _softmax),
+    "linalg.pack": Row(Role.MOVE, pack),
+    "linalg.unpack": Row(Role.MOVE, unpack),
     "linalg.dot": _contraction("k,k,"),
     "linalg.matvec": _contraction("mk,k,m"),
     "linalg.vecmat": _contraction("k,kn,n"),

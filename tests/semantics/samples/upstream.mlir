@@ -25,6 +25,8 @@ func.func @tensors(%t: !t, %x: f32, %i: index, %c: tensor<4xi1>, %at: tensor<1x1
   %16 = tensor.empty() : !t
   %17 = bufferization.alloc_tensor() copy(%t) : !t
   %18 = ub.poison : f32
+  %19 = linalg.pack %t inner_dims_pos = [0] inner_tiles = [2] into %8 : !t -> tensor<2x2xf32>
+  %20 = linalg.unpack %19 inner_dims_pos = [0] inner_tiles = [2] into %t : tensor<2x2xf32> -> !t
   return %15 : !t
 }
 
