@@ -16,11 +16,16 @@ MARK = "<!-- What follows is written by generate_supported_ops.py. -->\n"
 BINDINGS = ("jaxlib.mlir.dialects", "iree.compiler.dialects")
 # These stand outside functions, or are read by the op around them, so they need no row.
 DECLARATIONS = {"builtin.module", "func.func", "memref.global", "ml_program.global", "sdy.mesh"}
+DECLARATIONS |= {"util.func", "util.global", "util.initializer", "flow.executable", "flow.executable.export"}
+# Most of their ops belong to IREE's later stages, which the page does not list.
+PARTLY_RUN = ("hal", "util")
 
 
 def ops_in_bindings() -> set[str]:
     names = set()
-    for module in (f"{package}.{dialect}" for package in BINDINGS for dialect in dialects()):
+    for module in (
+        f"{package}.{dialect}" for package in BINDINGS for dialect in {*dialects()} - {*PARTLY_RUN}
+    ):
         try:
             classes = vars(import_module(module)).values()
         except ImportError:

@@ -93,7 +93,7 @@ def is_static(type_: Attribute) -> bool:
 
 
 def argument_type(argument: BlockArgument) -> Attribute:
-    """IREE's `!hal.buffer_view` has no shape or element type, so it stands for the tensor that is imported."""
+    """IREE's `!hal.buffer_view` has no shape of its own, so it stands for the tensor that is imported."""
     if isinstance(argument.type, builtin.UnregisteredAttr):
         for use in argument.uses:
             if op_name(use.operation) == "hal.tensor.import" and use.index == 0:

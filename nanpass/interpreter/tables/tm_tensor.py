@@ -50,7 +50,7 @@ def _on_tensors(role: Role, prepare: Callable[[Operation], _OnTensors]) -> Row:
     return Row(role, prepare_either)
 
 
-def _scan(op: Operation) -> _OnTensors:
+def scan(op: Operation) -> _OnTensors:
     body, axis, inclusive = prepare_region(op.regions[0]), decoded(op, "dimension"), decoded(op, "inclusive")
 
     def routine(machine: Machine, source: Tensor, output: Tensor, start: Tensor) -> Sequence[Tensor]:
@@ -67,7 +67,7 @@ def _scan(op: Operation) -> _OnTensors:
     return routine
 
 
-def _scatter(op: Operation) -> _OnTensors:
+def scatter(op: Operation) -> _OnTensors:
     block, axes = op.regions[0].block, decoded(op, "dimension_map")
     (update, original), (*ops, terminator) = block.args, block.ops
     overwrites = terminator.operands[0] is update
@@ -111,7 +111,7 @@ def _ranking(op: Operation, ascending: str, descending: str) -> Callable[[Array]
     return ranks
 
 
-def _sort(op: Operation) -> _OnTensors:
+def sort(op: Operation) -> _OnTensors:
     axis, ranks = decoded(op, "dimension"), _ranking(op, "le", "ge")
 
     def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
@@ -120,7 +120,7 @@ def _sort(op: Operation) -> _OnTensors:
     return routine
 
 
-def _topk(op: Operation) -> _OnTensors:
+def topk(op: Operation) -> _OnTensors:
     axis, ranks = decoded(op, "dimension"), _ranking(op, "lt", "gt")
 
     def routine(machine: Machine, source: Tensor, *operands: Tensor) -> Sequence[Tensor]:
@@ -171,9 +171,9 @@ def _attention(op: Operation) -> _OnTensors:
 
 ROWS = {
     "tm_tensor.attention": _on_tensors(Role.OPAQUE, _attention),
-    "tm_tensor.scan": _on_tensors(Role.STRUCTURED, _scan),
-    "tm_tensor.scatter": _on_tensors(Role.STRUCTURED, _scatter),
-    "tm_tensor.sort": _on_tensors(Role.SORT, _sort),
-    "tm_tensor.topk": _on_tensors(Role.SORT, _topk),
+    "tm_tensor.scan": _on_tensors(Role.STRUCTURED, scan),
+    "tm_tensor.scatter": _on_tensors(Role.STRUCTURED, scatter),
+    "tm_tensor.sort": _on_tensors(Role.SORT, sort),
+    "tm_tensor.topk": _on_tensors(Role.SORT, topk),
     "tm_tensor.yield": YIELD,
 }
