@@ -29,17 +29,17 @@ class _Expected:
 class Expectations:
     """Those of one file. It is false if the file has none."""
 
-    def __init__(self, data: bytes, name: str) -> None:
+    def __init__(self, text: str, name: str) -> None:
         self._name = name
         self._place = re.compile(rf"(?<![\w/.-]){re.escape(name)}:([0-9]+):[0-9]+")
-        self._expected = list(self._read(data)) if b"expected-" in data else []
+        self._expected = list(self._read(text)) if "expected-" in text else []
         self._unexpected: list[str] = []
 
     def __bool__(self) -> bool:
         return bool(self._expected)
 
-    def _read(self, data: bytes) -> Iterator[_Expected]:
-        lines = enumerate((line.decode(errors="surrogateescape") for line in data.splitlines()), 1)
+    def _read(self, text: str) -> Iterator[_Expected]:
+        lines = enumerate(re.split(r"\r\n?|\n", text), 1)
         comments = {number: match for number, line in lines if (match := _COMMENT.search(line))}
         for number, comment in comments.items():
             where, line = comment["where"] or "+0", number

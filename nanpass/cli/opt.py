@@ -73,8 +73,10 @@ def _main(arguments: argparse.Namespace) -> int:
     with whole_file(arguments.output_file) as binary:
         output = cast(IO[str], codecs.getwriter("utf-8")(binary, "surrogateescape"))
         data, name = loading.read_file(arguments.input)
-        expected = Expectations(data, name) if arguments.verify_diagnostics else None
-        for index, chunk in enumerate(loading.split_chunks(data) if arguments.split_input_file else [data]):
+        text = data if isinstance(data, str) else ""  # bytecode has no comments
+        expected = Expectations(text, name) if arguments.verify_diagnostics else None
+        chunks = loading.split_chunks(text) if text and arguments.split_input_file else [data]
+        for index, chunk in enumerate(chunks):
             output.write("// -----\n" if index else "")
             try:
                 module = loading.parse(chunk, name, limits=limits)

@@ -1,9 +1,10 @@
 """The ways in: a path, standard input, bytes, or a module of MLIR's Python bindings."""
 
-import codecs
+import gzip
 import os
 import re
 import sys
+import zlib
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,13 +14,13 @@ from nanpass.ir.locations import module_note
 from nanpass.limits import Limits
 from nanpass.reader import real_mlir
 from nanpass.reader.resources import Resources, split_resources
-from nanpass.reader.source import Source, SourceError
+from nanpass.reader.source import Source, SourceError, decode_text
 from nanpass.reader.text import finished, read_text
 from nanpass.reader.tools import EXPORTED_DIALECTS, Refusal, advice, installed_tools, last_resorts
 
 _BYTECODE = b"ML\xefR"
-_LONE_CR = re.compile(rb"\r(?!\n)")
-_MARKER = re.compile(rb"^[ \t]*// (?:-----(?!-)|\*\*\* IR Dump ).*", re.MULTILINE)
+_LONE_CR = re.compile(r"\r(?!\n)")
+_MARKER = re.compile(r"^[ \t]*// (?:-----(?!-)|\*\*\* IR Dump ).*", re.MULTILINE)
 
 
 def load(path: str | os.PathLike[str], *, limits: Limits | None = None) -> ModuleOp:
@@ -27,42 +28,49 @@ def load(path: str | os.PathLike[str], *, limits: Limits | None = None) -> Modul
     return parse(*read_file(path), limits=limits)
 
 
-def read_file(path: str | os.PathLike[str]) -> tuple[bytes, str]:
-    """The contents, and the name for messages."""
+def read_file(path: str | os.PathLike[str]) -> tuple[str | bytes, str]:
+    """The file's text, or its bytes if it is bytecode, and its name for messages."""
     name = os.fspath(path)
     try:
         if name == "-":
-            return sys.stdin.buffer.read(), "<stdin>"
-        with open(name, "rb") as stream:
-            return stream.read(), name
-    except OSError as error:
-        raise ReadError(f"cannot read {name}: {error.strerror}") from None
+            return _text_or_bytecode(sys.stdin.buffer.read(), "<stdin>"), "<stdin>"
+        with (gzip.open if name.endswith(".gz") else open)(name, "rb") as stream:
+            return _text_or_bytecode(stream.read(), name), name
+    except (OSError, EOFError, zlib.error) as error:
+        raise ReadError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _text_or_bytecode(data: bytes, name: str) -> str | bytes:
+    try:
+        return data if data.startswith(_BYTECODE) else decode_text(data)
+    except UnicodeDecodeError as error:
+        raise ReadError(f"{name} is neither MLIR text nor MLIR bytecode ({error})") from None
 
 
 def parse(data: str | bytes, name: str = "<string>", *, limits: Limits | None = None) -> ModuleOp:
     """As `load`, from memory. Chunks that cannot share one module, such as IR dumps, get a module each."""
-    data = data.encode(errors="surrogateescape") if isinstance(data, str) else bytes(data)
+    contents = data.removeprefix("\ufeff") if isinstance(data, str) else _text_or_bytecode(bytes(data), name)
     limits = limits or Limits()
-    if data.startswith(_BYTECODE):
-        return _read_bytecode(data, name, limits)
-    _refuse_binary(data, name)
-    data = _LONE_CR.sub(b"\n", data) if b"\r" in data else data  # it ends a comment, as in MLIR
+    if isinstance(contents, bytes):
+        return _read_bytecode(contents, name, limits)
+    _refuse_binary(contents, name)
+    text = _LONE_CR.sub("\n", contents) if "\r" in contents else contents  # it ends a comment, as in MLIR
     try:
-        return read_text(data, name, limits)
+        return read_text(text, name, limits)
     except SourceError:
-        if len(chunks := split_chunks(data)) == 1:
+        if len(chunks := split_chunks(text)) == 1:
             raise
     modules = [module for chunk in chunks if (module := read_text(chunk, name, limits)).ops]
     generic = any(module_note(module, "generic_form") for module in modules)
     return modules[0] if len(modules) == 1 else finished(ModuleOp(modules), Resources(), generic=generic)
 
 
-def split_chunks(data: bytes) -> list[bytes]:
+def split_chunks(text: str) -> list[str]:
     """The text between `// -----` lines. Blank lines before each chunk keep its line numbers."""
     chunks, lines = [], 0
-    for chunk in [data] if data.startswith(_BYTECODE) else _MARKER.split(data.removeprefix(codecs.BOM_UTF8)):
-        chunks.append(b"\n" * lines + chunk)
-        lines += chunk.count(b"\n")
+    for chunk in _MARKER.split(text):
+        chunks.append("\n" * lines + chunk)
+        lines += chunk.count("\n")
     return chunks
 
 
@@ -73,7 +81,7 @@ def from_mlir(module: Any, name: str = "<module>", *, limits: Limits | None = No
 
 
 def _read_printed(printed: bytes, name: str, limits: Limits) -> ModuleOp:
-    text, resources = split_resources(printed, name)
+    text, resources = split_resources(decode_text(printed), name)
     return finished(
         real_mlir.GenericParser(text, Source(name, ""), resources.blobs, limits).read(),
         resources,
@@ -98,8 +106,7 @@ def _read_bytecode(data: bytes, name: str, limits: Limits) -> ModuleOp:
     raise ReadError(f"{name}: no installed reader knows this bytecode: {advice(dialects)}")
 
 
-def _refuse_binary(data: bytes, name: str) -> None:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise ReadError(f"{name} is UTF-16; save it as UTF-8")
-    if b"\0" in data[:256].partition(b"\n")[0] or (data and _BYTECODE.startswith(data)):
+def _refuse_binary(text: str, name: str) -> None:
+    start = text[:256].encode(errors="surrogateescape")
+    if b"\0" in start.partition(b"\n")[0] or (start and _BYTECODE.startswith(start)):
         raise ReadError(f"{name} is neither MLIR text nor MLIR bytecode")

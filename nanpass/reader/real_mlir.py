@@ -14,7 +14,6 @@ from nanpass.ir.ops import children, op_name
 from nanpass.limits import Limits
 from nanpass.reader.custom_forms import new_context
 from nanpass.reader.parser import ModuleParser, too_deep
-from nanpass.reader.resources import decode_text
 from nanpass.reader.source import (
     STRING,
     STRING_OR_COMMENT,
@@ -24,6 +23,7 @@ from nanpass.reader.source import (
     UnknownSyntax,
     VerifyError,
     closing,
+    decode_text,
 )
 from nanpass.reader.tools import Refusal, Tool
 

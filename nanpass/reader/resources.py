@@ -10,15 +10,15 @@ from typing import IO, Any
 from nanpass.ir.exact import Blob
 from nanpass.reader.source import STRING, STRING_OR_COMMENT, Source, name_or_quote, unquote
 
-_START = re.compile((STRING_OR_COMMENT + r"|(\{-#)").encode())
-_SKIP = rb"(?:[\s,]++|//[^\n]*+)*+"
-_ENTRY = re.compile(_SKIP + rb'(?:(#-\})|(\})|([\w$.-]++|%s)\s*+:\s*+(\{|"|true|false))' % STRING.encode())
-_STRING = re.compile(STRING.encode())
-_INLINE = b'dense<"0x'
+_START = re.compile(STRING_OR_COMMENT + r"|(\{-#)")
+_SKIP = r"(?:[\s,]++|//[^\n]*+)*+"
+_ENTRY = re.compile(_SKIP + rf'(?:(#-\}})|(\}})|([\w$.-]++|{STRING})\s*+:\s*+(\{{|"|true|false))', re.ASCII)
+_STRING = re.compile(STRING)
+_INLINE = 'dense<"0x'
 _LONG = 1 << 14
 _HEX_STEP = 1 << 20
 _CONSTANT = re.compile(
-    rb'\s*%[\w$.-]+ = "?(?:stablehlo\.constant|arith\.constant|tosa\.const)(?: |"\(\) <\{values? = )'
+    r'\s*%[\w$.-]+ = "?(?:stablehlo\.constant|arith\.constant|tosa\.const)(?: |"\(\) <\{values? = )'
 )
 _WEIGHTS = ("dialect_resources", "builtin")
 
@@ -30,51 +30,47 @@ class Resources:
     """Entries that are not weights, such as a reproducer's pipeline: their text, by path."""
 
 
-def decode_text(data: bytes | memoryview) -> str:
-    return str(data, "utf-8-sig", "surrogateescape")
-
-
-def split_resources(data: bytes, name: str) -> tuple[str, Resources]:
+def split_resources(text: str, name: str) -> tuple[str, Resources]:
     """The text with each `{-# ... #-}` section blank, and what those held."""
-    resources, offset, view = Resources(), 0, memoryview(data)
+    resources, offset = Resources(), 0
     parts: list[str] = []
-    while (start := _find_section(data, offset)) is not None:
-        parts += _without_long_constants(data, offset, start, resources)
+    while (start := _find_section(text, offset)) is not None:
+        parts += _without_long_constants(text, offset, start, resources)
         try:
-            offset, lines = _read_section(data, start, resources)
+            offset, lines = _read_section(text, start, resources)
         except _Malformed as error:
             at, reason = error.args
-            line = data.rfind(b"\n", 0, at) + 1
-            excerpt = Source(name, "\n" * data.count(b"\n", 0, line) + decode_text(view[line : at + 100]))
-            raise excerpt.error(data.count(b"\n", 0, line) + 1, at - line + 1, reason) from None
+            line = text.rfind("\n", 0, at) + 1
+            excerpt = Source(name, "\n" * text.count("\n", 0, line) + text[line : at + 100])
+            raise excerpt.error(text.count("\n", 0, line) + 1, at - line + 1, reason) from None
         parts.append("\n" * lines)
-    return "".join([*parts, *_without_long_constants(data, offset, len(data), resources)]), resources
+    return "".join([*parts, *_without_long_constants(text, offset, len(text), resources)]), resources
 
 
-def _without_long_constants(data: bytes, start: int, end: int, resources: Resources) -> Iterator[str]:
+def _without_long_constants(text: str, start: int, end: int, resources: Resources) -> Iterator[str]:
     """JAX writes weights in place. Each becomes a resource for now, and the parser puts it back."""
-    view, offset = memoryview(data), start
-    while (found := data.find(_INLINE, offset, end)) >= 0:
+    offset = start
+    while (found := text.find(_INLINE, offset, end)) >= 0:
         digits = found + len(_INLINE)
-        offset = max(data.find(b'"', digits, end), digits)
-        if offset - digits < _LONG or not _CONSTANT.fullmatch(data, data.rfind(b"\n", 0, found) + 1, found):
+        offset = max(text.find('"', digits, end), digits)
+        if offset - digits < _LONG or not _CONSTANT.fullmatch(text, text.rfind("\n", 0, found) + 1, found):
             continue
         name = f"nanpass.inline.{len(resources.blobs)}"
         with suppress(ValueError):  # the parser says what is wrong
-            resources.blobs[name] = Blob(binascii.a2b_hex(view[digits:offset]), inline=True)
-            yield from (decode_text(view[start:found]), f"dense_resource<{name}")
+            resources.blobs[name] = Blob(binascii.a2b_hex(text[digits:offset]), inline=True)
+            yield from (text[start:found], f"dense_resource<{name}")
             start = offset + 1
-    yield decode_text(view[start:end])
+    yield text[start:end]
 
 
 class _Malformed(Exception):
     """The offset and the reason."""
 
 
-def _find_section(data: bytes, offset: int) -> int | None:
-    while (found := data.find(b"{-#", offset)) >= 0:
-        line = max(offset, data.rfind(b"\n", 0, found) + 1)
-        for match in _START.finditer(data, line):
+def _find_section(text: str, offset: int) -> int | None:
+    while (found := text.find("{-#", offset)) >= 0:
+        line = max(offset, text.rfind("\n", 0, found) + 1)
+        for match in _START.finditer(text, line):
             if match[1]:
                 return match.start()
             if match.end() > found:  # it was in this string or comment
@@ -83,12 +79,12 @@ def _find_section(data: bytes, offset: int) -> int | None:
     return None
 
 
-def _read_section(data: bytes, start: int, resources: Resources) -> tuple[int, int]:
+def _read_section(text: str, start: int, resources: Resources) -> tuple[int, int]:
     """The section's end, and its number of line breaks."""
     path: list[str] = []
     offset, lines = start + 3, 0
-    while entry := _ENTRY.match(data, offset):
-        offset, lines = entry.end(), lines + entry[0].count(b"\n")
+    while entry := _ENTRY.match(text, offset):
+        offset, lines = entry.end(), lines + entry[0].count("\n")
         if entry[1] and not path:
             return offset, lines
         if entry[1] or (entry[2] and not path):
@@ -96,30 +92,30 @@ def _read_section(data: bytes, start: int, resources: Resources) -> tuple[int, i
         if entry[2]:
             path.pop()
             continue
-        key = decode_text(entry[3])
-        key = decode_text(unquote(key)) if key.startswith('"') else key
-        if entry[4] == b"{":
+        key = entry[3]
+        key = unquote(key).decode(errors="surrogateescape") if key.startswith('"') else key
+        if entry[4] == "{":
             path.append(key)
         elif len(path) != 2:
             break
         elif tuple(path) == _WEIGHTS:
-            resources.blobs[key], offset = _read_blob(data, entry.start(4), key)
+            resources.blobs[key], offset = _read_blob(text, entry.start(4), key)
         else:
-            if string := _STRING.match(data, entry.start(4)):
+            if string := _STRING.match(text, entry.start(4)):
                 offset = string.end()
-            resources.others[(*path, key)] = decode_text(data[entry.start(4) : offset])
+            resources.others[(*path, key)] = text[entry.start(4) : offset]
     raise _Malformed(offset, "the resource section is cut short or malformed")
 
 
-def _read_blob(data: bytes, start: int, key: str) -> tuple[Blob, int]:
-    end = data.find(b'"', start + 1)
+def _read_blob(text: str, start: int, key: str) -> tuple[Blob, int]:
+    end = text.find('"', start + 1)
     if end < 0:
         raise _Malformed(start, f"the file ends inside the weights `{key}`")
     try:
-        if not data.startswith(b'"0x', start) or end < start + 11:
+        if not text.startswith('"0x', start) or end < start + 11:
             raise ValueError
-        alignment = int.from_bytes(binascii.a2b_hex(data[start + 3 : start + 11]), "little")
-        return Blob(binascii.a2b_hex(memoryview(data)[start + 11 : end]), alignment), end + 1
+        alignment = int.from_bytes(binascii.a2b_hex(text[start + 3 : start + 11]), "little")
+        return Blob(binascii.a2b_hex(text[start + 11 : end]), alignment), end + 1
     except ValueError:
         raise _Malformed(start, f"the weights `{key}` are not a hex string") from None
 

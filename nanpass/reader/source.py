@@ -1,5 +1,6 @@
 """The text of one file, and errors that point into it."""
 
+import json
 import re
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -12,6 +13,11 @@ STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 STRING_OR_COMMENT = STRING + r"|//[^\n]*+"
 _BRACKET = re.compile(STRING_OR_COMMENT + r"|->|[<>]=|[<(\[{}\])>]")
 _CONTEXT = 60  # characters shown on each side of a caret
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8 or UTF-16, with or without a byte-order mark. A byte that is no UTF-8 is kept as it is."""
+    return data.decode(json.detect_encoding(data), "surrogateescape")
 
 
 class Diagnostic(NamedTuple):

@@ -25,8 +25,8 @@ _NOT_PLAIN = EXPORTED_DIALECTS | {"memref", "affine", "vector", "complex", "buff
 _MIXED = "the file mixes custom syntaxes that no one reader knows"
 
 
-def read_text(data: bytes, name: str, limits: Limits) -> ModuleOp:
-    text, resources = split_resources(data, name)
+def read_text(whole: str, name: str, limits: Limits) -> ModuleOp:
+    text, resources = split_resources(whole, name)
     source = Source(name, text)
     uses = set(_OP_DIALECT.findall(text))
     dialects = {dialect for _, dialect in uses}

@@ -1,5 +1,7 @@
 """Ordinary files read like clean ones, and bad ones get one clear error."""
 
+import gzip
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -116,13 +118,32 @@ def test_the_core_install_refuses_wrong_programs(core, body, message):
         parse(f"func.func @f(%x: f32, %c: i1) {{\n{body}\n}}")
 
 
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [(PLAIN.encode("utf-16"), "UTF-16"), (b"PK\3\4\0\0", "neither MLIR text nor MLIR bytecode")],
-)
-def test_other_kinds_of_file(data, message):
-    with pytest.raises(ReadError, match=message):
+@pytest.mark.parametrize("data", [b"PK\3\4\0\0", b"ML\xef", PLAIN.encode("utf-16")[:-1]])
+def test_other_kinds_of_file(data):
+    with pytest.raises(ReadError, match="neither MLIR text nor MLIR bytecode"):
         parse(data)
+
+
+WEIGHTS = """// größe → 尺寸
+"other.op"() {w = dense_resource<w> : tensor<1xf32>} : () -> () loc("尺寸.py":1:2)
+{-# dialect_resources: { builtin: { w: "0x040000000000803F" } } #-}
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize(("name", "pack"), [("m.mlir", bytes), ("m.mlir.gz", gzip.compress)])
+def test_any_encoding_may_be_compressed(core, tmp_path, encoding, name, pack):
+    (tmp_path / name).write_bytes(pack(WEIGHTS.replace("\n", "\r\n").encode(encoding)))
+    assert to_text(load(tmp_path / name)) == to_text(parse(WEIGHTS))
+
+
+@pytest.mark.parametrize("data", [gzip.compress(PLAIN.encode())[:-9], PLAIN.encode()], ids=["cut", "plain"])
+def test_a_damaged_gzip_file(tmp_path, data):
+    (tmp_path / "m.mlir.gz").write_bytes(data)
+    with pytest.raises(
+        ReadError, match="cannot read .*m.mlir.gz: (Compressed file ended|Not a gzipped file)"
+    ):
+        load(tmp_path / "m.mlir.gz")
 
 
 def test_a_missing_file(tmp_path):
