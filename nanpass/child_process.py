@@ -7,6 +7,7 @@ pickles on its standard input and output.
 import atexit
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,9 +16,12 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
+_Process: TypeAlias = "subprocess.Popen[bytes]"
 _SECONDS_TO_EXIT = 5
+# Its standard input closes when the parent dies, however that happens.
+_WATCHDOG = 'read line; [ -z "$0" ] || rm -rf -- "$0"; kill -s KILL 0'
 
 
 class ChildCrashed(Exception):
@@ -28,17 +32,62 @@ class ChildCrashed(Exception):
         self.stderr = stderr
 
 
+class _ProcessGroup:
+    """The child and whatever it starts, such as a compiler. They end when this process does.
+
+    The child cannot watch for that itself, since native code may hold Python's lock for ever. So a shell
+    leads the group, waits for this process to go, removes the group's temporary files and kills the group.
+    """
+
+    def __init__(self, with_folder: bool) -> None:
+        self._folder = tempfile.mkdtemp(prefix="nanpass-") if with_folder else ""
+        self._watchdog = None
+        if os.name == "posix" and os.path.exists("/bin/sh"):
+            self._watchdog = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHDOG, self._folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={"PATH": os.defpath},
+                process_group=0,
+            )
+
+    def start(self, command: list[str], environment: dict[str, str], stderr: IO[bytes] | int) -> _Process:
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            env=environment | ({"TMPDIR": self._folder} if self._folder else {}),
+            process_group=self._watchdog.pid if self._watchdog else None,
+        )
+
+    def end(self) -> None:
+        if self._watchdog is not None:
+            with suppress(OSError), self._watchdog:
+                os.killpg(self._watchdog.pid, signal.SIGKILL)
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
 class ChildProcess:
     """Starts on the first call, and serves later ones until it is stopped or crashes."""
 
-    _process: "subprocess.Popen[bytes] | None"
+    _process: "_Process | None"
+    _group: _ProcessGroup | None
     _stderr: IO[bytes] | None
 
     def __init__(
-        self, module: str, *, environment: Mapping[str, str] = {}, keep_stderr: bool = False
+        self,
+        module: str,
+        *,
+        environment: Mapping[str, str] = {},
+        keep_stderr: bool = False,
+        own_temporary_folder: bool = False,
     ) -> None:
         """The child calls `serve(notify, *arguments)` of `module`. `environment` holds defaults."""
         self._module, self._environment, self._keep_stderr = module, environment, keep_stderr
+        self._own_temporary_folder = own_temporary_folder
         self._forget()
 
     def call(self, *arguments: object, on_notice: Callable[[Any], None] = lambda notice: None) -> Any:
@@ -53,30 +102,32 @@ class ChildProcess:
                 raise
 
     def stop(self) -> None:
-        process, self._process = self._process, None
-        if process is not None and self._parent == os.getpid():
-            atexit.unregister(self.stop)
+        process, group, self._process, self._group = self._process, self._group, None, None
+        if group is None or self._parent != os.getpid():
+            return
+        atexit.unregister(self.stop)
+        group.end()
+        if process is not None:
             with suppress(OSError), process:
                 process.kill()
-            if self._stderr is not None:
-                self._stderr.close()
+        if self._stderr is not None:
+            self._stderr.close()
 
     def _forget(self) -> None:
         """A forked copy of this process must not share the child, or a lock that another thread held."""
         self._parent, self._lock = os.getpid(), threading.Lock()
-        self._process = self._stderr = None
+        self._process = self._group = self._stderr = None
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self) -> _Process:
         self.stop()
         self._stderr = tempfile.TemporaryFile() if self._keep_stderr else None  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", __file__, self._module],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._stderr or subprocess.DEVNULL,
-            env={**self._environment, **os.environ},
-        )
+        self._group = _ProcessGroup(self._own_temporary_folder)
         atexit.register(self.stop)
+        self._process = self._group.start(
+            [sys.executable, "-P", __file__, self._module],
+            {**self._environment, **os.environ},
+            self._stderr or subprocess.DEVNULL,
+        )
         return self._process
 
     def _exchange(self, arguments: tuple[object, ...], on_notice: Callable[[Any], None]) -> Any:

@@ -1,7 +1,10 @@
 """The helper that keeps native code out of the user's process."""
 
 import os
+import select
 import signal
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -51,3 +54,32 @@ def test_an_interrupted_call_leaves_no_child_and_no_stale_reply(child):
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
     assert child.call("'fresh'") == "fresh"
+
+
+BUSY = """
+import subprocess, tempfile
+
+def serve(notify, pipe):
+    held = open(pipe, "w")
+    subprocess.Popen(["sleep", "60"], stdout=held)
+    tempfile.mkstemp()
+    print("started", file=held, flush=True)
+    sum(range(10**10))  # native code that holds Python's lock
+"""
+PARENT = """
+from nanpass.child_process import ChildProcess
+ChildProcess("busy", own_temporary_folder=True).call("pipe")
+"""
+
+
+def test_a_killed_parent_takes_along_its_child_and_what_that_started_and_wrote(tmp_path):
+    (tmp_path / "busy.py").write_text(BUSY)
+    (temporary := tmp_path / "temporary").mkdir()
+    os.mkfifo(tmp_path / "pipe")
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    parent = subprocess.Popen([sys.executable, "-c", PARENT], cwd=tmp_path, env=environment)
+    with parent, open(tmp_path / "pipe") as pipe:
+        assert pipe.readline() == "started\n" and os.listdir(temporary)
+        parent.kill()
+        assert select.select([pipe], [], [], 20)[0] and pipe.read() == ""  # no process holds it any more
+    assert os.listdir(temporary) == []

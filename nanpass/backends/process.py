@@ -31,7 +31,8 @@ class Outcome:
 
 
 def execute(backend: str, job: Job) -> Outcome:
-    child = ChildProcess(__name__, environment={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}, keep_stderr=True)
+    environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    child = ChildProcess(__name__, environment=environment, keep_stderr=True, own_temporary_folder=True)
     compiled: list[bool] = []
     try:
         answer: Outcome | BackendError = child.call(backend, job, on_notice=compiled.append)

@@ -1,4 +1,4 @@
-"""What both commands share: flags, messages and exit status."""
+"""What the commands share: flags, messages and exit status."""
 
 import argparse
 import atexit
@@ -21,6 +21,7 @@ from nanpass.terminal import printable, styled, wants_colour
 
 FINE, FOUND, FAILED = 0, 1, 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_TERMINATING = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 _FRAMES_A_LEVEL = 16
 _MOST_FRAMES = 10_000  # many more could overflow the C stack
 _LIMIT_HELP = {
@@ -43,7 +44,7 @@ def run_command(command: str, body: Callable[[], int]) -> int:
         try:
             with _exiting_on_termination():
                 status = body()
-        except SystemExit as stop:  # after --help, --version or SIGTERM
+        except SystemExit as stop:  # after --help, --version, SIGTERM or SIGHUP
             status = stop.code if isinstance(stop.code, int) else FAILED if stop.code else FINE
         sys.stdout.flush()
         return status
@@ -63,15 +64,17 @@ def run_command(command: str, body: Callable[[], int]) -> int:
 
 @contextmanager
 def _exiting_on_termination() -> Iterator[None]:
-    """Makes SIGTERM unwind, so that no scratch file or child process is left behind."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    """Makes SIGTERM and SIGHUP unwind, so that no scratch file or child process is left behind."""
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in _TERMINATING:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
+                previous[number] = signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def collect_garbage_rarely() -> None:

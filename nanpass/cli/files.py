@@ -6,6 +6,8 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from shutil import copyfileobj
+from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import IO
 
 from nanpass.errors import InputError
@@ -46,7 +48,8 @@ def is_one_file(first: str, second: str) -> bool:
 
 
 def refuse_overwriting(path: str | None, kept: Iterable[str]) -> None:
-    if path is not None and any(is_one_file(path, other) for other in kept):
+    files = (name for other in kept for name in (other, other.partition("@")[2] or other))  # `2xf32=@x.bin`
+    if path is not None and any(is_one_file(path, other) for other in files):
         raise InputError(f"cannot write {path}: it is an input of this run")
 
 
@@ -69,30 +72,45 @@ def _is_replaceable(name: str) -> bool:
 
 @contextmanager
 def _replacing(name: str) -> Iterator[IO[bytes]]:
+    """The bytes wait in a file that has no name, so a process that is killed meanwhile leaves nothing."""
     target = os.path.realpath(name)
+    with _failing_as(name):
+        if os.path.exists(target) and not os.access(target, os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        spool = TemporaryFile(dir=os.path.dirname(target))  # noqa: SIM115
+    with spool:
+        yield spool
+        if not spool.closed:
+            with _failing_as(name):
+                _replace(target, spool)
+
+
+@contextmanager
+def _failing_as(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        error.filename = name
+        raise
+
+
+def _replace(target: str, spool: IO[bytes]) -> None:
     scratch = os.path.join(os.path.dirname(target), f".nanpass-{os.urandom(6).hex()}.tmp")
     try:
         with open(scratch, "xb") as stream:
             if os.path.exists(target):
                 _inherit(target, scratch)
-            yield stream
-            if stream.closed:
-                return
+            spool.seek(0)
+            copyfileobj(spool, stream)
             stream.flush()
             os.fsync(stream.fileno())
         os.replace(scratch, target)
-    except OSError as error:
-        if error.filename in (scratch, target):
-            error.filename = name
-        raise
     finally:
         with suppress(OSError):
             os.unlink(scratch)
 
 
 def _inherit(target: str, scratch: str) -> None:
-    if not os.access(target, os.W_OK):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES), target)
     old = os.stat(target)
     with suppress(OSError, AttributeError):  # only root may give a file away, and not on Windows
         os.chown(scratch, old.st_uid, old.st_gid)
@@ -101,9 +119,6 @@ def _inherit(target: str, scratch: str) -> None:
 
 @contextmanager
 def _spooling(name: str) -> Iterator[IO[bytes]]:
-    from shutil import copyfileobj
-    from tempfile import SpooledTemporaryFile
-
     with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         yield spool
         if spool.closed:

@@ -25,6 +25,13 @@ def test_a_failure_leaves_the_folder_as_it_was(tmp_path, failure):
     assert old.read_bytes() == b"old" and os.listdir(tmp_path) == ["old"]
 
 
+def test_nothing_has_a_name_until_the_end(tmp_path):
+    with whole_file(tmp_path / "new") as stream:
+        stream.write(b"new")
+        assert os.listdir(tmp_path) == []
+    assert os.listdir(tmp_path) == ["new"]
+
+
 def test_closing_the_stream_writes_nothing(tmp_path):
     with whole_file(tmp_path / "new") as stream:
         stream.close()

@@ -13,6 +13,7 @@ import resource, signal, sys
 resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 from nanpass.cli.run import main
 sys.exit(main())
 """
@@ -106,7 +107,7 @@ def test_an_ascii_terminal_gets_the_report():
     assert (done.returncode, done.stderr) == (1, b"") and b"arith.divf" in done.stdout
 
 
-@pytest.mark.parametrize("signal_", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("signal_", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_terminal_shows_progress_and_a_signal_ends_quietly(tmp_path, signal_):
     (tmp_path / "model.mlir").write_text(
         ENDLESS.replace("scf.yield", "%0 = arith.constant 1.0 : f32\nscf.yield")
