@@ -11,7 +11,11 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="FILE",
-        help="one .npz (keys arg0, arg1, ... or the arguments' names), or one .npy an argument",
+        help=".npz or .safetensors files (keys arg0, arg1, ... or the arguments' names), "
+        "or for each argument a .npy or a value such as '2xf32=1 -4'",
+    )
+    flag(
+        "--input", dest="inputs", action="append", metavar="VALUE", help="one input, as IREE's tools take it"
     )
     flag("--random-inputs", type=_seed, metavar="SEED", help="make up the inputs instead")
     flag("--entry", metavar="NAME", help="the function to run (default: main, or the only public one)")

@@ -1,6 +1,7 @@
 """Matches the arrays of `--inputs` to the entry's arguments."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -8,15 +9,17 @@ from pathlib import Path
 
 from xdsl.ir import Operation
 
+from nanpass.cli.inline_arrays import inline_array
 from nanpass.errors import InputError, LimitError
 from nanpass.interpreter.array_files import StoredArray, open_arrays
 from nanpass.interpreter.entry import fit_arrays
 from nanpass.interpreter.parameters import Parameters
 from nanpass.limits import Limits
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import FLOATS, Array, DType
 from nanpass.suggestions import did_you_mean
 
 _NUMBERED = re.compile(r"%?(?:arg|arr_|out)([0-9]{1,9})")
+_MOST_LISTED = 12
 
 Notify = Callable[[str], None]
 
@@ -30,24 +33,51 @@ def inputs_from(entry: Operation, options: argparse.Namespace, limits: Limits, n
 
 
 def read_inputs(paths: Sequence[str], entry: Operation, limits: Limits, notify: Notify) -> list[Array]:
-    """No data is read until every header fits the signature and the limits."""
+    """No array is made until every shape fits the signature and the limits."""
     parameters = Parameters(entry)
     if parameters.all and not paths:
         raise parameters.miscount("got none; give --inputs FILE or --random-inputs SEED")
     with ExitStack() as files:
-        stored = [array for path in _in_number_order(paths, notify) for array in open_arrays(path, files)]
+        stored: list[StoredArray] = []
+        for word in _in_number_order(paths, notify):
+            dtype = parameters.all[len(stored)].dtype if len(stored) < len(parameters.all) else FLOATS["f64"]
+            stored += _arrays_of(word, dtype, files, notify)
         if any(array.key is not None for array in stored):
-            if len(paths) > 1:
-                raise InputError("--inputs takes one .npz file, or one .npy file an argument")
-            stored = _by_key({str(array.key): array for array in stored}, parameters, notify)
+            stored = _by_key(_keyed(stored), parameters, notify)
         parameters.check_count(len(stored))
         for parameter, array in zip(parameters.all, stored):
+            if array.refusal is not None:
+                raise InputError(array.refusal)
             parameters.check_shape(parameter, array.shape)
             try:
                 limits.check_size(array.shape, max(array.dtype.itemsize, parameter.dtype.itemsize))
             except LimitError as error:
                 raise LimitError(f"{array.source}: {error}") from None
         return fit_arrays(entry, [array.read() for array in stored], notify)
+
+
+def _arrays_of(word: str, dtype: DType, files: ExitStack, notify: Notify) -> list[StoredArray]:
+    """`word` is a file, or else one of the forms of IREE's `--input`. A bare number gets `dtype`."""
+    if os.path.exists(word):
+        return open_arrays(word, files)
+    if (array := inline_array(word, dtype, notify)) is not None:
+        return [array]
+    return open_arrays(word.removeprefix("@"), files)
+
+
+def _keyed(stored: list[StoredArray]) -> dict[str, StoredArray]:
+    """Weights and a batch, or the shards of a checkpoint, come in several files."""
+    keyed: dict[str, StoredArray] = {}
+    for array in stored:
+        if array.key is None:
+            raise InputError(
+                f"{array.source} has no key, and other inputs do; give --inputs files with keys "
+                "(.npz, .safetensors), or else one .npy file or value an argument"
+            )
+        first = keyed.setdefault(array.key, array)
+        if first is not array and not (first.refusal and array.refusal):
+            raise InputError(f"a key is given twice: {first.source}, and {array.source}")
+    return keyed
 
 
 def _number(key: str) -> int | None:
@@ -72,10 +102,11 @@ def _by_key(stored: dict[str, StoredArray], parameters: Parameters, notify: Noti
     numbered = {_number(key): key for key in stored}
     if len(stored) == count and set(numbered) == set(range(count)):
         return [stored[numbered[position]] for position in range(count)]
-    if len(stored) == count == 1 and parameters.all[0].name is None and None in numbered:
-        return list(stored.values())  # torch-mlir keeps no names
 
     names = [parameter.name for parameter in parameters.all]
+    readable = [key for key, array in stored.items() if array.refusal is None] or list(stored)
+    if names == [None] and len(readable) == 1 and set(numbered) == {None}:
+        names = [*readable]  # torch-mlir keeps no names
     chosen: dict[int, str] = {}
     unknown = []
     for key in stored:
@@ -96,5 +127,7 @@ def _by_key(stored: dict[str, StoredArray], parameters: Parameters, notify: Noti
             problem += f"; the key `{unknown[0]}` names no argument{hint}"
         raise parameters.miscount(problem)
     if unknown:
-        notify(f"no argument is called {', '.join(f'`{key}`' for key in unknown)}; ignored")
+        listed = ", ".join(f"`{key}`" for key in unknown[:_MOST_LISTED])
+        rest = f" or {len(unknown) - _MOST_LISTED:,} other keys" if len(unknown) > _MOST_LISTED else ""
+        notify(f"no argument is called {listed}{rest}; ignored")
     return [stored[chosen[position]] for position in range(count)]

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from nanpass.cli.run import main
@@ -31,5 +32,18 @@ def nanpass_run(tmp_path, monkeypatch, capsys):
             Path("model.mlir").write_text(model, encoding="utf-8")
             words = ("model.mlir", *words)
         return Done(main([str(word) for word in words]), *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def echo(nanpass_run):
+    """What the program received, and the notices."""
+
+    def run(model, *inputs):
+        done = nanpass_run("--inputs", *inputs, "--outputs", "out.npz", "--fail-on", "never", model=model)
+        assert done.status == 0, done
+        with np.load("out.npz") as outputs:
+            return [outputs[f"out{i}"] for i in range(len(outputs))], done.err
 
     return run

@@ -18,19 +18,6 @@ def identity(*types, names=None):
     return f"func.func @main({arguments}) -> ({results}) {{\n  return {values} : {results}\n}}\n"
 
 
-@pytest.fixture
-def echo(nanpass_run):
-    """What the program received, and the notices."""
-
-    def run(model, *inputs):
-        done = nanpass_run("--inputs", *inputs, "--outputs", "out.npz", "--fail-on", "never", model=model)
-        assert done.status == 0, done
-        with np.load("out.npz") as outputs:
-            return [outputs[f"out{i}"] for i in range(len(outputs))], done.err
-
-    return run
-
-
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
