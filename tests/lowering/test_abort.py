@@ -186,7 +186,7 @@ def test_an_unranked_value(dialect, shape, index):
     ranked, unranked = f"{dialect}<{'?x' * len(shape)}f32>", f"{dialect}<*xf32>"
     module = parse(f"""
       func.func @main(%x: {ranked}) {{
-        %any = {dialect}.cast %x : {ranked} to {unranked}
+        %any = "{dialect}.cast"(%x) : ({ranked}) -> {unranked}
         nanpass.check %any, "x" : {unranked}
         return
       }}""")

@@ -116,9 +116,11 @@ def test_iree_compiles_the_same_status():
     assert assert_same_as_checks(checked(exported(later_op_fails_first, x)), [x], on_iree, tolerance=1e-4)
 
 
-def test_dynamic_shapes():
+def test_dynamic_shapes(request):
     from nanpass.backends.process import Job
     from nanpass.backends.xla import execute
+
+    request.addfinalizer(lambda: jax.config.update("jax_enable_x64", False))  # `execute` turns it on
 
     def on_xla_once_refined(module, *arrays):
         return execute(Job(to_text(module), "main", arrays)).results
