@@ -97,6 +97,26 @@ def vectorised(text):
     )
 
 
+def padded(text):
+    """Tiles, and pads those at the edge to the full size."""
+
+    def steps(sizes):
+        axes = list(range(len(sizes)))
+        pad = f"transform.structured.pad %tile pad_to_multiple_of {sizes} {{padding_dimensions = {axes}}}"
+        return f"{_tile(sizes)}\n%padded:3 = {pad} : ({_ANY}) -> ({_ANY}, {_ANY}, {_ANY})"
+
+    return _on_each_nest(text, steps)
+
+
+def promoted(text):
+    """Copies the tiles of each bufferised matmul into buffers of bytes, through `memref.view`."""
+    return _transform(
+        text,
+        f"""%tiles = transform.structured.match ops{{["linalg.matmul"]}} in %root : ({_ANY}) -> {_ANY}
+        %promoted = transform.structured.promote %tiles : ({_ANY}) -> {_ANY}""",
+    )
+
+
 def bufferised(text):
     return mlir_opt(text, *BUFFERIZE, "--cse", _KEEP)
 

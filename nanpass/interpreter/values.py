@@ -1,5 +1,6 @@
 """What an SSA value holds at run time."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -48,6 +49,26 @@ class Storage:
 
     data: Array
     annotations: object = field(default=None, repr=False)
+    base: "Storage | None" = None
+    """Of a view in another element type: the allocation whose bytes `data` shares."""
+    start: int = 0
+    """The byte of `base` at which `data` begins."""
+
+    @property
+    def root(self) -> "Storage":
+        return self.base or self
+
+    def viewed_as(self, dtype: DType, start: int, count: int) -> "Storage":
+        """`count` elements of `dtype`, in the bytes of this storage from `start` on."""
+        data = self.data[start : start + count * dtype.itemsize].view(dtype)
+        return Storage(data, base=self.root, start=self.start + start)
+
+    def byte_positions(self, positions: Array | int) -> Array:
+        """Where the elements lie in `base`. A new last axis runs over the bytes of each."""
+        width = self.data.itemsize
+        return np.asarray(
+            np.asarray(positions)[..., None] * width + np.arange(self.start, self.start + width)
+        )
 
 
 @dataclass(frozen=True)
@@ -61,8 +82,18 @@ class MemRef:
 
     @staticmethod
     def allocate(shape: tuple[int, ...], dtype: DType) -> "MemRef":
-        data = np.zeros(shape, dtype)
-        return MemRef(Storage(data.reshape(-1)), 0, shape, tuple(s // data.itemsize for s in data.strides))
+        return MemRef.row_major(Storage(np.zeros(math.prod(shape), dtype)), shape)
+
+    @staticmethod
+    def row_major(storage: Storage, shape: tuple[int, ...]) -> "MemRef":
+        return MemRef(storage, 0, shape, _row_major_strides(shape))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its storage, in row-major order."""
+        return math.prod(self.shape) == self.storage.data.size and self.strides == _row_major_strides(
+            self.shape
+        )
 
     @property
     def dtype(self) -> DType:
@@ -76,6 +107,10 @@ class MemRef:
         """Each element's position in the storage."""
         axes = np.indices(self.shape, sparse=True)
         return np.asarray(sum((axis * stride for axis, stride in zip(axes, self.strides)), self.offset))
+
+
+def _row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 Shaped = Tensor | MemRef

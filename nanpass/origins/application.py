@@ -35,7 +35,7 @@ class Application:
 
     @cached_property
     def site(self) -> Site:
-        return Site.running(self.recorder.machine)
+        return self.recorder.machine.running_site()
 
     @cached_property
     def bad(self) -> Array:

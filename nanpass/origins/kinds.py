@@ -24,6 +24,8 @@ class Fault(StrEnum):
     NEGATIVE_INF = "-inf"
     OUT_OF_RANGE = "out-of-range"
     """A cast of a value that the new type cannot hold."""
+    UNDEFINED = "undefined"
+    """An element of an empty tensor or of a fresh allocation, which nothing has written."""
     BROKEN_NNAN = "nnan"
     """Poison, from a fast-math flag. Only `nanpass.run` takes the flag for the origin."""
     BROKEN_NINF = "ninf"

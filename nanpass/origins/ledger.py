@@ -39,6 +39,9 @@ class Ledger:
         if known is None or _precedence(verdict) < _precedence(known):
             self._verdicts[mark.origin.site] = verdict
 
+    def replace(self, verdict: Verdict) -> None:
+        self._verdicts[verdict.origin.site] = verdict
+
     def withdraw_note(self, origin: Origin) -> None:
         known = self._verdicts.get(origin.site)
         if known is not None and known.severity == Severity.NOTE:

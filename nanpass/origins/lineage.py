@@ -2,41 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import count
 from typing import cast
 
 import numpy as np
+from xdsl.ir import Operation
 
 from nanpass.interpreter.machine import Machine, Observer
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.program import Program
-from nanpass.interpreter.values import Storage, Tensor, peek
+from nanpass.interpreter.values import MemRef, Storage, Tensor, peek
 from nanpass.origins.history import History
 from nanpass.origins.kinds import EventKind, Fault
 from nanpass.origins.marks import (
-    MOST_RUNS,
     Event,
-    Marks,
     Origin,
     Tracked,
-    add,
     marks_of,
     saturated_of,
     tracked,
 )
+from nanpass.origins.memory import TO_BYTES, StoredMarks, from_bytes
 from nanpass.origins.reach import moved
 from nanpass.origins.sites import Site
 from nanpass.scalars.elements import Array
+from nanpass.scalars.scan import all_finite
 from nanpass.semantics.roles import Role
-
-
-@dataclass
-class _StoredMarks:
-    """The marks on a storage, as flat masks."""
-
-    marks: Marks = field(default_factory=dict)
-    saturated: Array | None = None
 
 
 class Lineage(Machine, ABC):
@@ -45,6 +36,7 @@ class Lineage(Machine, ABC):
     ) -> None:
         super().__init__(program, flush_subnormals=flush_subnormals, observer=observer)
         self._order = count()
+        self._sites: dict[tuple[int, tuple[Operation, ...]], Site] = {}
         self.history: History | None = None
 
     @abstractmethod
@@ -61,6 +53,17 @@ class Lineage(Machine, ABC):
         """The running op is about to read these, of which some are marked."""
         return operands
 
+    def unwritten(self, primitive: Primitive, array: Array) -> Tensor:
+        """The running op gives this array, whose contents are undefined."""
+        return array
+
+    def running_site(self) -> Site:
+        """`Site.running`, worked out once for each op and path of calls."""
+        key = (id(self.step.op), self.calls)
+        if (site := self._sites.get(key)) is None:
+            site = self._sites[key] = Site.running(self)
+        return site
+
     def apply_many(self, primitive: Primitive, *operands: Tensor) -> Sequence[Tensor]:
         marked = Tracked in map(type, operands)
         arrays = [peek(operand) for operand in operands] if marked else cast(Sequence[Array], operands)
@@ -74,7 +77,7 @@ class Lineage(Machine, ABC):
         if primitive.role is Role.MOVE:
             return (self._move(primitive, operands, *results),) if marked else results
         if primitive.role.gives_no_data:
-            return results
+            return (self.unwritten(primitive, *results),) if primitive.role is Role.EMPTY else results
         return self.propagate(primitive, operands, results)
 
     def _move(self, primitive: Primitive, operands: Sequence[Tensor], result: Array) -> Tensor:
@@ -94,41 +97,37 @@ class Lineage(Machine, ABC):
 
     def _use(self, value: Tensor, kind: EventKind) -> None:
         if isinstance(value, Tracked):
-            self.on_use(value, Event(kind, Site.running(self)))
+            self.on_use(value, Event(kind, self.running_site()))
 
     def read(self, storage: Storage, positions: Array | int) -> Tensor:
         array, stored = peek(super().read(storage, positions)), storage.annotations
-        if not isinstance(stored, _StoredMarks):
-            return array
-        marks: Marks = {}
-        for mark, mask in stored.marks.items():
-            add(marks, mark, np.array(mask[positions]))
-        return tracked(
-            array, marks, None if stored.saturated is None else np.array(stored.saturated[positions])
-        )
+        if storage.base is not None:
+            # The marks of a view are on the bytes that it shares with other views.
+            parts = self.read(storage.base, storage.byte_positions(positions))
+            is_plain = not isinstance(parts, Tracked) and all_finite(array)
+            return array if is_plain else self.apply(from_bytes(array.dtype), parts)
+        return stored.read(positions, array) if isinstance(stored, StoredMarks) else array
 
     def write(self, storage: Storage, positions: Array | int, value: Tensor) -> None:
-        super().write(storage, positions, peek(value))
-        marks = marks_of(value)
-        if storage.annotations is None and not marks:
+        if storage.base is not None:
+            self.write(storage.base, storage.byte_positions(positions), self.apply(TO_BYTES, value))
             return
-        if not isinstance(stored := storage.annotations, _StoredMarks):
-            stored = storage.annotations = _StoredMarks()
-        for mask in stored.marks.values():
-            mask[positions] = 0
-        for mark, mask in marks.items():
-            # Else a loop that stores a bad scalar at each step would keep a whole mask for each.
-            alike = [old for old in stored.marks if old.group == mark.group]
-            if mark not in stored.marks and len(alike) >= MOST_RUNS:
-                mark, mask = alike[0], mask != 0
-            known = stored.marks.get(mark)
-            known = np.zeros(storage.data.shape, mask.dtype) if known is None else known
-            known = stored.marks[mark] = known.astype(np.result_type(known, mask), copy=False)
-            known[positions] = np.maximum(known[positions], mask)
-        if stored.saturated is None and isinstance(value, Tracked) and value.saturated is not None:
-            stored.saturated = storage.data.copy()
-        if stored.saturated is not None:
-            stored.saturated[positions] = saturated_of(value)
+        super().write(storage, positions, peek(value))
+        if storage.annotations is None and isinstance(value, Tracked):
+            storage.annotations = StoredMarks(storage.data)
+        if isinstance(stored := storage.annotations, StoredMarks):
+            stored.write(positions, value)
+            if not stored.marks:
+                storage.annotations = None
+
+    def store(self, memref: MemRef, value: Tensor) -> None:
+        storage = memref.storage
+        if storage.base is not None or not memref.is_whole:
+            self.write(storage, memref.positions(), value)
+            return
+        storage.data.reshape(memref.shape)[...] = peek(value)
+        is_marked = isinstance(value, Tracked)
+        storage.annotations = StoredMarks.of_whole(storage.data, value, memref.shape) if is_marked else None
 
     def new_origin(
         self,

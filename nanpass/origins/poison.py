@@ -13,7 +13,6 @@ from nanpass.origins.lineage import Lineage
 from nanpass.origins.marks import Event, Mark, Marks, State, Tracked, add, numbered, tracked
 from nanpass.origins.reach import carried, reached
 from nanpass.origins.samples import sample
-from nanpass.origins.sites import Site
 from nanpass.scalars.elements import Array, can_be_bad, mlir_name
 
 _FLAGS = {Fault.BROKEN_NNAN: ("a NaN", np.isnan), Fault.BROKEN_NINF: ("an inf", np.isinf)}
@@ -55,7 +54,7 @@ class PoisonMachine(Lineage):
         for fault, mask in faults:
             if mask.any():
                 numbers = numbered(np.asarray(mask))
-                origin = self.new_origin(Site.running(self), fault, primitive, operands, result, numbers)
+                origin = self.new_origin(self.running_site(), fault, primitive, operands, result, numbers)
                 add(marks, Mark(origin, State.TAINTED, Severity.ERROR, poison=True), numbers)
         return tracked(result, marks)
 

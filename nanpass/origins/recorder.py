@@ -35,7 +35,7 @@ class Recorder:
         """Makes `site` the origin of the NaNs and infs of `result` where `new` is true."""
         is_constant = primitive is not None and primitive.role is Role.CONSTANT
         marks: Marks = {}
-        for fault, mask in _by_fault(result, new):
+        for fault, mask in by_fault(result, new):
             if fault is Fault.NAN:
                 state = State.NAN_CONSTANT if is_constant else State.NAN
             else:
@@ -74,7 +74,7 @@ class Recorder:
         return Tracked(value.array, marks, value.saturated)
 
     def _with_reader(self, mark: Mark) -> Mark:
-        origin, reader = mark.origin, Site.running(self.machine)
+        origin, reader = mark.origin, self.machine.running_site()
         if not _awaits_reader(origin):
             return mark
         if reader not in origin.as_read_by:
@@ -113,7 +113,7 @@ def _awaits_reader(origin: Origin) -> bool:
     return origin.role is Role.CONSTANT and site.reader is None and host_of(site.op) is site.op
 
 
-def _by_fault(result: Array, new: Array) -> list[tuple[Fault, Array]]:
+def by_fault(result: Array, new: Array) -> list[tuple[Fault, Array]]:
     """The new elements, split into NaN, +inf and -inf, in the order in which each first occurs."""
     values = widen(compact(result))
     nan = np.isnan(values)

@@ -1,8 +1,10 @@
 """Runs a program and follows every bad element."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import cache, cached_property
+from io import StringIO
 
 import numpy as np
 from xdsl.ir import Operation
@@ -15,12 +17,13 @@ from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.values import Shaped, Tensor, Value, peek
 from nanpass.origins.fates import Propagation
-from nanpass.origins.kinds import EventKind, Severity
+from nanpass.origins.kinds import EventKind, Fault, Severity
 from nanpass.origins.lineage import Lineage
 from nanpass.origins.marks import BAD, Event, Tracked, in_state, marks_of, saturated_of, tracked
 from nanpass.origins.misuse import Misuse
 from nanpass.origins.recorder import Recorder
 from nanpass.origins.sites import Site
+from nanpass.origins.unwritten import Unwritten
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
@@ -41,9 +44,26 @@ class Tracer(Lineage):
         self.limit: LimitError | None = None
         """What cut the run short, if a limit did."""
         self._misuse = Misuse(self)
+        self._unwritten = Unwritten(self)
 
     def trace(self, arguments: Sequence[Value]) -> tuple[Array, ...] | None:
         """The results, or None if a failed assertion, undefined behaviour or a limit cut the run short."""
+        results = self._trace(arguments)
+        if sites := {v.origin.site for v in self.ledger.verdicts() if v.origin.fault is Fault.UNDEFINED}:
+            self._find_unwritten_elements(sites, arguments)
+        return results
+
+    def _find_unwritten_elements(self, sites: Collection[Site], arguments: Sequence[Value]) -> None:
+        """Runs again to learn which element it was, which costs too much to follow in every run."""
+        again = Tracer(self.program, flush_subnormals=self.flush_subnormals)
+        again.callbacks, again._unwritten.numbered_sites = self.callbacks.answered(), sites
+        with redirect_stdout(StringIO()):  # the program has printed once
+            again._trace(arguments)
+        for verdict in again.ledger.verdicts():
+            if verdict.origin.site in sites:
+                self.ledger.replace(verdict)
+
+    def _trace(self, arguments: Sequence[Value]) -> tuple[Array, ...] | None:
         entry = self.program.entry
         with np.errstate(all="ignore"):
             parameters = zip(entry.regions[0].blocks[0].args, arguments, strict=True)
@@ -62,12 +82,15 @@ class Tracer(Lineage):
         read = {id(operand): self._recorder.as_read(operand) for operand in operands}
         return [read[id(operand)] for operand in operands]
 
+    def unwritten(self, primitive: Primitive, array: Array) -> Tensor:
+        return self._unwritten.marked(primitive, array)
+
     def propagate(
         self, primitive: Primitive, operands: Sequence[Tensor], results: tuple[Array, ...]
     ) -> Sequence[Tensor]:
         if Tracked not in map(type, operands) and primitive.holds is None:
             if primitive.role is Role.CONSTANT and not all(map(all_finite, results)):
-                return [self._given(Site.running(self), primitive, result) for result in results]
+                return [self._given(self.running_site(), primitive, result) for result in results]
             if not primitive.role.may_compute_bad or all(map(all_finite, results)):
                 return results
         elif results:
@@ -112,7 +135,7 @@ class Tracer(Lineage):
             return
         self.failure = error
         if isinstance(error, NanCheckError):
-            end = Event(EventKind.CHECK, Site.running(self), error.label)
+            end = Event(EventKind.CHECK, self.running_site(), error.label)
             for mark, mask in marks_of(contents(self, value)).items():
                 if mark.state in BAD and (number := np.broadcast_to(mask, value.shape).flat[error.index]):
                     self.ledger.record(Severity.ERROR, mark, int(number), end)

@@ -28,13 +28,14 @@ _EVENTS: dict[EventKind, tuple[str | None, str]] = {
     EventKind.CONTROL: (None, "{value} is used by {op}"),
     EventKind.CHECK: (None, "{value} fails the check `{detail}`"),
 }
+_VALUES = {"finite": "that value", Fault.OUT_OF_RANGE: "that value", Fault.UNDEFINED: "an undefined value"}
 
 
 def links(value: str, events: tuple[Event, ...]) -> list[Link]:
     steps = []
     for event in events:
         after, words = _EVENTS[event.kind]
-        shown = "that value" if value in ("finite", Fault.OUT_OF_RANGE) else spelled(value)
+        shown = _VALUES.get(value) or spelled(value)
         text = words.format(value=shown, op=event.site.name, detail=_detail(event))
         value = after or value
         steps.append(

@@ -13,11 +13,11 @@ from nanpass.interpreter.kernels.positions import check_indices, sized, storage_
 from nanpass.interpreter.lanes import broadcast, move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.values import MemRef, Shaped, Tensor
+from nanpass.interpreter.values import Annotated, MemRef, Shaped, Tensor
 from nanpass.ir.attributes import attribute, decoded
 from nanpass.ir.constants import to_array
 from nanpass.ir.types import dtype_of
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import Array, DType
 from nanpass.semantics.ordering import select
 from nanpass.semantics.roles import Role
 
@@ -30,6 +30,16 @@ def new_buffer(machine: Machine, value: Tensor) -> MemRef:
     buffer = MemRef.allocate(value.shape, value.dtype)
     machine.store(buffer, value)
     return buffer
+
+
+def unwritten_tensor(machine: Machine, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    """Undefined contents read as zero. The tracer marks them."""
+    return machine.apply(Primitive(Role.EMPTY, lambda: np.broadcast_to(np.zeros((), dtype), shape)))
+
+
+def unwritten_buffer(machine: Machine, shape: tuple[int, ...], dtype: DType) -> MemRef:
+    value = unwritten_tensor(machine, shape, dtype)
+    return new_buffer(machine, value) if isinstance(value, Annotated) else MemRef.allocate(shape, dtype)
 
 
 def delivered(machine: Machine, outputs: Sequence[Shaped], results: Sequence[Tensor]) -> list[Tensor]:

@@ -12,11 +12,13 @@ from nanpass.interpreter.kernels.buffers import read_lanes, window, write_lanes
 from nanpass.interpreter.kernels.contraction import align
 from nanpass.interpreter.kernels.positions import integers
 from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.interpreter.values import Shaped, Tensor
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array
+from nanpass.semantics.ordering import select
 from nanpass.semantics.roles import Role
 
 # The indices of a vector's lanes, and which of the lanes are active.
@@ -99,14 +101,18 @@ def _scattered(
 ) -> _Accesses:
     """Each lane has its own offset, which may run on from one row into the next."""
     *start, offsets, mask = operands
-    active, outer = machine.use(mask), surrounding_mask(machine)
+    active = machine.use(mask)
+    if (outer := surrounding_mask(machine)) is not None:
+        active = active & machine.use(outer)
+    # The offset of a lane that is not active is not used, and often undefined.
+    offsets = machine.apply(Primitive(Role.SELECT, select), active, offsets, np.zeros((), offsets.dtype))
     steps = [max(math.prod(memory.shape[axis + 1 :]), 1) for axis in range(memory.ndim)]
     flat = machine.use(offsets).astype(np.int64) + np.dot(list(integers(machine, start)), steps)
     indices = []
     for step in steps:
         index, flat = np.divmod(flat, step)
         indices.append(index)
-    return indices, active if outer is None else active & machine.use(outer)
+    return indices, active
 
 
 def _load(op: Operation) -> Routine:

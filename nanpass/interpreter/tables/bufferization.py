@@ -33,9 +33,11 @@ def _dealloc(op: Operation) -> Routine:
 
     def routine(machine: Machine, *operands: Any) -> Sequence[Value]:
         owned = {
-            buffer.storage for buffer, owns in zip(operands[:count], operands[count:]) if machine.use(owns)
+            buffer.storage.root
+            for buffer, owns in zip(operands[:count], operands[count:])
+            if machine.use(owns)
         }
-        return [np.asarray(retained.storage in owned) for retained in operands[2 * count :]]
+        return [np.asarray(retained.storage.root in owned) for retained in operands[2 * count :]]
 
     return routine
 

@@ -11,6 +11,7 @@ from xdsl.ir import Operation
 from nanpass.errors import ProgramError
 from nanpass.interpreter.body import Body, prepare_region
 from nanpass.interpreter.kernels import casts, positions
+from nanpass.interpreter.kernels.buffers import unwritten_tensor
 from nanpass.interpreter.kernels.positions import Slicing, check_fits, integers, merged, sized, updated
 from nanpass.interpreter.kernels.windows import pad
 from nanpass.interpreter.lanes import broadcast, move, run_lanes
@@ -25,14 +26,8 @@ from nanpass.semantics.roles import Role
 
 
 def empty(op: Operation) -> Routine:
-    """Undefined contents read as zero."""
-    type_, zero = op.results[0].type, np.zeros((), dtype_of(op.results[0].type))
-
-    def routine(machine: Machine, *sizes: Tensor) -> Sequence[Tensor]:
-        shape = sized(machine, type_, sizes)
-        return [machine.apply(Primitive(Role.EMPTY, lambda: np.broadcast_to(zero, shape)))]
-
-    return routine
+    type_, dtype = op.results[0].type, dtype_of(op.results[0].type)
+    return lambda machine, *sizes: [unwritten_tensor(machine, sized(machine, type_, sizes), dtype)]
 
 
 def cast(op: Operation) -> Routine:

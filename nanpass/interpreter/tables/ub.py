@@ -12,7 +12,7 @@ def _unreachable(machine: Machine) -> tuple[()]:
 
 
 ROWS = {
-    # Vectorised code has it as the padding that it never reads, so it is like an empty tensor.
+    # Vectorised code has it as the padding that it never uses, so it is like an empty tensor.
     "ub.poison": Row(Role.EMPTY, tensor.empty, lanewise=True),
     "ub.unreachable": Row(Role.EFFECT, lambda op: _unreachable),
 }

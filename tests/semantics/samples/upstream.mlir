@@ -60,6 +60,8 @@ func.func @memrefs(%m: !m, %t: !t, %x: f32, %i: index, %c: i1) -> (!m, !m, !m) {
   bufferization.materialize_in_destination %17 in writable %16 : (!t, !m) -> ()
   %18 = bufferization.dealloc (%b : !m) if (%c) retain (%m : !m)
   memref.prefetch %m[%i], read, locality<0>, data : !m
+  %bytes = memref.alloc() : memref<32xi8>
+  %19 = memref.view %bytes[%i][] : memref<32xi8> to !m
   return %a, %b, %16 : !m, !m, !m
 }
 

@@ -1,0 +1,43 @@
+"""Marks the elements of `tensor.empty` and of a fresh allocation, which are undefined until they are written.
+
+The interpreter gives zeros for them. They travel as tainted values do: writing over one or dropping it is
+harmless, and it is an error if it, or a value computed from it, is used.
+"""
+
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.values import Tensor
+from nanpass.origins import stated
+from nanpass.origins.kinds import Fault, Severity
+from nanpass.origins.lineage import Lineage
+from nanpass.origins.marks import Mark, State, numbered, tracked
+from nanpass.origins.sites import Site
+from nanpass.scalars.elements import Array
+
+_ALL = np.asarray(True)
+
+
+class Unwritten:
+    def __init__(self, machine: Lineage) -> None:
+        self._machine = machine
+        self.numbered_sites: Collection[Site] = ()
+        """The ops whose elements are told apart. For any other, one truth value stands for all."""
+
+    def marked(self, primitive: Primitive, array: Array) -> Tensor:
+        if self._is_recording:
+            return array
+        site = self._machine.running_site()
+        mask = numbered(np.ones(array.shape, bool)) if site in self.numbered_sites else _ALL
+        origin = self._machine.new_origin(site, Fault.UNDEFINED, primitive, (), array, mask)
+        origin.subject = site.op
+        return tracked(array, {Mark(origin, State.TAINTED, Severity.ERROR): mask})
+
+    @cached_property
+    def _is_recording(self) -> bool:
+        """A recorded PyTorch run holds the real contents of fresh memory, which unseen code may have set."""
+        ops = self._machine.program.entry.regions[0].blocks[0].ops
+        return any(stated.SITE in op.attributes for op in ops)
