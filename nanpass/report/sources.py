@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path, PureWindowsPath
 
+from nanpass.errors import ReadError
 from nanpass.ir.locations import Place
+from nanpass.reader.loading import read_file
 
 _SOURCE_SUFFIXES = frozenset(
     [
@@ -46,19 +49,27 @@ class Sources:
 
     def __init__(self, roots: Iterable[Path]) -> None:
         self._roots = list(roots)
+        self._lines = cache(self._read)
 
     def line(self, place: Place, model: Place | None) -> str | None:
-        folders = [*self._roots, *([Path(model.file).parent] if model else []), Path()]
+        lines = self._lines(place.file, model.file if model else None)
+        if not 0 < place.line <= len(lines):
+            return None
+        return lines[place.line - 1].encode(errors="surrogateescape").decode(errors="replace")
+
+    def _read(self, name: str, model: str | None) -> list[str]:
+        folders = [*self._roots, *([] if model is None else [Path(model).parent]), Path()]
         try:
             roots = [folder.resolve() for folder in folders]
-            for path in _candidates(place.file, roots):
-                allowed = path.suffix.lower() in _SOURCE_SUFFIXES and any(map(path.is_relative_to, roots))
+            for path in _candidates(name, roots):
+                is_source = Path(path.name.removesuffix(".gz")).suffix.lower() in _SOURCE_SUFFIXES
+                allowed = is_source and any(map(path.is_relative_to, roots))
                 if allowed and path.is_file() and path.stat().st_size <= _LARGEST_SOURCE:
-                    lines = path.read_text("utf-8-sig", "replace").split("\n")
-                    return lines[place.line - 1] if 0 < place.line <= len(lines) else None
-        except (OSError, ValueError, RuntimeError):  # no such name can be a file here
+                    text, _ = read_file(path)
+                    return re.split(r"\r\n?|\n", text) if isinstance(text, str) else []
+        except (OSError, ValueError, RuntimeError, ReadError):  # no such name can be a file here
             pass
-        return None
+        return []
 
 
 def _candidates(name: str, roots: list[Path]) -> Iterator[Path]:

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import numpy as np
@@ -84,6 +85,18 @@ def test_a_location_prints_only_source_files_under_the_roots(project):
         "x" * 9999,
     ):
         assert "hidden" not in str(explain(f'"{name}":1:0'))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("name", ["m.mlir", "m.mlir.gz"])
+def test_a_models_line_is_shown_however_it_was_saved(project, name, encoding):
+    text = "func.func @main(%x: f32) -> f32 {\r\n%y = math.log %x : f32 // é\r\nreturn %y : f32\r\n}"
+    data = text.encode(encoding)
+    (project / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
+    shown = "\ufffd" if encoding == "latin-1" else "é"
+    assert f"2 | %y = math.log %x : f32 // {shown}\n" in str(
+        nanpass.explain(nanpass.load(name), np.float32(-1))
+    )
 
 
 def test_a_file_name_cannot_steer_the_terminal():
