@@ -1,10 +1,8 @@
 """Runs a program and follows every bad element."""
 
 from collections.abc import Collection, Sequence
-from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import cache, cached_property
-from io import StringIO
 
 import numpy as np
 from xdsl.ir import Operation
@@ -15,6 +13,7 @@ from nanpass.interpreter.machine import Observer
 from nanpass.interpreter.parameters import result_names
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.program import Program
+from nanpass.interpreter.tables._runner_utils import SILENT
 from nanpass.interpreter.values import Shaped, Tensor, Value, peek
 from nanpass.origins.fates import Propagation
 from nanpass.origins.kinds import EventKind, Fault, Severity
@@ -57,8 +56,8 @@ class Tracer(Lineage):
         """Runs again to learn which element it was, which costs too much to follow in every run."""
         again = Tracer(self.program, flush_subnormals=self.flush_subnormals)
         again.callbacks, again._unwritten.numbered_sites = self.callbacks.answered(), sites
-        with redirect_stdout(StringIO()):  # the program has printed once
-            again._trace(arguments)
+        again.state[SILENT] = True
+        again._trace(arguments)
         for verdict in again.ledger.verdicts():
             if verdict.origin.site in sites:
                 self.ledger.replace(verdict)

@@ -14,6 +14,9 @@ from nanpass.interpreter.values import MemRef, Shaped, Tensor, Value, peek
 from nanpass.scalars.elements import Array, is_float
 from nanpass.terminal import printable
 
+SILENT = "silent"
+"""A key of `Machine.state`: the program has run before, and must not print again."""
+
 _PRINT_MEMREF = re.compile(r"printMemref(?P<form>Shape|\dd)?(I8|I16|I32|I64|Ind|B?F16|F32|F64|C32|C64)")
 _PUNCTUATION = {"printOpen": "( ", "printClose": " )", "printComma": ", ", "printNewline": "\n"}
 _NUMBERS: dict[str, Callable[[Array], str]] = {
@@ -27,14 +30,15 @@ def library_function(name: str) -> Routine | None:
     if found := _PRINT_MEMREF.fullmatch(name):
         return partial(_print_memref, found["form"] or "")
     if name in _PUNCTUATION:
-        return lambda machine: _write(_PUNCTUATION[name])
+        return lambda machine: write(machine, _PUNCTUATION[name])
     if name in _NUMBERS:
-        return lambda machine, value: _write(_NUMBERS[name](machine.use(value)))
+        return lambda machine, value: write(machine, _NUMBERS[name](machine.use(value)))
     return None
 
 
-def _write(text: str) -> Sequence[Value]:
-    print(text, end="")
+def write(machine: Machine, text: str) -> Sequence[Value]:
+    if not machine.state.get(SILENT):
+        print(text, end="")
     return ()
 
 
@@ -48,9 +52,9 @@ def _print_memref(form: str, machine: Machine, value: Shaped) -> Sequence[Value]
         f"offset = {view.offset} sizes = {sizes} strides = {strides}"
     )
     if form == "Shape":
-        return _write(f"{header}\n")
+        return write(machine, f"{header}\n")
     array = machine.use(contents(machine, value))
-    return _write(f"{header} data = \n{_rows(np.atleast_1d(array), 1)}\n")
+    return write(machine, f"{header} data = \n{_rows(np.atleast_1d(array), 1)}\n")
 
 
 def _row_major(tensor: Tensor) -> MemRef:

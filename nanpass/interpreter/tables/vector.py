@@ -17,6 +17,7 @@ from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import YIELD, Routine, Row, primitive, table
 from nanpass.interpreter.tables import _vector_memory, _vector_reductions, tensor
+from nanpass.interpreter.tables._runner_utils import write
 from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.ops import children, op_name
@@ -142,8 +143,7 @@ def _print(op: Operation) -> Routine:
         end = printable(literal)
 
     def routine(machine: Machine, *values: Tensor) -> Sequence[Value]:
-        print(*(_spelled(machine.use(value)) for value in values), end=end)
-        return ()
+        return write(machine, " ".join(_spelled(machine.use(value)) for value in values) + end)
 
     return routine
 
