@@ -77,9 +77,9 @@ def _exiting_on_termination() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def collect_garbage_rarely() -> None:
+def collect_garbage_rarely(new_objects: int = 200_000) -> None:
     """For a process that is ours. Imports and IR make many objects that all stay alive."""
-    gc.set_threshold(200_000, 50, 50)
+    gc.set_threshold(new_objects, 50, 50)
     atexit.register(gc.freeze)
 
 

@@ -1,11 +1,12 @@
 """`nanpass-opt`: reads IR, runs passes on it and prints it."""
 
 import argparse
-import codecs
+import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import IO, cast
+from functools import partial
+from typing import TYPE_CHECKING
 
 from nanpass.cli.common import (
     FINE,
@@ -22,10 +23,13 @@ from nanpass.errors import ReadError, UnsupportedError
 from nanpass.terminal import printable
 from nanpass.transforms import PASSES
 
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
-        collect_garbage_rarely()
+        collect_garbage_rarely(5_000_000)  # it holds no arrays, so garbage is small
     return run_command("nanpass-opt", lambda: _main(_parser().parse(argv)))
 
 
@@ -61,17 +65,24 @@ def _parser() -> Parser:
     return parser
 
 
+def _pipeline(lists: Sequence[str]) -> "Callable[[ModuleOp], None]":
+    if not lists:  # the passes take a while to import
+        return lambda module: None
+    from nanpass.cli.pipeline import build_passes, run_passes
+
+    return partial(run_passes, [item for passes in lists for item in build_passes(passes)])
+
+
 def _main(arguments: argparse.Namespace) -> int:
     from nanpass.cli.expectations import Expectations
-    from nanpass.cli.pipeline import build_passes, run_passes
     from nanpass.reader import loading, write_text
     from nanpass.reader.source import VerifyError
 
-    passes = [item for pipeline in arguments.passes for item in build_passes(pipeline)]
+    run_passes = _pipeline(arguments.passes)
     limits = limits_from(arguments)
     to_stdout, printed = is_standard_output(arguments.output_file), False
     with whole_file(arguments.output_file) as binary:
-        output = cast(IO[str], codecs.getwriter("utf-8")(binary, "surrogateescape"))
+        output = io.TextIOWrapper(binary, "utf-8", "surrogateescape", newline="")
         data, name = loading.read_file(arguments.input)
         text = data if isinstance(data, str) else ""  # bytecode has no comments
         expected = Expectations(text, name) if arguments.verify_diagnostics else None
@@ -81,7 +92,7 @@ def _main(arguments: argparse.Namespace) -> int:
             try:
                 module = loading.parse(chunk, name, limits=limits)
                 with expected.meeting_warnings() if expected else nullcontext():
-                    run_passes(passes, module)
+                    run_passes(module)
             except (ReadError, UnsupportedError) as error:
                 is_syntax = isinstance(error, ReadError) and not isinstance(error, VerifyError)
                 if expected:
@@ -95,6 +106,7 @@ def _main(arguments: argparse.Namespace) -> int:
                     module, output, generic=arguments.print_op_generic, locations=arguments.print_debuginfo
                 )
                 printed = True
+        output.detach()
         failures = expected.failures() if expected else []
         if (failures or not printed) and not to_stdout:
             binary.close()  # an existing file stays as it was

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from functools import cache
 from itertools import groupby
+from typing import cast
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import StringAttr, UnitAttr
@@ -24,6 +25,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from nanpass.ir.shortcuts import cached_by_identity, new_attribute, operands_of, set_up_op, value_type
 from nanpass.ir.types import element_type
 
 # In `mlir-opt --irdl-file`, a variadic operand has one type. So the IRDL text declares this many groups of
@@ -41,6 +43,10 @@ class Placement(StrEnum):
     RETURN = "return"
 
 
+_PLACEMENT_ATTRIBUTES = {placement: StringAttr(placement.value) for placement in Placement}
+
+
+@cached_by_identity
 def holds_floats(type_: Attribute) -> bool:
     """Whether the type is a float or a complex float, or a tensor, vector or memref of those."""
     element = element_type(type_)
@@ -104,20 +110,21 @@ class CheckOp(IRDLOperation):
         inf: bool = True,
         placement: Placement | None = None,
     ) -> None:
-        attributes: dict[str, Attribute] = {"label": StringAttr(label)}
+        attributes: dict[str, Attribute] = {"label": new_attribute(StringAttr, data=label)}
         if not inf:
             attributes["nan_only"] = UnitAttr()
         if not nan:
             attributes["inf_only"] = UnitAttr()
         if placement is not None:
-            attributes["inserted"] = StringAttr(placement.value)
+            attributes["inserted"] = _PLACEMENT_ATTRIBUTES[placement]
         # IRDL's own constructor takes several times as long, and a pass builds one check for each op.
-        Operation.__init__(self, operands=(value, *reads), attributes=attributes)
+        set_up_op(self, (value, *reads), (), {}, attributes)
+        self.__post_init__()
 
     def __post_init__(self) -> None:
-        if self.operands:  # a clone gets its operands later, and has the sizes already
-            runs = groupby(read.type for read in self.operands[1:])
-            self.attributes["operandSegmentSizes"] = _segments(tuple(len(list(run)) for _, run in runs))
+        if operands := [*operands_of(self)]:  # a clone gets its operands later, and has the sizes already
+            runs = [len([*run]) for _, run in groupby(operands[1:], value_type)]
+            self.attributes["operandSegmentSizes"] = _segments(tuple(runs))
         Operation.__post_init__(self)  # xDSL's `ImplicitBuilder` inserts the op from there
 
     @property
@@ -131,7 +138,8 @@ class CheckOp(IRDLOperation):
     @property
     def placement(self) -> Placement | None:
         """None for a check that the user wrote."""
-        return None if self.inserted is None else Placement(self.inserted.data)
+        inserted = self.attributes.get("inserted")
+        return None if inserted is None else Placement(cast(StringAttr, inserted).data)
 
     def verify_(self) -> None:
         value, *reads = self.operands

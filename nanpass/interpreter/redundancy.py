@@ -8,6 +8,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from nanpass.dialects.checks import CheckOp, Placement, holds_floats
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.ops import entry_block, loop_nest_body, op_name
+from nanpass.ir.shortcuts import operands_of
 
 
 def masked_op(op: Operation) -> Operation:
@@ -20,12 +21,11 @@ def masked_op(op: Operation) -> Operation:
 
 def never_fails(check: CheckOp) -> bool:
     """Whether the check asks what is new after an op that only hands on what it reads."""
-    value, *reads = check.operands
-    if not reads or check.placement is not Placement.OP or not isinstance(value, OpResult):
+    value, *reads = operands_of(check)
+    if not reads or not isinstance(value, OpResult) or not only_hands_on(value.op, reads):
         return False
-    if isinstance(value.type, MemRefType | UnrankedMemRefType):
-        return False  # it is checked after an op that writes it, not after the one that made it
-    return only_hands_on(value.op, reads)
+    # A memref is checked after an op that writes it, not after the one that made it.
+    return check.placement is Placement.OP and not isinstance(value.type, MemRefType | UnrankedMemRefType)
 
 
 def only_hands_on(op: Operation, reads: Iterable[SSAValue]) -> bool:

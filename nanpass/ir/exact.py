@@ -14,8 +14,9 @@ from xdsl.printer import Printer
 
 from nanpass.errors import UnsupportedError
 from nanpass.ir.formatting import spell_elements, spell_float
+from nanpass.ir.shortcuts import cached_by_identity, new_attribute
 from nanpass.ir.types import dtype_of, optional_dtype, shape_of
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import Array, DType
 
 _QUIET_NAN = 0x7FF8 << 48
 
@@ -40,6 +41,14 @@ class _StandIn(Unsealed):
         return self
 
 
+@cached_by_identity
+def _layout(type_: Attribute) -> tuple[DType, tuple[int, ...]]:
+    """Also has xDSL verify, once for each type, that a dense constant may have it."""
+    layout = dtype_of(type_), shape_of(type_)
+    Dense.new((type_, builtin.BytesAttr(b"")))
+    return layout
+
+
 class Dense(_StandIn, builtin.DenseIntOrFPElementsAttr[Any]):
     """Holds NumPy's bytes, and one element of a splat whatever its size."""
 
@@ -48,15 +57,16 @@ class Dense(_StandIn, builtin.DenseIntOrFPElementsAttr[Any]):
     @classmethod
     def of(cls, type_: Attribute, data: bytes) -> Self:
         """`data` is every element, or the one of a splat."""
-        size = dtype_of(type_).itemsize
-        if 0 in shape_of(type_):
+        dtype, shape = _layout(type_)
+        size = dtype.itemsize
+        if 0 in shape:
             data = b""
         elif data[-size:] == data[:size] and data.startswith(memoryview(data)[size:]):
             data = data[:size]
-        return cls.new((type_, builtin.BytesAttr(data)))
+        return new_attribute(cls, type=type_, data=new_attribute(builtin.BytesAttr, data=data))
 
     def stored(self) -> Array:
-        return np.frombuffer(self.data.data, dtype_of(self.type))
+        return np.frombuffer(self.data.data, _layout(self.type)[0])
 
     def __len__(self) -> int:
         return math.prod(self.get_shape())
@@ -81,8 +91,11 @@ class Dense(_StandIn, builtin.DenseIntOrFPElementsAttr[Any]):
     def get_attrs(self) -> Any:
         return self._expanded().get_attrs()
 
+    def text_without_type(self) -> str:
+        return f"dense<{spell_elements(self.stored(), _layout(self.type)[1])}>"
+
     def print_without_type(self, printer: Printer) -> None:
-        printer.print_string(f"dense<{spell_elements(self.stored(), self.get_shape())}>")
+        printer.print_string(self.text_without_type())
 
 
 @dataclass(eq=False, repr=False)

@@ -33,9 +33,9 @@ def spell_elements(stored: Array, shape: Sequence[int]) -> str:
 
 def nest(items: list[str], shape: Sequence[int], separator: str = ", ") -> str:
     """Row-major items in one pair of brackets a dimension."""
-    for size in reversed(shape):
+    for size in reversed(shape[1:]):
         items = [f"[{separator.join(items[start : start + size])}]" for start in range(0, len(items), size)]
-    return items[0]
+    return f"[{separator.join(items)}]" if shape else items[0]
 
 
 def _literals(flat: Array) -> list[str]:
@@ -46,4 +46,4 @@ def _literals(flat: Array) -> list[str]:
         return [f"({real},{imaginary})" for real, imaginary in zip(parts[::2], parts[1::2])]
     if is_float(flat.dtype):
         return [spell_float(flat[index, ...]) for index in range(flat.size)]
-    return [str(int(item)) for item in flat]
+    return [*map(str, flat.tolist())]

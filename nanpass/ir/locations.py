@@ -32,7 +32,7 @@ class Place:
 
 def source_places(location: Attribute) -> Iterator[Place]:
     """The places that a location names, innermost first."""
-    pending = [location]
+    pending = [] if type(location) is builtin.UnknownLoc else [location]
     for _ in range(_MOST_FRAMES):
         if not pending:
             return
@@ -68,6 +68,11 @@ def noted(attr: _Attribute, **notes: object) -> _Attribute:
 def was_generic(op: Operation) -> bool:
     """Whether the op was read or made in generic form, and has been given xDSL's class since."""
     return getattr(op.location, "generic_op", None) == op.name
+
+
+def is_default(attr: Attribute) -> bool:
+    """Whether the property was filled in when its op was given xDSL's class, and is not the user's."""
+    return hasattr(attr, "is_default")
 
 
 def own_place(op: Operation) -> Place | None:

@@ -1,25 +1,45 @@
 """Ops by name: one that came through real MLIR is generic in xDSL, and one built by a user is not."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import cast
 
 from xdsl.dialects.builtin import ArrayAttr, StringAttr, SymbolRefAttr, UnregisteredOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.traits import HasParent, IsTerminator
 
 from nanpass.ir.attributes import decoded
+from nanpass.ir.shortcuts import ops_of
+
+SELF_CONTAINED_DIALECTS = ("arith", "math", "complex", "tensor", "vector", "bufferization")
 
 
 def op_name(op: Operation) -> str:
     # Not `isinstance`, which is slow on xDSL's abstract classes; every pass asks this of every op.
     if op.name != UnregisteredOp.name:
         return op.name
-    return cast(StringAttr, op.attributes["op_name__"]).data
+    return op.attributes["op_name__"].data  # type: ignore[attr-defined,no-any-return]
+
+
+@cache
+def generic_attributes(name: str) -> Mapping[str, Attribute]:
+    """Those that make an op of `generic_class(name)` know its name."""
+    return {"op_name__": StringAttr(name)}
 
 
 @cache
 def generic_class(name: str) -> type[Operation]:
     return UnregisteredOp.with_name(name)
+
+
+def is_self_contained(op: Operation) -> bool:
+    """Whether xDSL's class verifies and prints the op by its own types and attributes alone."""
+    return not op.regions and _is_self_contained(type(op))
+
+
+@cache
+def _is_self_contained(op_class: type[Operation]) -> bool:
+    is_placed = op_class.has_trait(HasParent) or op_class.has_trait(IsTerminator)
+    return op_class.dialect_name() in SELF_CONTAINED_DIALECTS and not is_placed
 
 
 def operand_groups(op: Operation) -> list[Sequence[SSAValue]]:
@@ -84,6 +104,25 @@ def walk(root: Operation) -> Iterator[Operation]:
                 break
         else:
             pending.pop()
+
+
+def all_ops(root: Operation, *, inner_first: bool = False) -> list[Operation]:
+    """As `walk`, but at once, which is quicker. With `inner_first`, an op comes after the ops in it."""
+    found: list[Operation] = []
+
+    def collect(op: Operation) -> None:
+        found.extend(() if inner_first else (op,))
+        for region in op.regions:
+            for block in region.blocks:
+                for inner in ops_of(block):
+                    if inner.regions:
+                        collect(inner)
+                    else:
+                        found.append(inner)
+        found.extend((op,) if inner_first else ())
+
+    collect(root)
+    return found
 
 
 def enclosing(op: Operation, wanted: Callable[[Operation], bool]) -> Operation | None:

@@ -1,6 +1,7 @@
 """Reads every form of location, and aliases that are defined after their use."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from xdsl.context import Context
@@ -10,6 +11,7 @@ from xdsl.ir import Attribute
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from nanpass.ir.exact import Blob, FileRangeLoc
+from nanpass.ir.shortcuts import new_attribute
 from nanpass.reader.attribute_parser import AttributeParser
 from nanpass.reader.source import STRING_OR_COMMENT, Source, unquote
 
@@ -21,6 +23,8 @@ _USUAL = re.compile(
     r"(?:\((?P<child>#\w++)\)|:(?P<line>[0-9]{1,9}):(?P<column>[0-9]{1,9})"
     r"(?: to (?P<end_line>[0-9]{1,9})?:(?P<end_column>[0-9]{1,9}))?)?)\)"
 )
+_USUAL_DEFINITION = re.compile(rf"(?P<defined>#[A-Za-z_]\w*+) = {_USUAL.pattern}\s*+", re.ASCII)
+_string, _integer = lru_cache(1024)(builtin.StringAttr), lru_cache(4096)(builtin.IntAttr)
 
 
 class LocationParser(AttributeParser):
@@ -38,20 +42,29 @@ class LocationParser(AttributeParser):
         self._resume_from(match.end())
         return location
 
-    def _usual_location(self, match: re.Match[str]) -> LocationAttr:
-        def alias(group: str) -> LocationAttr:
-            return self.location_alias(match[group], match.start(group))
+    def location_at(self, offset: int) -> tuple[LocationAttr, int]:
+        """The `loc(...)` that starts there, and its end."""
+        if match := _USUAL.match(self.text, offset):
+            return self._usual_location(match), match.end()
+        self._resume_from(offset)
+        return self.expect(self.parse_optional_location, "expected a location"), self.pos
 
+    def _usual_location(self, match: re.Match[str]) -> LocationAttr:
         if match["alias"]:
-            return alias("alias")
+            return self._alias_in(match, "alias")
         if match["callee"]:
-            return builtin.CallSiteLoc(alias("callee"), alias("caller"))
-        name = builtin.StringAttr(match["name"])
+            callee, caller = self._alias_in(match, "callee"), self._alias_in(match, "caller")
+            return new_attribute(builtin.CallSiteLoc, callee=callee, caller=caller)
+        name = _string(match["name"])
         if match["line"] is None:
-            return builtin.NameLoc(name, alias("child") if match["child"] else _NONE)
+            child = self._alias_in(match, "child") if match["child"] else _NONE
+            return new_attribute(builtin.NameLoc, desc=name, location=child)
         line, column = int(match["line"]), int(match["column"])
         end = (int(match["end_line"] or line), int(match["end_column"])) if match["end_column"] else None
         return _file_location(name, line, column, end)
+
+    def _alias_in(self, match: re.Match[str], group: str) -> LocationAttr:
+        return self.location_alias(match[group], match.start(group))
 
     def _parse_location(self) -> LocationAttr:
         token = self._current_token
@@ -106,9 +119,7 @@ class LocationParser(AttributeParser):
             wanted = [name]
         for alias in wanted:
             if (start := self._unread.pop(alias, None)) is not None:
-                self._resume_from(start)
-                super()._parse_alias_def()
-                self._read_ahead[start] = self.pos
+                self._read_ahead[start] = self._define_alias(start)
         self._resume_from(resume)
 
     def _parse_alias_def(self) -> None:
@@ -118,12 +129,23 @@ class LocationParser(AttributeParser):
                 end = self._read_ahead[end]
             self._resume_from(end)
         else:
+            self._resume_from(self._define_alias(self.pos))
+
+    def _define_alias(self, start: int) -> int:
+        """Gives the definition's end."""
+        match = _USUAL_DEFINITION.match(self.text, start)
+        if match is None or match["defined"] in self.attribute_aliases:
+            self._resume_from(start)
             super()._parse_alias_def()
+            return self.pos
+        self.attribute_aliases[match["defined"]] = self._usual_location(match)
+        return match.end()
 
 
 def _file_location(
     name: builtin.StringAttr, line: int, column: int, end: tuple[int, int] | None
 ) -> LocationAttr:
+    start = {"filename": name, "line": _integer(line), "column": _integer(column)}
     if end is None:
-        return builtin.FileLineColLoc(name, builtin.IntAttr(line), builtin.IntAttr(column))
-    return FileRangeLoc(name, line, column, end)
+        return new_attribute(builtin.FileLineColLoc, **start)
+    return new_attribute(FileRangeLoc, **start, end_line=end[0], end_column=end[1])

@@ -17,8 +17,9 @@ from xdsl.parser import Parser
 from xdsl.traits import HasParent, IsTerminator, NoTerminator
 
 from nanpass.ir.exact import Verbatim
-from nanpass.ir.locations import noted, was_generic
+from nanpass.ir.locations import is_default, noted, was_generic
 from nanpass.ir.ops import generic_class, op_name, symbol_references, terminators, walk
+from nanpass.ir.shortcuts import form_of
 from nanpass.reader import custom_forms
 from nanpass.reader.misprints import is_misprinted, property_names
 
@@ -36,7 +37,7 @@ def use_xdsl_classes(module: Operation) -> None:
             if _depends_on_others(op):
                 doubtful.append(op)
                 continue
-            if (form := _form(op)) not in verdicts:
+            if (form := form_of(op)) not in verdicts:
                 verdicts[form] = _is_faithful(op)
             if not verdicts[form]:
                 _make_generic(op)
@@ -77,13 +78,8 @@ def _defaults(op_class: type[Operation]) -> dict[str, Attribute]:
 
 def _make_generic(op: Operation) -> None:
     op.attributes["op_name__"] = StringAttr(op.name)
-    op.properties = written_properties(op)
+    op.properties = {key: attr for key, attr in op.properties.items() if not is_default(attr)}
     op.__class__ = generic_class(op.name)
-
-
-def written_properties(op: Operation) -> dict[str, Attribute]:
-    """Without the defaults that xDSL's class has filled in."""
-    return {key: attr for key, attr in op.properties.items() if "is_default" not in vars(attr)}
 
 
 def _xdsl_attribute(attr: Attribute) -> Attribute:
@@ -121,13 +117,6 @@ def _is_faithful(op: Operation) -> bool:
     except Exception:  # xDSL's verifiers raise anything on odd input
         return False
     return not is_misprinted(op)
-
-
-def _form(op: Operation) -> Hashable:
-    """By id, since a hash walks the whole attribute. The reader makes each common attribute once."""
-    types = (tuple(id(value.type) for value in values) for values in (op.operands, op.results))
-    entries = (tuple(zip(table, map(id, table.values()))) for table in (op.properties, op.attributes))
-    return op.name, *types, *entries
 
 
 def _depends_on_others(op: Operation) -> bool:

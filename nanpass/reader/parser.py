@@ -1,8 +1,7 @@
 """Reads ops: any in generic form, and those in a custom form that xDSL reads correctly."""
 
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from xdsl.context import Context
 from xdsl.dialects import builtin
@@ -18,28 +17,10 @@ from nanpass.ir.ops import generic_class
 from nanpass.limits import Limits
 from nanpass.reader import custom_forms
 from nanpass.reader.location_parser import LocationParser
+from nanpass.reader.repeated_lines import RepeatedLines
 from nanpass.reader.source import Source, UnknownSyntax
 
-_NAME = r"%[\w$.-]++"
-_ONE_LINE = re.compile(
-    rf'\s*+(?:({_NAME}) = )?("[\w.]++")'
-    rf"\(((?:{_NAME}(?:#[0-9]{{1,9}})?(?:, (?=%)|(?=\))))*+)\)"
-    r"( [^\r\n]{5,2000}+)(?=[\r\n])",
-    re.ASCII,
-)
 _MODULE = re.compile(r'"?(?:builtin\.)?module\b')
-_TRAILING_ALIAS = re.compile(r"(#\w++)\)")
-_LOCATION_NEXT = re.compile(r"\s*+(?:loc\b|//)")
-
-
-class _Form(NamedTuple):
-    """What follows the operands of a one-line generic op. Exports repeat few such texts many times."""
-
-    op_class: type[Operation]
-    properties: dict[str, Attribute]
-    attributes: dict[str, Attribute]
-    operand_types: Sequence[Attribute]
-    result_types: Sequence[Attribute]
 
 
 class _Scope(dict[str, tuple[SSAValue, ...]]):
@@ -59,7 +40,7 @@ class ModuleParser(LocationParser):
         """Where the name of each op that is being read starts."""
         self._keys: list[str] = []
         """Those of the attribute dictionaries of the op that is being read."""
-        self._forms: dict[tuple[str, str], _Form] = {}
+        self._repeated = RepeatedLines(self)
 
     def read(self) -> ModuleOp:
         try:
@@ -171,68 +152,17 @@ class ModuleParser(LocationParser):
 
     def _parse_block_body(self, block: Block) -> None:
         while True:
-            offset = start = self.pos
-            while (line := _ONE_LINE.match(self.text, offset)) and (op := self._repeat_form(line)):
-                block.add_op(op)
-                offset = line.end()
+            offset, line = self._repeated.read(block, start := self.pos)
             if offset != start:
                 self._resume_from(offset)
             op = self.parse_optional_operation()
             if op is None:
                 return
             block.add_op(op)
-            if line and not op.regions and not op.successors:
-                self._learn_form(line, op)
-
-    def _learn_form(self, line: re.Match[str], op: Operation) -> None:
-        rest = _split_location(line[4])[0]
-        ends_with_line = self.text[line.end() : self.pos].isspace()
-        if ends_with_line and len(op.results) <= 1 and "loc(" not in rest and "//" not in rest:
-            attributes = dict(op.properties), dict(op.attributes)
-            self._forms[line[2], rest] = _Form(type(op), *attributes, op.operand_types, op.result_types)
-
-    def _repeat_form(self, line: re.Match[str]) -> Operation | None:
-        """The op on this line, if one like it was read before. The full parser gets anything odd."""
-        result, name, operand_names, rest = line.groups()
-        rest, alias = _split_location(rest)
-        form = self._forms.get((name, rest))
-        if form is None or (result is None) == bool(form.result_types):
-            return None
-        if alias is None and _LOCATION_NEXT.match(self.text, line.end()):
-            return None
-        if result and (result[1:] in self.ssa_values or result[1:] in self.forward_ssa_references):
-            return None
-        names = operand_names.split(", ") if operand_names else ()
-        if len(names) != len(form.operand_types):
-            return None
-        operands = []
-        for operand_name, type_ in zip(names, form.operand_types):
-            base, _, index = operand_name[1:].partition("#")
-            values = self.ssa_values.get(base, ())[int(index or 0) :]
-            if not values or (values[0].type is not type_ and values[0].type != type_):
-                return None
-            operands.append(values[0])
-        location = self.location_alias(alias, line.end() - len(alias) - 1) if alias else builtin.UNKNOWN_LOC
-        op = form.op_class.create(
-            operands=operands,
-            result_types=form.result_types,
-            properties=form.properties,
-            attributes=form.attributes,
-            location=self.placed(location, line.start(2)),
-        )
-        if result:
-            self.ssa_values[result[1:]] = (op.results[0],)
-            if not result[1].isdigit():
-                op.results[0].name_hint = result[1:]
-        return op
+            if line is not None:
+                self._repeated.learn(line, op)
 
 
 def too_deep(source: Source, offset: int, limits: Limits) -> LimitError:
     line, column = source.position(offset)
     return limits.exceeded("max_region_depth", f"{source.name}:{line}:{column}: regions nest too deeply")
-
-
-def _split_location(rest: str) -> tuple[str, str | None]:
-    before, _, after = rest.rpartition(" loc(")
-    alias = _TRAILING_ALIAS.fullmatch(after)
-    return (before, alias[1]) if alias and before else (rest, None)

@@ -1,6 +1,8 @@
 """Prints a module so that nanpass and real MLIR both read back the same ops, locations and bits."""
 
 import io
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache
 from typing import IO, Any
 
 from xdsl.dialects import builtin
@@ -8,15 +10,19 @@ from xdsl.ir import Attribute, BlockArgument, Operation, Region, SSAValue
 from xdsl.printer import Printer
 
 from nanpass.ir.constants import from_array, to_array
-from nanpass.ir.exact import Blob, FileRangeLoc, Resource
-from nanpass.ir.locations import module_note, was_generic
+from nanpass.ir.exact import Blob, Dense, Resource
+from nanpass.ir.locations import is_default, module_note, was_generic
+from nanpass.ir.ops import all_ops, is_self_contained, op_name
+from nanpass.ir.shortcuts import form_of, operands_of, successors_of, value_type
 from nanpass.ir.types import optional_dtype
 from nanpass.reader import misprints
-from nanpass.reader.op_classes import written_properties
+from nanpass.reader.location_printer import LocationAliases
 from nanpass.reader.resources import write_resources
 from nanpass.reader.source import name_or_quote, quote
 
 _LONGEST_KEPT = 4096
+_GENERIC = builtin.UnregisteredOp.name
+_quoted, _key = lru_cache(1024)(quote), lru_cache(1024)(name_or_quote)
 
 
 def to_text(module: Operation, *, generic: bool = False, locations: bool | None = None) -> str:
@@ -30,34 +36,32 @@ def write_text(
     module: Operation, stream: IO[str], *, generic: bool = False, locations: bool | None = None
 ) -> None:
     if locations is None:
-        locations = any(map(_has_location, module.walk()))
+        locations = _has_locations(module)
     printer = _ModulePrinter(stream, generic or bool(module_note(module, "generic_form")), locations)
     printer.print_op(module)
     stream.write("\n")
-    stream.writelines(f"{alias} = loc({text})\n" for text, alias in printer.aliases.items())
+    stream.write(printer.locations.definitions())
     others: Any = module_note(module, "other_resources") or {}
     write_resources(stream, printer.blobs, others)
 
 
-def _has_location(op: Operation) -> bool:
-    arguments = (argument for region in op.regions for block in region.blocks for argument in block.args)
-    return any(not isinstance(item.location, builtin.UnknownLoc) for item in (op, *arguments))  # type: ignore[attr-defined]
-
-
-def _has_custom_form(op: Operation) -> bool:
-    return (
-        type(op).print is not Operation.print and not was_generic(op) and not misprints.needs_generic_form(op)
-    )
+def _has_locations(module: Operation) -> bool:
+    ops = all_ops(module)
+    blocks = [block for op in ops if op.regions for region in op.regions for block in region.blocks]
+    items: list[Any] = [*ops, *(argument for block in blocks for argument in block.args)]
+    return {type(item.location) for item in items} != {builtin.UnknownLoc}
 
 
 class _ModulePrinter(Printer):
     def __init__(self, stream: IO[str], generic: bool, locations: bool) -> None:
         super().__init__(stream, print_generic_format=generic, print_debuginfo=locations)
-        self.aliases: dict[str, str] = {}
+        self.locations = LocationAliases(self._spell)
         self.blobs: dict[str, Blob] = {}
         self._spelled: dict[int, tuple[Attribute, str]] = {}
         """By id, since a hash walks the whole attribute. Holding the attribute keeps its id unique."""
-        self._alias_of: dict[int, tuple[Attribute, str]] = {}
+        self._names: dict[int, str] = {}
+        """Of values, by id."""
+        self._templates: dict[Hashable, str] = {}
 
     def print_string(self, text: str, *, indent: int | None = None) -> None:
         self.stream.write(text)
@@ -69,8 +73,9 @@ class _ModulePrinter(Printer):
         self.stream.write(quote(string))
 
     def _name(self, value: SSAValue) -> str:
-        name = self._ssa_values.get(value)
-        if name is None:
+        """With its `%`."""
+        known = self._names.get(id(value))
+        if known is None:
             if hint := value.name_hint:
                 name, taken = hint, self.ssa_names
                 while name in taken:
@@ -79,18 +84,18 @@ class _ModulePrinter(Printer):
                 taken[name] = 0
             else:
                 name = self._get_new_valid_name_id()
-            self._ssa_values[value] = name
-        return name
+            known = self._names[id(value)] = "%" + name
+        return known
 
     def print_ssa_value(self, value: SSAValue) -> str:
         name = self._name(value)
-        self.stream.write("%" + name)
-        return name
+        self.stream.write(name)
+        return name[1:]
 
     def print_block_argument(self, arg: BlockArgument, print_type: bool = True) -> None:
         self.print_ssa_value(arg)
         if print_type:
-            location = f" loc({self._alias(arg.location)})" if self.print_debuginfo else ""
+            location = f" loc({self.locations.alias(arg.location)})" if self.print_debuginfo else ""
             self.stream.write(f": {self._spell(arg.type)}{location}")
 
     def print_attribute(self, attribute: Attribute) -> None:
@@ -100,17 +105,25 @@ class _ModulePrinter(Printer):
         known = self._spelled.get(id(attr))
         if known is not None and not self.printing_location:
             return known[1]
-        stream, self.stream = self.stream, (buffer := io.StringIO())
-        if isinstance(attr, Resource):
-            buffer.write(f"dense_resource<{name_or_quote(self._blob_name(attr))}> : {self._spell(attr.type)}")
-        elif "spelling" in vars(attr):
-            buffer.write(vars(attr)["spelling"])
+        if type(attr) is builtin.StringAttr:
+            text = quote(attr.data)
+        elif type(attr) is builtin.SymbolRefAttr and not attr.nested_references.data:
+            text = "@" + name_or_quote(attr.root_reference.data)
+        elif type(attr) is Dense:
+            text = f"{attr.text_without_type()} : {self._spell(attr.type)}"
+        elif type(attr) is Resource:
+            text = f"dense_resource<{name_or_quote(self._blob_name(attr))}> : {self._spell(attr.type)}"
         else:
-            super().print_attribute(_exact(attr))
-        self.stream, text = stream, buffer.getvalue()
+            text = vars(attr).get("spelling") or self._captured(super().print_attribute, _exact(attr))
         if len(text) <= _LONGEST_KEPT and "loc(" not in text and not self.printing_location:
             self._spelled[id(attr)] = attr, text
         return text
+
+    def _captured(self, print_: Callable[[Any], None], item: object) -> str:
+        stream, self.stream = self.stream, (buffer := io.StringIO())
+        print_(item)
+        self.stream = stream
+        return buffer.getvalue()
 
     def _blob_name(self, attr: Resource) -> str:
         """Ops from two files may name different weights alike."""
@@ -119,27 +132,55 @@ class _ModulePrinter(Printer):
             name += "_"
         return name
 
+    def _print_new_line(self, indent: int | None = None, print_message: bool = True) -> None:
+        spaces = (self._indent if indent is None else indent) * self.indent_num_spaces
+        self.stream.write("\n" + " " * spaces)
+
     def print_op(self, op: Operation) -> None:
-        """As xDSL's, but faster in generic form, and with each location as an alias."""
-        write = self.stream.write
+        """As xDSL's, but faster, and with each location as an alias."""
+        write, name = self.stream.write, op_name(op)
         if op.results:
-            write(", ".join(["%" + self._name(result) for result in op.results]) + " = ")
-        is_generic = isinstance(op, builtin.UnregisteredOp)
-        name = op.op_name.data if isinstance(op, builtin.UnregisteredOp) else op.name
+            write(", ".join(map(self._name, op.results)) + " = ")
         isolated = name in ("func.func", "builtin.module")
         if isolated:
             self.enter_scope()
-        if is_generic or self.print_generic_format or not _has_custom_form(op):
+        if op.name == _GENERIC or self.print_generic_format or was_generic(op):
             self._print_generic(op, name)
-        elif misprints.is_declaration_with_attributes(op):
-            self._print_declaration(op)
+        elif is_self_contained(op):
+            self._print_by_template(op)
         else:
-            write(name)
-            op.print(self)
+            self._print_custom(op)
         if isolated:
             self.exit_scope()
         if self.print_debuginfo:
-            write(f" loc({self._alias(op.location)})")
+            write(f" loc({self.locations.alias(op.location)})")
+
+    def _print_custom(self, op: Operation) -> None:
+        if type(op).print is Operation.print or misprints.needs_generic_form(op):
+            self._print_generic(op, op.name)
+        elif misprints.is_declaration_with_attributes(op):
+            self._print_declaration(op)
+        else:
+            self.stream.write(op.name)
+            op.print(self)
+
+    def _print_by_template(self, op: Operation) -> None:
+        """xDSL prints the first op of each form, with a mark for each operand. The others reuse that text."""
+        operands = operands_of(op)
+        ids = [*map(id, operands)]
+        if not all(map(self._names.__contains__, ids)):  # they are named in the order of the text
+            return self._print_custom(op)
+        names = [*map(self._names.__getitem__, ids)]
+        key = form_of(op), *map(ids.index, ids)
+        if (template := self._templates.get(key)) is None:
+            self._names.update({id_: f"\0{ids.index(id_)}\1" for id_ in ids})
+            text = self._captured(self._print_custom, op)
+            self._names.update(zip(ids, names))
+            if len(text) > _LONGEST_KEPT or not text.count("\0") == text.count("\1") == len(ids):
+                return self._print_custom(op) if ids else self.print_string(text)
+            template = text.replace("{", "{{").replace("}", "}}").replace("\0", "{").replace("\1", "}")
+            self._templates[key] = template
+        self.stream.write(template.format(*names))
 
     def print_region(
         self,
@@ -155,7 +196,7 @@ class _ModulePrinter(Printer):
         def typed(types: Any, dictionaries: Any) -> str:
             entries = [{}] * len(types) if dictionaries is None else [item.data for item in dictionaries]
             items = (
-                self._spell(t) + (f" {self._dictionary(e)}" if e else "") for t, e in zip(types, entries)
+                self._spell(t) + (f" {{{self._entries(e)}}}" if e else "") for t, e in zip(types, entries)
             )
             return f"({', '.join(items)})"
 
@@ -168,69 +209,32 @@ class _ModulePrinter(Printer):
         self.print_op_attributes(op.attributes, print_keyword=True)
 
     def _print_generic(self, op: Operation, name: str) -> None:
-        write, spell = self.stream.write, self._spell
-        write(f"{quote(name)}({', '.join(['%' + self._name(operand) for operand in op.operands])})")
-        if op.successors:
-            self.print_successors(op.successors)
-        if properties := written_properties(op):
-            write(f" <{self._dictionary(properties)}>")
-        self.print_regions(op.regions)
-        if op.attributes.keys() - {"op_name__"}:
-            write(" " + self._dictionary(op.attributes))
-        results = ", ".join([spell(result.type) for result in op.results])
+        spell, operands = self._spell, operands_of(op)
+        text = f"{_quoted(name)}({', '.join(map(self._name, operands))})"
+        if successors := successors_of(op):
+            text += self._captured(self.print_successors, successors)
+        if op.properties and (properties := self._entries(op.properties)):
+            text += f" <{{{properties}}}>"
+        if op.regions:
+            self.stream.write(text)
+            self.print_regions(op.regions)
+            text = ""
+        if len(op.attributes) > ("op_name__" in op.attributes):
+            text += f" {{{self._entries(op.attributes)}}}"
+        results = ", ".join(map(spell, map(value_type, op.results)))
         if len(op.results) != 1 or results.startswith("("):
             results = f"({results})"
-        write(f" : ({', '.join([spell(operand.type) for operand in op.operands])}) -> {results}")
+        self.stream.write(f"{text} : ({', '.join(map(spell, map(value_type, operands)))}) -> {results}")
 
-    def _dictionary(self, entries: dict[str, Attribute]) -> str:
-        items = [
-            name_or_quote(key) + ("" if isinstance(attr, builtin.UnitAttr) else f" = {self._spell(attr)}")
-            for key, attr in entries.items()
-            if key != "op_name__"
-        ]
-        return "{" + ", ".join(items) + "}"
-
-    def _alias(self, location: Attribute) -> str:
-        """Names the parts first, with no recursion: a call stack can be deep."""
-        pending = [location]
-        while pending:
-            parts = _parts(pending[-1])
-            if unnamed := [part for part in parts if id(part) not in self._alias_of]:
-                pending += unnamed
-            else:
-                current = pending.pop()
-                text = self._spell_location(current, [self._alias_of[id(part)][1] for part in parts])
-                alias = self.aliases.setdefault(text, f"#loc{len(self.aliases) or ''}")
-                self._alias_of[id(current)] = current, alias
-        return self._alias_of[id(location)][1]
-
-    def _spell_location(self, location: Attribute, parts: list[str]) -> str:
-        match location:
-            case builtin.FileLineColLoc():
-                text = f"{self._spell(location.filename)}:{location.line.data}:{location.column.data}"
-                if isinstance(location, FileRangeLoc):
-                    end_line = "" if location.end_line == location.line.data else location.end_line
-                    text += f" to {end_line}:{location.end_column}"
-                return text
-            case builtin.NameLoc():
-                return self._spell(location.desc) + "".join(f"({part})" for part in parts)
-            case builtin.CallSiteLoc():
-                return f"callsite({parts[0]} at {parts[1]})"
-            case builtin.FusedLoc():
-                bare = isinstance(location.metadata, builtin.NoneAttr)
-                return f"fused{'' if bare else f'<{self._spell(location.metadata)}>'}[{', '.join(parts)}]"
-        return "unknown"
-
-
-def _parts(location: Attribute) -> tuple[Attribute, ...]:
-    match location:
-        case builtin.NameLoc() if not isinstance(location.location, builtin.NoneAttr):
-            return (location.location,)
-        case builtin.CallSiteLoc():
-            return location.callee, location.caller
-        case builtin.FusedLoc() if isinstance(location.locations, builtin.ArrayAttr):
-            return location.locations.data
-    return ()
+    def _entries(self, entries: Mapping[str, Attribute]) -> str:
+        """Without the defaults that xDSL's class has filled in."""
+        items = []
+        for key, attr in entries.items():
+            if key != "op_name__" and not is_default(attr):
+                items.append(
+                    _key(key) if type(attr) is builtin.UnitAttr else f"{_key(key)} = {self._spell(attr)}"
+                )
+        return ", ".join(items)
 
 
 def _exact(attr: Attribute) -> Attribute:

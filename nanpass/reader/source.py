@@ -12,6 +12,8 @@ from nanpass.errors import ReadError
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 STRING_OR_COMMENT = STRING + r"|//[^\n]*+"
 _BRACKET = re.compile(STRING_OR_COMMENT + r"|->|[<>]=|[<(\[{}\])>]")
+_NEEDS_ESCAPE = re.compile(r"[^ !#-\[\]-~]")
+_BARE_NAME = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
 _CONTEXT = 60  # characters shown on each side of a caret
 
 
@@ -105,10 +107,12 @@ def unquote(literal: str) -> bytes:
 def quote(data: str | bytes) -> str:
     """A string literal in printable ASCII, as MLIR writes it."""
     if isinstance(data, str):
+        if not _NEEDS_ESCAPE.search(data):
+            return f'"{data}"'
         data = data.encode(errors="surrogateescape")
     escaped = re.sub(rb'[^ -~]|["\\]', lambda m: b"\\\\" if m[0] == b"\\" else b"\\%02X" % m[0][0], data)
     return f'"{escaped.decode()}"'
 
 
 def name_or_quote(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z_][\w$.]*", name, re.ASCII) else quote(name)
+    return name if _BARE_NAME.fullmatch(name) else quote(name)

@@ -1,13 +1,14 @@
 """What is checked without real MLIR: xDSL's verifiers for the ops that have one, calls, and dominance."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from xdsl.dialects.builtin import FunctionType, SymbolRefAttr, UnregisteredOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, ErasedSSAValue, Operation, Region, SSAValue
 from xdsl.traits import HasParent
 
 from nanpass.ir.attributes import attribute
-from nanpass.ir.ops import Symbols, op_name, terminators
+from nanpass.ir.ops import Symbols, all_ops, is_self_contained, op_name, terminators
+from nanpass.ir.shortcuts import form_of, operands_of, ops_of, successors_of, value_type
 
 Violation = tuple[Operation, str]
 
@@ -21,14 +22,27 @@ def first_violation(module: Operation) -> Violation | None:
 
 def _violations(module: Operation) -> Iterator[Violation]:
     symbols = Symbols()
-    for op in module.walk(region_first=True):
+    valid: set[Hashable] = set()  # a large file repeats few forms many times
+    for op in all_ops(module, inner_first=True):
         name = op_name(op)
         if name == "func.call":  # xDSL's own look-up stops at any op that it does not know
-            yield from _call_violations(op, symbols)
-        elif not isinstance(op, UnregisteredOp):
-            yield from _own_violations(op)
+            types = (*map(id, map(value_type, (*operands_of(op), *op.results))), len(op.results))
+            if (form := (id(op.parent), id(attribute(op, "callee")), types)) not in valid:
+                yield from _call_violations(op, symbols)
+                valid.add(form)
+        elif op.name != UnregisteredOp.name:
+            if not _is_judged_by_form(op):
+                yield from _own_violations(op)
+            elif (own_form := form_of(op)) not in valid:
+                yield from _own_violations(op)
+                valid.add(own_form)
         if name == "func.func":
             yield from _function_violations(op)
+
+
+def _is_judged_by_form(op: Operation) -> bool:
+    is_ordinary = op.next_op is not None and not successors_of(op)
+    return is_ordinary and is_self_contained(op) and ErasedSSAValue not in map(type, operands_of(op))
 
 
 def _own_violations(op: Operation) -> Iterator[Violation]:
@@ -74,21 +88,22 @@ def _function_violations(function: Operation) -> Iterator[Violation]:
     yield from _uses_before_definitions(body, set())
 
 
-def _uses_before_definitions(region: Region, visible: set[SSAValue]) -> Iterator[Violation]:
-    """`visible` holds what the ops around the region may use."""
+def _uses_before_definitions(region: Region, visible: set[int]) -> Iterator[Violation]:
+    """`visible` holds the ids of the values that the ops around the region may use."""
     dominated: dict[Block, set[Block]] = {}
     for block in region.blocks:
         inherited = _defined_above(block, dominated) if block is not region.first_block else []
         defined: list[SSAValue] = [*block.args, *inherited]
-        visible.update(defined)
-        for op in block.ops:
-            if not visible.issuperset(op.operands):
+        visible.update(map(id, defined))
+        for op in ops_of(block):
+            if not visible.issuperset(map(id, operands_of(op))):
                 yield op, "uses a value that is not defined before it on every path"
             for inner in op.regions:
                 yield from _uses_before_definitions(inner, visible)
-            visible.update(op.results)
-            defined += op.results
-        visible.difference_update(defined)
+            for result in op.results:
+                visible.add(id(result))
+                defined.append(result)
+        visible.difference_update(map(id, defined))
 
 
 def _defined_above(block: Block, dominated: dict[Block, set[Block]]) -> Iterator[SSAValue]:

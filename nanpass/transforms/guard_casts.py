@@ -12,7 +12,7 @@ from nanpass.errors import UnsupportedError
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.functions import References
 from nanpass.ir.locations import locate
-from nanpass.ir.ops import op_name, walk
+from nanpass.ir.ops import all_ops, op_name
 from nanpass.ir.types import element_type, optional_dtype
 from nanpass.semantics.roles import Role
 from nanpass.transforms.base import NanpassPass
@@ -38,7 +38,7 @@ class GuardCastsPass(NanpassPass):
     """Ops that the pass does not know, in whose float operands it is to replace each NaN with 0."""
 
     def rewrite(self, module: builtin.ModuleOp) -> None:
-        ops = list(walk(module))
+        ops = all_ops(module)
         for inner in ops:
             refuse_hidden_conversion(inner)
         warn_of_unmatched(self.name, "also", self.also, ops)

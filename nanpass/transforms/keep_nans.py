@@ -13,7 +13,7 @@ from nanpass.analysis.nan_tests import nan_tests
 from nanpass.analysis.slicing import Node, Slicer
 from nanpass.ir.functions import References, is_function
 from nanpass.ir.locations import describe
-from nanpass.ir.ops import enclosing, walk
+from nanpass.ir.ops import all_ops, enclosing
 from nanpass.transforms.base import NanpassPass
 from nanpass.transforms.fastmath import FINITE_MATH, drop_flags, flags_of
 from nanpass.transforms.float_classes import Promise, drop_promise, places_for_promises, promises_of
@@ -56,7 +56,7 @@ class _Risks:
 
     def __init__(self, module: Operation, tests: Iterable[Operation], strict: bool) -> None:
         unwanted = FINITE_MATH | {"reassoc"} if strict else FINITE_MATH
-        ops = list(walk(module))
+        ops = all_ops(module)
         flagged = {op: flags for op in ops if (flags := flags_of(op) & unwanted)}
         promised = {promise for op in ops for promise in promises_of(op)}
         self.tests = list(tests) if flagged or promised else []

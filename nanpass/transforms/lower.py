@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from nanpass.analysis.nan_tests import nan_tests
 from nanpass.dialects.checks import HELPER
-from nanpass.ir.ops import walk
+from nanpass.ir.ops import all_ops
 from nanpass.transforms.base import NanpassPass
 from nanpass.transforms.insertion.bodies import ORIGINAL
 from nanpass.transforms.keep_nans import keep_nans
@@ -35,12 +35,12 @@ class LowerPass(NanpassPass):
 
     def rewrite(self, module: ModuleOp) -> None:
         keep_nans(module, nan_tests(module))
-        for op in walk(module):
+        for op in all_ops(module):
             # Without their checks, these ops are the program's own.
             op.attributes.pop(HELPER, None)
             op.attributes.pop(ORIGINAL, None)
         lower_tensor_ops(module)
-        as_status = self.mode == "status" or self.mode == "auto" and is_stablehlo(module.walk())
+        as_status = self.mode == "status" or self.mode == "auto" and is_stablehlo(all_ops(module))
         omissions = Omissions(self.name)
         lower_in_kernels(module, omissions, self._why_not_assert(as_status))
         (lower_to_status if as_status else lower_to_abort)(module)

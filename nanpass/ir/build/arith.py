@@ -6,9 +6,16 @@ from xdsl.ir import Attribute, SSAValue
 from nanpass.ir.build.attributes import i64_attribute, number_attribute
 from nanpass.ir.build.elementwise import ElementwiseBuilder, Operand
 from nanpass.ir.predicates import FLOAT_PREDICATES, INTEGER_PREDICATES
+from nanpass.ir.shortcuts import cached_by_identity
 from nanpass.ir.types import element_type, element_width, is_static, optional_dtype, shape_of
 
 INDEX = builtin.IndexType()
+
+
+@cached_by_identity
+def _has_constants(type_: Attribute) -> bool:
+    """A tensor with a dynamic size has none, nor a vector of elements that NumPy lacks, such as i80."""
+    return optional_dtype(type_) is not None if isinstance(type_, builtin.VectorType) else is_static(type_)
 
 
 class ArithBuilder(ElementwiseBuilder):
@@ -17,11 +24,11 @@ class ArithBuilder(ElementwiseBuilder):
     CONSTANT, COMPARE_FLOATS, COMPARE_INTEGERS = "arith.constant", "arith.cmpf", "arith.cmpi"
 
     def constant(self, number: float, type_: Attribute, like: SSAValue | None = None) -> SSAValue:
-        element = element_type(type_)
-        if isinstance(type_, builtin.VectorType) and optional_dtype(element) is None:  # such as i80
-            return self.builder.value("vector.broadcast", [self.constant(number, element)], type_)
-        if is_static(type_):
+        if _has_constants(type_):
             return self.builder.value(self.CONSTANT, [], type_, value=number_attribute(number, type_))
+        element = element_type(type_)
+        if isinstance(type_, builtin.VectorType):
+            return self.builder.value("vector.broadcast", [self.constant(number, element)], type_)
         assert like is not None
         sizes = [self.size(like, axis) for axis, size in enumerate(shape_of(type_)) if size < 0]
         return self.builder.value("tensor.splat", [self.constant(number, element), *sizes], type_)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -10,7 +10,10 @@ from xdsl.ir import Attribute
 
 from nanpass.ir.constants import from_array
 from nanpass.ir.exact import Verbatim
+from nanpass.ir.shortcuts import cached_by_identity, new_attribute
 from nanpass.ir.types import dtype_of, element_type
+
+_EMPTY = builtin.ArrayAttr[builtin.StringAttr]([])
 
 
 @cache
@@ -21,6 +24,18 @@ def foreign_attribute(text: str) -> Attribute:
 
 def number_attribute(number: float, type_: Attribute) -> Attribute:
     """A scalar or a splat. An integer may be given by its signed or its unsigned value."""
+    known = _numbers_of(type_)
+    if (key := repr(number)) not in known:  # 0.0 and -0.0 are equal, but not the same
+        known[key] = _number_attribute(number, type_)
+    return known[key]
+
+
+@cached_by_identity
+def _numbers_of(type_: Attribute) -> dict[str, Attribute]:
+    return {}
+
+
+def _number_attribute(number: float, type_: Attribute) -> Attribute:
     element = element_type(type_)
     if isinstance(element, builtin.IntegerType):
         count = 1 << element.width.data
@@ -31,8 +46,19 @@ def number_attribute(number: float, type_: Attribute) -> Attribute:
     return from_array(np.array(number).astype(dtype_of(type_)), type_)
 
 
+@lru_cache(256)
 def i64_attribute(number: int) -> Attribute:
     return builtin.IntegerAttr(number, builtin.i64)
+
+
+def string_attribute(text: str) -> builtin.StringAttr:
+    return new_attribute(builtin.StringAttr, data=text)
+
+
+def symbol_reference(name: str) -> builtin.SymbolRefAttr:
+    return new_attribute(
+        builtin.SymbolRefAttr, root_reference=string_attribute(name), nested_references=_EMPTY
+    )
 
 
 def i64_array(numbers: Sequence[int]) -> Attribute:

@@ -10,7 +10,8 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from nanpass.ir.locations import was_generic
-from nanpass.ir.ops import generic_class
+from nanpass.ir.ops import generic_attributes, generic_class
+from nanpass.ir.shortcuts import insert_new_op, new_op
 
 # Called with a builder and the block's arguments; gives what the block hands to its terminator.
 RegionBody = Callable[..., Sequence[SSAValue]]
@@ -46,7 +47,8 @@ class OpBuilder(Builder):
         """Inserts an op that its own class has made, and gives it this builder's location."""
         if self.location is not None:
             op.location = self.location
-        return self.insert(op)
+        insert_new_op(op, self.insertion_point.block, self.insertion_point.insert_before)
+        return op
 
     def op(
         self,
@@ -59,6 +61,9 @@ class OpBuilder(Builder):
         **properties: Attribute,
     ) -> Operation:
         op_class = _arith_classes().get(name) if self._xdsl_arith else None
+        if op_class is None and not regions:  # the usual case: lowering makes five for each check
+            named = {**attributes, **generic_attributes(name)} if attributes else generic_attributes(name)
+            return self.add(new_op(generic_class(name), operands, result_types, properties, named))
         return self.add(
             (op_class or generic_class(name)).create(
                 operands=operands,

@@ -7,10 +7,13 @@ from xdsl.dialects.builtin import i1, i8
 from xdsl.ir import Attribute, SSAValue
 
 from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.shortcuts import cached_by_identity
 from nanpass.ir.types import with_element
 
 # A number stands for a constant of the other operands' type.
 Operand = SSAValue | float
+
+_with_element = cached_by_identity(with_element)
 
 
 class ElementwiseBuilder(ABC):
@@ -34,7 +37,9 @@ class ElementwiseBuilder(ABC):
 
     def splat(self, number: float, like: SSAValue, element: Attribute | None = None) -> SSAValue:
         """`number` in the shape of `like`, and by default in its element type."""
-        return self.constant(number, like.type if element is None else with_element(like.type, element), like)
+        return self.constant(
+            number, like.type if element is None else _with_element(like.type, element), like
+        )
 
     def operand(self, operand: Operand, like: SSAValue) -> SSAValue:
         return operand if isinstance(operand, SSAValue) else self.splat(operand, like)
@@ -45,7 +50,7 @@ class ElementwiseBuilder(ABC):
 
     def cast(self, name: str, value: SSAValue, element: Attribute) -> SSAValue:
         """The value as it is, if it has that element type already."""
-        type_ = with_element(value.type, element)
+        type_ = _with_element(value.type, element)
         return value if type_ == value.type else self.builder.value(name, [value], type_)
 
     def select(
@@ -88,4 +93,4 @@ class ElementwiseBuilder(ABC):
 
     def _truths(self, name: str, lhs: SSAValue, rhs: Operand, **properties: Attribute) -> SSAValue:
         operands = [lhs, self.operand(rhs, lhs)]
-        return self.builder.value(name, operands, with_element(lhs.type, i1), **properties)
+        return self.builder.value(name, operands, _with_element(lhs.type, i1), **properties)

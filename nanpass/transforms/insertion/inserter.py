@@ -1,7 +1,7 @@
 """Decides which checks each op and each function gets."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from xdsl.ir import Operation, SSAValue
@@ -19,7 +19,8 @@ from nanpass.interpreter.redundancy import only_hands_on
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.functions import References, is_function
-from nanpass.ir.ops import op_name, walk
+from nanpass.ir.ops import all_ops, op_name, walk
+from nanpass.ir.shortcuts import cached_by_identity, value_type
 from nanpass.scalars.scan import Bad
 from nanpass.semantics.roles import Role
 from nanpass.transforms.insertion import bodies
@@ -35,14 +36,17 @@ if TYPE_CHECKING:
 
 class Inserter:
     def __init__(self, options: "InsertChecksPass", module: Operation) -> None:
-        ops = list(walk(module))
+        ops = all_ops(module)
         if named := [op for op in ops if _needs_generic_form(op, options)]:
             for op in named:
                 bodies.make_generic(op)
-            ops = list(walk(module))
+            ops = all_ops(module)
         self.options, self.references = options, References(ops)
         self.only_new, self.omissions = options.report == "new", Omissions(options.name)
-        self.may_be_bad, self.hides_floats = cache(checkable.may_be_bad), cache(hides_floats)
+        self.is_readable, self.hides_floats = (
+            cached_by_identity(_is_readable),
+            cached_by_identity(hides_floats),
+        )
         # All ops are collected first, so that checks are never checked.
         self.ops = [
             op for op in checkable.checkable_ops(module, self.references) if not is_instrumentation(op)
@@ -51,7 +55,7 @@ class Inserter:
         self.boundaries = Boundaries(options, module, self.ops, self.kernels, self.lanes, self.omissions)
         self.undefined = checkable.undefined_values(self.ops, self.boundaries.unwritten)
         self.constants = BadConstants(self.references) if self.only_new else None
-        self.reads = Reads(self.references, InPlace(self.ops, self.references), self._is_readable)
+        self.reads = Reads(self.references, InPlace(self.ops, self.references), self.is_readable)
 
     def run(self) -> None:
         for op in self.ops:
@@ -61,9 +65,6 @@ class Inserter:
             if is_function(function):
                 self.boundaries.check(function)
         self.omissions.warn()
-
-    def _is_readable(self, value: SSAValue) -> bool:
-        return self.may_be_bad(value) and not (accesses.is_memref(value) and is_device_memory(value))
 
     def _check_op(self, op: Operation) -> None:
         role = role_of(op)
@@ -77,7 +78,7 @@ class Inserter:
         if not (values or suspects) or not self.options.selects(op, suspects):
             return
         known = self.constants.kinds(op) if self.constants else Bad.NONE
-        nan, inf = not known & Bad.NAN, not (known & Bad.INF or self.options.nan_only)
+        nan, inf = Bad.NAN not in known, not (Bad.INF in known or self.options.nan_only)
         if not (nan or inf):
             return
         if reason := checkable.why_nothing_may_follow(op):
@@ -113,11 +114,11 @@ class Inserter:
 
     def _values(self, op: Operation, written: Sequence[SSAValue]) -> list[SSAValue]:
         """What the op gives or writes, as far as it is defined."""
-        values = [value for value in (*op.results, *written) if self._is_readable(value)]
+        values = [value for value in (*op.results, *written) if self.is_readable(value)]
         values = [value for value in values if value in written or value not in self.undefined]
         stored = None if self.only_new else accesses.stored_value(op)
         # The rest of the memref may not have been written yet.
-        return [*values, stored] if stored is not None and self.may_be_bad(stored) else values
+        return [*values, stored] if stored is not None and checkable.may_be_bad(stored) else values
 
     def _hidden_values(self, op: Operation) -> dict[SSAValue, list[Operation]]:
         """Those that can be exposed. The others are named in a warning."""
@@ -145,9 +146,13 @@ class Inserter:
         return [] if routes and reads and only_hands_on(op, reads) else routes
 
     def _note_opaque_results(self, op: Operation) -> None:
-        for type_ in op.result_types:
+        for type_ in map(value_type, op.results):
             if self.hides_floats(type_) and self.options.selects(op) and not accesses.allocates(op):
                 self.omissions.add_type(op, type_, OPAQUE_TYPES)
+
+
+def _is_readable(value: SSAValue) -> bool:
+    return checkable.may_be_bad(value) and not (accesses.is_memref(value) and is_device_memory(value))
 
 
 def _needs_generic_form(op: Operation, options: "InsertChecksPass") -> bool:

@@ -1,7 +1,7 @@
 """Puts a check where it belongs, unless it is there already."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -16,8 +16,7 @@ from nanpass.transforms.insertion.helpers import helpers_at
 from nanpass.transforms.insertion.routes import follow
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     """A check that is yet to be made."""
 
     value: SSAValue
@@ -43,13 +42,13 @@ class Check:
 
     def _follows(self, value: SSAValue) -> bool:
         """Whether such a check looks at the value by way of helpers, other than those that take its sizes."""
-        users = (use.operation for use in value.uses)
-        helpers = (op for op in users if is_helper(op) and role_of(op) is not Role.SHAPE)
-        return any(
-            any(use.index == 0 and self._is(use.operation) for use in result.uses) or self._follows(result)
-            for helper in helpers
-            for result in helper.results
-        )
+        for helper in [use.operation for use in value.uses if is_helper(use.operation)]:
+            for result in helper.results if role_of(helper) is not Role.SHAPE else ():
+                if any(use.index == 0 and self._is(use.operation) for use in result.uses) or self._follows(
+                    result
+                ):
+                    return True
+        return False
 
     def _is(self, op: Operation) -> bool:
         if not isinstance(op, CheckOp) or op.placement is not self.placement:

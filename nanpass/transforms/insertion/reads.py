@@ -46,8 +46,8 @@ class Reads:
         self, op: Operation, reads: Sequence[SSAValue], written: Sequence[SSAValue]
     ) -> list[SSAValue]:
         """As a check takes them. A record made before the op stands in for one that it may change."""
-        changed, builder = self._changed_by(op, reads, written), OpBuilder.before(op)
-        return _grouped(builder, [_record(builder, value) if value in changed else value for value in reads])
+        changed = self._changed_by(op, reads, written)
+        return _grouped(op, [_record(op, value) if value in changed else value for value in reads])
 
     def _changed_by(
         self, op: Operation, reads: Sequence[SSAValue], written: Sequence[SSAValue]
@@ -69,21 +69,21 @@ class Reads:
         return changed
 
 
-def _record(builder: OpBuilder, value: SSAValue) -> SSAValue:
-    return builder.add(HeldOp(value)).mask
+def _record(op: Operation, value: SSAValue) -> SSAValue:
+    return OpBuilder.before(op).add(HeldOp(value)).mask
 
 
-def _grouped(builder: OpBuilder, reads: Collection[SSAValue]) -> list[SSAValue]:
+def _grouped(op: Operation, reads: Collection[SSAValue]) -> list[SSAValue]:
     """The reads by type, and then the records. Values of more types than a check takes are recorded here."""
     if len(reads) < 2:
         return list(reads)
     groups: dict[Attribute, list[SSAValue]] = defaultdict(list)
     records: list[SSAValue] = []
     for value in reads:
-        if isinstance(value.owner, HeldOp):
+        if type(value.owner) is HeldOp:
             records.append(value)
         elif value.type not in groups and len(groups) == READ_GROUPS - 1:
-            records.append(_record(builder, value))
+            records.append(_record(op, value))
         else:
             groups[value.type].append(value)
     return [value for group in groups.values() for value in group] + records

@@ -5,21 +5,20 @@ from collections.abc import Iterable
 from xdsl.ir import Operation
 
 from nanpass.ir.attributes import attribute, decoded
-from nanpass.ir.ops import op_name
+from nanpass.ir.ops import children, op_name
 
 
 def modules(root: Operation) -> list[tuple[Operation, list[Operation]]]:
     """Each module, with the ops in it, at any depth and in order, that are not in another module."""
     found: dict[Operation, list[Operation]] = {root: []}
-    owners = {root: root}
-    for op in root.walk():
-        if (parent := op.parent_op()) is None or op is root:
-            continue
-        found[owners[parent]].append(op)
-        if op_name(op) == "builtin.module":
-            found[op], owners[op] = [], op
-        elif op.regions:
-            owners[op] = owners[parent]
+
+    def collect(holder: Operation, ops: list[Operation]) -> None:
+        for op in children(holder):
+            ops.append(op)
+            if op.regions:
+                collect(op, found.setdefault(op, []) if op_name(op) == "builtin.module" else ops)
+
+    collect(root, found[root])
     return list(found.items())
 
 

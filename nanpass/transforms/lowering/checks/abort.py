@@ -2,12 +2,13 @@
 
 from functools import partial
 
-from xdsl.dialects.builtin import StringAttr, i8
+from xdsl.dialects.builtin import i8
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from nanpass.dialects.checks import HeldOp
 from nanpass.ir.build.arith import ArithBuilder
+from nanpass.ir.build.attributes import string_attribute
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.scf import when
 from nanpass.status import KINDS_END
@@ -24,7 +25,7 @@ def lower_to_abort(root: Operation) -> None:
         runtime, prober = Runtime(module), Prober(ops)
         message = Message(runtime)
         for op in ops:
-            if isinstance(op, HeldOp):
+            if type(op) is HeldOp:
                 lower_held(runtime, op)
             elif is_check(op):
                 builder = OpBuilder.before(op)
@@ -35,7 +36,7 @@ def lower_to_abort(root: Operation) -> None:
                     )
                     arguments = [probe.value, wanted, label, *probe.reads]
                     call = runtime.call(builder, "check", arguments, partial(_check, runtime, message))
-                    call.attributes[LABEL] = StringAttr(probe.label)
+                    call.attributes[LABEL] = string_attribute(probe.label)
                 Rewriter.erase_op(op)
 
 

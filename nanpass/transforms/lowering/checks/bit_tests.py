@@ -7,6 +7,7 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute, SSAValue
 
 from nanpass.ir.build.elementwise import ElementwiseBuilder
+from nanpass.ir.shortcuts import cached_by_identity
 from nanpass.ir.types import element_type
 from nanpass.status import CONDITION, INF, NAN, NEGATIVE_INF, POSITIVE_INF
 
@@ -31,6 +32,7 @@ _NANS = {
 }
 
 
+@cached_by_identity
 def possible_kinds(type_: Attribute) -> int:
     """The kinds that a value of the type can hold."""
     element = element_type(type_)

@@ -1,6 +1,7 @@
 """Prints a failed check's message and aborts, with the C library's `putchar` and `fflush` alone."""
 
-import numpy as np
+from functools import lru_cache
+
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import FunctionType, MemRefType, SymbolRefAttr, i1, i8, i32, i64
 from xdsl.ir import Attribute, Region, SSAValue
@@ -8,9 +9,10 @@ from xdsl.ir import Attribute, Region, SSAValue
 from nanpass.errors import UnsupportedError
 from nanpass.ir.attributes import attribute
 from nanpass.ir.build.arith import ArithBuilder
+from nanpass.ir.build.attributes import symbol_reference
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.scf import repeat, when
-from nanpass.ir.constants import from_array
+from nanpass.ir.exact import Dense
 from nanpass.ir.ops import op_name
 from nanpass.status import CONDITION, NAN, POSITIVE_INF
 from nanpass.terminal import printable
@@ -20,7 +22,13 @@ from nanpass.transforms.lowering.checks.runtime import Runtime
 LABEL = "nanpass_label"
 
 _TEXT = MemRefType(i8, [builtin.DYNAMIC_INDEX])
+_UNIT = builtin.UnitAttr()
 _DIGITS = 19
+
+
+@lru_cache(1024)
+def _text_types(length: int) -> tuple[Attribute, Attribute]:
+    return MemRefType(i8, [length]), builtin.TensorType(i8, [length])
 
 
 class Message:
@@ -56,14 +64,12 @@ class Message:
 
     def _text(self, builder: OpBuilder, text: str) -> SSAValue:
         data = text.encode(errors="backslashreplace")
-        type_ = MemRefType(i8, [len(data)])
+        type_, tensor_type = _text_types(len(data))
         if data not in self._texts:
             name = self.runtime.fresh_name("text")
-            contents = from_array(np.frombuffer(data, np.int8), builtin.TensorType(i8, [len(data)]))
-            self.runtime.define(
-                "memref.global", name, type=type_, initial_value=contents, constant=builtin.UnitAttr()
-            )
-            self._texts[data] = SymbolRefAttr(name)
+            contents = Dense.of(tensor_type, data)
+            self.runtime.define("memref.global", name, type=type_, initial_value=contents, constant=_UNIT)
+            self._texts[data] = symbol_reference(name)
         fixed = builder.value("memref.get_global", [], type_, name=self._texts[data])
         return builder.value("memref.cast", [fixed], _TEXT)
 

@@ -16,6 +16,7 @@ from nanpass.ir.constants import to_array
 from nanpass.ir.functions import References
 from nanpass.ir.locations import describe
 from nanpass.ir.ops import op_name
+from nanpass.ir.shortcuts import operands_of
 from nanpass.ir.types import element_type
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
@@ -47,7 +48,7 @@ class Probe:
 
 
 def is_check(op: Operation) -> bool:
-    return isinstance(op, CheckOp) or op_name(op) == FLAG
+    return type(op) is CheckOp or op_name(op) == FLAG
 
 
 def refusal(op: Operation, why: str) -> UnsupportedError:
@@ -67,7 +68,7 @@ class Prober:
             return Probe(decoded(op, "label"), op.operands[0], CONDITION)
         if never_fails(op):
             return None
-        value, *reads = op.operands
+        value, *reads = operands_of(op)
         known = self.known_kinds(value)
         wanted = NAN * op.finds_nan | INF * op.finds_inf
         wanted &= possible_kinds(value.type) if known is None else known
@@ -88,9 +89,10 @@ class Prober:
 
     def source(self, value: SSAValue) -> SSAValue:
         """What to scan for the value's kinds. Never a tensor that may have been updated in place since."""
-        return next(
-            (source for source in _rearranged(value)[:0:-1] if not self._in_place.has_home(source)), value
-        )
+        for source in _rearranged(value)[:0:-1]:
+            if not self._in_place.has_home(source):
+                return source
+        return value
 
 
 def _rearranged(value: SSAValue) -> list[SSAValue]:
@@ -111,10 +113,8 @@ def _rearranged(value: SSAValue) -> list[SSAValue]:
 
 
 def _known_kinds(value: SSAValue) -> int | None:
-    if value.type == builtin.i8:  # from `nanpass.held`
-        return None
     if not possible_kinds(value.type):
-        return 0
+        return None if value.type == builtin.i8 else 0  # an i8 comes from `nanpass.held`
     if not isinstance(value, OpResult) or op_name(value.op) not in _CONSTANTS:
         return None
     constant = attribute(value.op, _CONSTANTS[op_name(value.op)])
