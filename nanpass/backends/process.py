@@ -30,19 +30,26 @@ class Outcome:
     """Why the compiled program gave no results, if it gave none."""
 
 
-def execute(backend: str, job: Job) -> Outcome:
+def new_child() -> ChildProcess:
+    """A process that serves any number of jobs, until it is stopped."""
     environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    child = ChildProcess(__name__, environment=environment, keep_stderr=True, own_temporary_folder=True)
+    return ChildProcess(__name__, environment=environment, keep_stderr=True, own_temporary_folder=True)
+
+
+def execute(backend: str, job: Job, child: ChildProcess | None = None) -> Outcome:
+    """Runs the job in `child`, or else in a process of its own."""
+    process = child or new_child()
     compiled: list[bool] = []
     try:
-        answer: Outcome | BackendError = child.call(backend, job, on_notice=compiled.append)
+        answer: Outcome | BackendError = process.call(backend, job, on_notice=compiled.append)
     except ChildCrashed as crash:
         said = gist(crash.stderr)
         message = f"{backend.upper()} crashed on this program ({crash})" + (said and f": {said}")
         # A replay may explain a crash of the program, but not one of the compiler.
         answer = Outcome((), compiled[0], stopped=message) if compiled else BackendError(message)
     finally:
-        child.stop()
+        if child is None:
+            process.stop()
     if isinstance(answer, BackendError):
         raise answer
     return answer
