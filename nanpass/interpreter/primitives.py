@@ -1,6 +1,6 @@
 """The array functions that every op is made of, each with the role that says how bad elements pass it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,8 @@ class Primitive:
     """CAST: the result is read as unsigned, although its type has no sign."""
     predicate: str | None = None
     """COMPARE of two operands: as `tested_by_comparison` takes it."""
+    labels: tuple[Sequence[Hashable], Sequence[Hashable], Sequence[Hashable]] | None = None
+    """CONTRACT: a label for each axis of the two operands and of the result, as `contraction` takes them."""
 
     @property
     def picks(self) -> bool:

@@ -46,7 +46,7 @@ def contraction(lhs_labels: Labels, rhs_labels: Labels, result_labels: Labels, d
         hit = mask.max(tuple(axis for axis, label in enumerate(labels) if label in summed), initial=0)
         return align(np.asarray(hit), [label for label in labels if label not in summed], result_labels)
 
-    return Primitive(Role.CONTRACT, kernel, reach=reach)
+    return Primitive(Role.CONTRACT, kernel, reach=reach, labels=(lhs_labels, rhs_labels, result_labels))
 
 
 def align(array: Array, labels: Labels, wanted: Labels) -> Array:
