@@ -11,7 +11,7 @@ from nanpass.errors import InputError, UnsupportedError
 from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import signature
 from nanpass.ir.locations import location_name
-from nanpass.ir.types import dtype_of, shape_of
+from nanpass.ir.types import argument_type, dtype_of, shape_of
 from nanpass.scalars.elements import DType
 
 _MOST_SHOWN = 40
@@ -51,7 +51,7 @@ class Parameters:
             name = name or location_name(argument.location) or argument.name_hint
             if name == f"arg{argument.index}" or isinstance(argument.type, TupleType):
                 name = None
-            for type_ in _array_types(argument.type):
+            for type_ in _array_types(argument_type(argument)):
                 self.all.append(Parameter(len(self.all), name, type_, argument))
                 self._check_supported(self.all[-1])
 
