@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nanpass.api import explain, run
+    from nanpass.compare.diffing import diff
+    from nanpass.compare.verdicts import Comparison
     from nanpass.errors import (
         BackendError,
         InputError,
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BackendError",
+    "Comparison",
     "Finding",
     "InputError",
     "LimitError",
@@ -43,6 +46,7 @@ __all__ = [
     "Report",
     "UnsupportedError",
     "decode_status",
+    "diff",
     "explain",
     "load",
     "parse",
@@ -58,6 +62,8 @@ __all__ = [
 # Loaded on first use: xDSL imports this package at every start, through its entry point.
 _HOMES = {
     "api": ("explain", "run"),
+    "compare.diffing": ("diff",),
+    "compare.verdicts": ("Comparison",),
     "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "interpreter.registration": ("register_custom_call", "register_op"),
     "limits": ("Limits",),

@@ -1,1 +1,1 @@
-"""Holds one run of a program against another: a back end's against the interpreter's."""
+"""Holds one run against another: two programs, the stages of a dump, or a back end and the interpreter."""

@@ -1,0 +1,137 @@
+"""The op at which two runs part, as plain data."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from xdsl.ir import Operation
+
+from nanpass.analysis.checkable import scalar_suspects
+from nanpass.compare.culprit import Culprit, Side
+from nanpass.compare.equivalence import first_change_inside
+from nanpass.compare.graph import Node
+from nanpass.compare.tolerance import Mismatch, bad_on_one_side, mismatch, unequal
+from nanpass.interpreter.tables import role_of
+from nanpass.ir.attributes import decoded
+from nanpass.ir.locations import Place
+from nanpass.ir.ops import op_name
+from nanpass.origins.sites import Site
+from nanpass.report.numbers import number
+from nanpass.report.sources import users_place
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacedOp:
+    name: str
+    locations: tuple[str, ...] = ()
+    scope: str | None = None
+    body: tuple[str, ...] = ()
+    """The ops that compute in its scalar body, if it has one."""
+
+    source_places: tuple[Place, ...] = field(default=(), repr=False)
+    file_place: Place | None = field(default=None, repr=False)
+
+    @staticmethod
+    def at(site: Site) -> "PlacedOp":
+        is_generic = op_name(site.op) == "linalg.generic"
+        return PlacedOp(
+            name=site.name,
+            locations=site.locations(),
+            scope=site.scope,
+            body=tuple(dict.fromkeys(map(op_name, scalar_suspects(site.op) if is_generic else ()))),
+            source_places=site.source_places(),
+            file_place=next(iter(site.file_places()), None),
+        )
+
+    def __str__(self) -> str:
+        place = users_place(self.source_places) or self.file_place
+        body = f" ({', '.join(self.body)})" if self.body else ""
+        return f"{self.name}{body}" + (f" at {place}" if place else "")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    op: PlacedOp
+    """The first op whose result differs although its operands agree."""
+    reference_op: PlacedOp
+    element: Mismatch
+    operands: tuple[str, ...] = ()
+    """What an elementwise op took at that element."""
+    iterations: tuple[int, ...] = ()
+    group: tuple[PlacedOp, ...] = ()
+    """If there are several: the ops that cannot be told apart, or that only together show the difference."""
+    changed: tuple[PlacedOp, ...] = ()
+    """The first op in its regions that is not the same on both sides: the reference's, then the other's."""
+    replaced: PlacedOp | None = None
+    """If the op is the same but takes another operand: what gives that operand in the reference."""
+    is_within_tolerance: bool = False
+    """Whether the element is only a little off here. It is out of tolerance by the end."""
+    grows_at: PlacedOp | None = None
+    grown: Mismatch | None = None
+    """The first element after it that is out of tolerance, or NaN or inf on one side only."""
+
+
+def difference_of(culprit: Culprit) -> Difference:
+    reference, other = culprit.reference, culprit.other
+    element = _element(culprit, reference.value, other.value)
+    op, reference_op = _named(other), _named(reference)
+    has_grown = reference.grown is not reference.value
+    changed = (
+        first_change_inside(reference_op, op) if reference_op and op and op is not reference_op else None
+    )
+    computing = _computing(other)
+    return Difference(
+        op=_placed(other, op, other.value),
+        reference_op=_placed(reference, reference_op, reference.value),
+        element=element,
+        operands=_operands(other, element) if op is other.value.op else (),
+        iterations=culprit.iterations,
+        group=tuple(PlacedOp.at(other.site(each)) for each in computing) if len(computing) > 1 else (),
+        changed=tuple(PlacedOp.at(Site(inner)) for inner in changed or ()),
+        replaced=_placed(reference, culprit.replaced.op, culprit.replaced) if culprit.replaced else None,
+        is_within_tolerance=not culprit.judge.differs(reference.value, other.value.array),
+        grows_at=_placed(other, other.grown.op, other.grown) if has_grown else None,
+        grown=_element(culprit, reference.grown, other.grown) if has_grown else None,
+    )
+
+
+def _computing(side: Side) -> list[Operation]:
+    """The group, without what only feeds it or moves its values about."""
+    roles = {op: role_of(op) for op in side.group}
+    return [
+        op
+        for op, role in roles.items()
+        if op.regions or (op.operands and not role.only_moves and not role.gives_no_data)
+    ]
+
+
+def _named(side: Side) -> Operation | None:
+    return next(reversed(_computing(side)), side.value.op)
+
+
+def _placed(side: Side, op: Operation | None, node: Node) -> PlacedOp:
+    if op is None:
+        return PlacedOp(name=f"argument {side.graph.program.entry.regions[0].block.args.index(node.value)}")  # type: ignore[arg-type]
+    return PlacedOp.at(side.site(op))
+
+
+def _element(culprit: Culprit, one: Node, two: Node) -> Mismatch:
+    expected, actual = one.array, two.array
+    if expected.size == actual.size and one.op and two.op:  # a pass may have collapsed the shape
+        actual = actual.reshape(expected.shape)
+    for found in (bad_on_one_side(expected, actual), culprit.judge.differing(one, actual)):
+        if found.any():
+            return mismatch(expected, actual, found)
+    return mismatch(expected, actual, unequal(expected, actual))
+
+
+def _operands(side: Side, element: Mismatch) -> tuple[str, ...]:
+    op, shape = side.value.op, side.value.array.shape
+    if op is None or shape != element.shape or not element.type:
+        return ()
+    maps = decoded(op, "indexing_maps", ())
+    if not (role_of(op).is_elementwise or len(set(maps)) == 1):
+        return ()
+    nodes = [node for node in map(side.graph.reads[op].get, op.operands) if node in side.value.sources]
+    if not all(node and node.array.shape in (shape, ()) for node in nodes):
+        return ()
+    return tuple(number(np.broadcast_to(node.array, shape)[element.index]) for node in nodes if node)

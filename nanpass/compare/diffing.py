@@ -1,0 +1,82 @@
+"""`nanpass.diff`, which is also what `nanpass-diff` runs."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from nanpass.backends.requirements import require_backend
+from nanpass.compare.contrast import Reference
+from nanpass.compare.dump_sections import is_dump
+from nanpass.compare.executions import execute
+from nanpass.compare.pipelines import Pipeline
+from nanpass.compare.programs import compare_backend, compare_programs
+from nanpass.compare.tolerance import Tolerance
+from nanpass.compare.verdicts import Comparison
+from nanpass.errors import InputError
+from nanpass.interpreter.entry import find_entry, fit_arrays
+from nanpass.limits import Limits
+from nanpass.reader.loading import parse, read_file
+from nanpass.report.saved_step import Run
+
+ModuleOrPath = ModuleOp | str | PathLike[str]
+
+
+def diff(
+    reference: ModuleOrPath,
+    other: ModuleOrPath | None = None,
+    *,
+    inputs: Sequence[object] | Callable[[Operation], Sequence[object]] = (),
+    backend: str | None = None,
+    entry: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    fail_on: str = "error",
+    flush_subnormals: bool = False,
+    limits: Limits | None = None,
+) -> Comparison:
+    """Says where two programs, the stages of a dump, or a program and a back end first differ.
+
+    A dump is given as a path, alone or after the pipeline's input. `inputs` holds one array an argument;
+    that it may be a function of the entry serves the command line, and is not public.
+    """
+    tolerance = Tolerance(rtol, atol)
+    if fail_on not in ("error", "warning"):
+        raise InputError(f'fail_on must be "error" or "warning", not {fail_on!r}')
+    if not callable(inputs) and not isinstance(inputs, list | tuple):
+        raise InputError("inputs must be a list with one array for each argument")
+
+    def start(module: ModuleOp) -> Reference:
+        function = find_entry(module, entry)
+        arrays = fit_arrays(function, inputs(function) if callable(inputs) else inputs)
+        run = Run(module, arrays, entry=entry, flush_subnormals=flush_subnormals, limits=limits)
+        return Reference(execute(run), tolerance, fail_on)
+
+    if backend is not None:
+        if other is not None:
+            raise InputError("a back end is compared with the interpreter on one program, not on two")
+        require_backend(backend)
+        return compare_backend(start(_module(reference, limits)), backend)
+    given, last = (None, reference) if other is None else (_module(reference, limits), other)
+    name = "the module"
+    if not isinstance(last, ModuleOp):
+        text, name = read_file(last)
+        if isinstance(text, str) and is_dump(text):
+            return Pipeline(text, name, given, start, entry, limits).compare()
+        last = parse(text, name, limits=limits) if given is not None else last
+    if given is None or not isinstance(last, ModuleOp):
+        raise InputError(
+            f"{name} is not a dump of passes, so give a second program or a back end. "
+            "--mlir-print-ir-after-all writes a dump to standard error, which `2> FILE` captures"
+        )
+    return compare_programs(start(given), last)
+
+
+def _module(program: ModuleOrPath, limits: Limits | None) -> ModuleOp:
+    if isinstance(program, ModuleOp):
+        return program
+    text, name = read_file(program)
+    if isinstance(text, str) and is_dump(text) and text.count("IR Dump ") > 1:
+        raise InputError(f"{name} is a dump of passes. Give it alone, or after the pipeline's input")
+    return parse(text, name, limits=limits)

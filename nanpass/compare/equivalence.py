@@ -1,0 +1,51 @@
+"""Whether two ops, each of its own program, are the same op."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from xdsl.ir import Operation, SSAValue
+
+from nanpass.compare.outlining import outside_values
+from nanpass.ir.ops import Symbols, op_name, symbol_references, walk
+from nanpass.ir.types import element_type
+
+_NAMES_A_SYMBOL = ("sym_name", "sym_visibility")
+
+
+def are_same(first: Operation, second: Operation) -> bool:
+    """They give equal results for equal operands. That takes in their regions, and the symbols they name."""
+    return next(_changes(first, second, Symbols(), set()), None) is None
+
+
+def first_change_inside(first: Operation, second: Operation) -> tuple[Operation, Operation] | None:
+    """The first two ops at which the regions part, if the ops around them are of one kind."""
+    if op_name(first) != op_name(second):
+        return None
+    changes = _changes(first, second, Symbols(), set())
+    return next((pair for pair in changes if pair[0] is not first), None)
+
+
+def _changes(
+    first: Operation, second: Operation, symbols: Symbols, seen: set[Operation]
+) -> Iterator[tuple[Operation, Operation]]:
+    outside = outside_values(first), outside_values(second)
+    twins: dict[SSAValue, SSAValue] = dict(zip(*outside))
+    for one, other in zip_longest(walk(first), walk(second)):
+        if one is None or other is None:
+            yield first, second
+            return
+        for block, other_block in zip(*([b for r in op.regions for b in r.blocks] for op in (one, other))):
+            twins.update(zip(block.args, other_block.args))
+        twins.update(zip(one.results, other.results))
+        if _header(one) != _header(other) or list(map(twins.get, one.operands)) != list(other.operands):
+            yield one, other
+        for references in zip(symbol_references(one), symbol_references(other)):
+            target, other_target = symbols.lookup(one, references[0]), symbols.lookup(other, references[1])
+            if target is not None and other_target is not None and target not in seen:
+                seen.add(target)
+                yield from _changes(target, other_target, symbols, seen)
+
+
+def _header(op: Operation) -> object:
+    named = {key: attr for key, attr in (op.attributes | op.properties).items() if key not in _NAMES_A_SYMBOL}
+    return op_name(op), named, [element_type(type_) for type_ in op.result_types]

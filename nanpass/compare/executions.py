@@ -1,0 +1,130 @@
+"""One program's run on the interpreter, and all that it leaves behind to compare."""
+
+import io
+import re
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.ir import Operation
+
+from nanpass import api
+from nanpass.compare.graph import Graph, Node
+from nanpass.compare.outlining import outline_function
+from nanpass.errors import InputError, NanpassError
+from nanpass.interpreter.entry import find_entry, fit_arguments, fit_arrays
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.parameters import Parameter, Parameters
+from nanpass.interpreter.program import Program
+from nanpass.interpreter.values import peek
+from nanpass.ir.attributes import decoded
+from nanpass.report.report import Report
+from nanpass.report.saved_step import Run
+from nanpass.scalars.conversion import round_to
+from nanpass.scalars.elements import Array, is_float, is_integer
+
+PRINTED = "what is printed"
+_BUFFER_HEADER = re.compile(r"base@ = .*")  # an address and strides, which a pass may change
+_NUMBER = re.compile(r"[-+]?(?:\b(?:nan|inf)\b|(?<![\w.])\d+\.?\d*(?:e[-+]?\d+)?)")
+
+
+@dataclass(frozen=True, eq=False)
+class Execution:
+    run: Run
+    entry: Operation
+    report: Report
+    returned: dict[str, Array]
+    """By name: `result 0`, `result 1`, …"""
+    left: dict[str, Array]
+    """What the memref arguments hold at the end, by name: `argument 0`, …"""
+    printed: Array
+
+    @property
+    def outputs(self) -> dict[str, Array]:
+        return self.returned | self.left | ({PRINTED: self.printed} if self.printed.size else {})
+
+    @cached_property
+    def graph(self) -> Graph | None:
+        """None if the run cannot be followed op by op."""
+        try:
+            return Graph(outline_function(self.entry), fit_arguments(self.entry, self.run.arrays), self.run)
+        except NanpassError:
+            return None
+
+    def nodes(self, output: str) -> list[Node]:
+        if self.graph is None:
+            return []
+        if output == PRINTED:
+            return self.graph.printed
+        number = int(output.rpartition(" ")[2])
+        if output in self.left:
+            return [self.graph.left_in(number)]
+        return [[node for node in self.graph.returned if node is not None][number]]
+
+
+def execute(run: Run) -> Execution:
+    entry, left = find_entry(run.module, run.entry), {}
+    with redirect_stdout(io.StringIO()) as printed:
+        report = api.trace(run)
+    if report.outputs is not None and any(map(_is_buffer, Parameters(entry).all)):
+        machine = _Unchecked(Program(entry, run.limits), flush_subnormals=run.flush_subnormals)
+        with redirect_stdout(io.StringIO()):
+            machine.run_entry(fit_arguments(entry, run.arrays))
+        left = {f"argument {at}": peek(machine.load(it)) for at, it in machine.memref_arguments.items()}
+    returned = {f"result {at}": array for at, array in enumerate(report.outputs or ())}
+    numbers = _NUMBER.findall(_BUFFER_HEADER.sub("", printed.getvalue()))
+    return Execution(run, entry, report, returned, left, round_to(np.array(numbers, float), np.dtype("f4")))
+
+
+class _Unchecked(Machine):
+    def fail_check(self, *_: object) -> None:
+        """The traced run has reported it."""
+
+
+def execute_like(reference: Execution, module: ModuleOp) -> Execution:
+    """Runs another form of the program on the same inputs."""
+    run = replace(
+        reference.run, module=module, entry=reference.run.entry or decoded(reference.entry, "sym_name")
+    )
+    try:
+        entry = find_entry(module, run.entry)
+    except InputError:
+        entry = find_entry(module, reference.run.entry)
+        run = replace(run, entry=reference.run.entry)
+    parameters, given = Parameters(entry).all, reference.run.arrays
+    arrays = [_converted(array, parameter) for array, parameter in zip(given, parameters)]
+    if all(map(_is_buffer, added := parameters[len(given) :])):
+        arrays += _out_parameters(added, list(reference.returned.values()))
+    return execute(replace(run, arrays=fit_arrays(entry, [*arrays, *given[len(parameters) :]])))
+
+
+def _is_buffer(parameter: Parameter) -> bool:
+    return isinstance(parameter.type, MemRefType)
+
+
+def _converted(array: Array, parameter: Parameter) -> Array:
+    """A pass may narrow the arguments' types, or drop their signedness."""
+    if is_float(array.dtype) and is_float(parameter.dtype):
+        return round_to(array, parameter.dtype)
+    if is_integer(array.dtype) and is_integer(parameter.dtype):
+        return array.astype(parameter.dtype, copy=False)
+    return array
+
+
+def _fits(shape: Sequence[int], declared: Sequence[int] | None) -> bool:
+    return declared is None or (
+        len(shape) == len(declared) and all(want < 0 or want == have for want, have in zip(declared, shape))
+    )
+
+
+def _out_parameters(parameters: Sequence[Parameter], results: list[Array]) -> list[Array]:
+    """Bufferisation may turn results into arguments at the end, in order, which the caller allocates."""
+    remaining, arrays = iter(results), []
+    for parameter in parameters:
+        result = next((it for it in remaining if _fits(it.shape, parameter.shape)), None)
+        if result is not None:
+            arrays.append(np.zeros(result.shape, parameter.dtype))
+    return arrays

@@ -1,0 +1,195 @@
+"""Finds the first op at which two programs part, by walking back from a result that differs.
+
+Where both programs have the same op, the walk goes on to the operand that differs. Where they do not, as
+after fusion or bufferisation, it looks among the values that only one side has for two that stand for each
+other. It guesses by source location and then by structure, and tests each guess: with the reference's value
+put in its place, the other program must go on to give more of the reference's values.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from nanpass.compare.activations import Activation, activations, can_enter, outline_of
+from nanpass.compare.culprit import Culprit, Side, ops_of
+from nanpass.compare.equivalence import are_same
+from nanpass.compare.graph import Graph, Node, ancestors
+from nanpass.compare.judge import Judge
+from nanpass.compare.outlining import outside_values
+from nanpass.compare.tolerance import EXACT, Tolerance, are_equal
+from nanpass.compare.twins import Shelf, Twins
+from nanpass.errors import NanpassError
+from nanpass.interpreter.values import Value
+from nanpass.ir.ops import op_name
+from nanpass.scalars.conversion import round_to
+from nanpass.scalars.elements import is_float
+
+# Each test of a guess runs the other program once.
+_MOST_GUESSES = 40
+_MOST_GUESSES_FOR_A_VALUE = 5
+
+Pair = tuple[Node, Node]
+"""A value of the reference, and the value of the other program that should equal it."""
+
+
+def first_difference(judge: Judge, other: Graph, start: Pair) -> Culprit:
+    """`judge` holds the reference."""
+    culprit = _Walk(judge, other).from_pair(start)
+    with suppress(NanpassError):  # the loop itself is still an answer
+        return _inside(culprit) or culprit
+    return culprit
+
+
+class _Walk:
+    def __init__(self, judge: Judge, other: Graph) -> None:
+        self.judge, self.reference, self.other = judge, judge.graph, other
+        self._tried: set[Pair] = set()
+
+    def from_pair(self, pair: Pair) -> Culprit:
+        grown, replaced = None, None
+        while True:
+            one, two = pair
+            grown = pair if self.judge.differs(one, two.array) else grown
+            if one.op is not None and two.op is not None and are_same(one.op, two.op):
+                groups, earlier = ([one], [two]), self._differing_operand(pair)
+                if earlier is not None and self._is_another_value(earlier[1]):
+                    replaced, earlier = earlier[0], None
+            else:
+                judge = self.judge if grown is pair else Judge(self.reference, EXACT)
+                twins = Twins(judge, self.other)
+                groups = ancestors([one], twins.is_lost), ancestors([two], twins.is_new)
+                earlier = self._earlier_pair(twins, *groups)
+            if earlier is None:
+                graphs = (self.reference, self.other)
+                sides = map(Side, graphs, map(ops_of, groups), pair, grown or pair)
+                return Culprit(next(sides), next(sides), self.judge, replaced=replaced)
+            pair = earlier
+
+    def _differing_operand(self, pair: Pair) -> Pair | None:
+        """The earliest that is out of tolerance, or else the earliest that is not equal."""
+        one, two = pair
+        assert one.op is not None and two.op is not None
+        firsts = map(self.reference.reads[one.op].get, outside_values(one.op))
+        seconds = map(self.other.reads[two.op].get, outside_values(two.op))
+        pairs = [
+            (first, second)
+            for first, second in zip(firsts, seconds)
+            if first and second and first in one.sources and not are_equal(first.array, second.array)
+        ]
+        return min(
+            pairs, key=lambda p: (not self.judge.differs(p[0], p[1].array), p[1].position), default=None
+        )
+
+    def _is_another_value(self, node: Node) -> bool:
+        """Whether the reference has this very value too, in another part. Then its op is not at fault."""
+
+        def count(graph: Graph) -> int:
+            equal = (it.op for it in graph.nodes.values() if are_equal(it.array, node.array))
+            return sum(op is node.op or bool(op and node.op and are_same(op, node.op)) for op in equal)
+
+        return count(self.reference) >= count(self.other)
+
+    def _earlier_pair(self, twins: Twins, lost: list[Node], new: list[Node]) -> Pair | None:
+        for pair in self._guesses(twins, lost, new):
+            if pair not in self._tried and len(self._tried) < _MOST_GUESSES:
+                self._tried.add(pair)
+                if self._is_confirmed(pair, twins, lost, new):
+                    return pair
+        return None
+
+    def _guesses(self, twins: Twins, lost: list[Node], new: list[Node]) -> Iterator[Pair]:
+        """By structure, two values match if they are computed from the same values on which both agree."""
+        roots = _roots(self.reference, lost, twins.twin) | _roots(self.other, new, twins.twin)
+        places = {node: _places(self.reference, node) for node in lost}
+        places |= {node: _places(self.other, node) for node in new}
+        for one in lost[:-1]:
+            alike = [two for two in new[:-1] if two.array.size == one.array.size and _can_stand(one, two)]
+            placed = [two for two in alike if places[one] & places[two]]
+            built = [
+                two for two in alike if roots[one] == roots[two] and (roots[one] or _name(one) == _name(two))
+            ]
+            best = sorted({*placed, *built}, key=lambda t: (t not in placed, t not in built, t.position))
+            yield from ((one, two) for two in islice(best, _MOST_GUESSES_FOR_A_VALUE))
+
+    def _is_confirmed(self, pair: Pair, twins: Twins, lost: list[Node], new: list[Node]) -> bool:
+        one, two = pair
+        patch = round_to(one.array, two.array.dtype) if is_float(two.array.dtype) else one.array
+        try:
+            trial = self.other.patched({two.key: patch.reshape(two.array.shape)})
+        except NanpassError:
+            return False
+        later = Shelf([it for it in lost if it.position > one.position and not twins.agree(one, it.array)])
+        arrays = (
+            trial.nodes[it.key].array for it in new if it.position > two.position and it.key in trial.nodes
+        )
+        if (end := trial.nodes.get(new[-1].key)) and twins.agree(lost[-1], end.array):
+            return True
+        return any(twins.agree(node, array) for array in arrays for node in later.near(array))
+
+
+def _can_stand(one: Node, two: Node) -> bool:
+    first, second = one.array.dtype, two.array.dtype
+    return first == second or (is_float(first) and is_float(second))
+
+
+def _name(node: Node) -> str | None:
+    return None if node.op is None else op_name(node.op)
+
+
+def _places(graph: Graph, node: Node) -> set[object]:
+    return set() if node.op is None else set(graph.outline.sites[node.op].source_places()[:1])
+
+
+def _roots(graph: Graph, nodes: list[Node], twin: Callable[[Node], Node | None]) -> dict[Node, frozenset]:
+    """For each node, the reference's values that it starts from. Constants do not count: passes fold them."""
+    roots: dict[Node, frozenset] = {}
+    for node in nodes:
+        parts = (roots.get(it) or {twin(it)} - {None} for it in node.sources if it in graph.varying)
+        roots[node] = frozenset().union(*parts)
+    return roots
+
+
+def _inside(culprit: Culprit) -> Culprit | None:
+    """Goes on in the first run of a loop's or a branch's region that gives other values on each side."""
+    sides = culprit.reference, culprit.other
+    one, two = (side.value.op for side in sides)
+    if one is None or two is None or not (can_enter(one) and can_enter(two)) or culprit.replaced:
+        return None
+    runs = list(zip(activations(sides[0].graph, one), activations(sides[1].graph, two)))
+    for tolerance in (culprit.judge.tolerance, EXACT):
+        for first, second in runs:
+            if not _have_same_arguments(first, second, culprit.judge.tolerance):
+                break
+            if (position := _first_differing(first.results, second.results, tolerance)) is not None:
+                graphs = [
+                    Graph(outline_of(side.graph, op, run), run.arguments, side.graph.settings)
+                    for side, op, run in zip(sides, (one, two), (first, second))
+                ]
+                start, end = (graph.returned[position] for graph in graphs)
+                assert start is not None and end is not None
+                inner = first_difference(Judge(graphs[0], culprit.judge.tolerance), graphs[1], (start, end))
+                if inner.other.value.op is None:  # the region only hands on what the walk has left behind
+                    return None
+                return replace(inner, iterations=(*first.iterations, *inner.iterations))
+    return None
+
+
+def _have_same_arguments(first: Activation, second: Activation, tolerance: Tolerance) -> bool:
+    count = len(first.block.args)
+    if count != len(second.block.args) or len(first.results) != len(second.results):
+        return False
+    return _first_differing(first.arguments[:count], second.arguments[:count], tolerance) is None
+
+
+def _first_differing(firsts: Sequence[Value], seconds: Sequence[Value], tolerance: Tolerance) -> int | None:
+    for position, (one, two) in enumerate(zip(firsts, seconds)):
+        if (
+            isinstance(one, np.ndarray)
+            and isinstance(two, np.ndarray)
+            and tolerance.differing(one, two).any()
+        ):
+            return position
+    return None

@@ -1,0 +1,88 @@
+"""Compares a program with another, or with itself on a back end."""
+
+from dataclasses import replace
+
+from xdsl.dialects.builtin import ModuleOp
+
+from nanpass.compare.compiler import Compiler
+from nanpass.compare.contrast import Contrast, Reference
+from nanpass.compare.culprit import Culprit
+from nanpass.compare.differences import difference_of
+from nanpass.compare.executions import execute_like
+from nanpass.compare.isolation import isolate
+from nanpass.compare.verdict_text import Sides, headline
+from nanpass.compare.verdicts import Comparison
+from nanpass.errors import BackendError, InputError
+from nanpass.report.diagnostic import counted
+
+
+def compare_programs(reference: Reference, module: ModuleOp) -> Comparison:
+    try:
+        other = execute_like(reference.execution, module)
+        contrast = reference.against(other)
+    except InputError as error:
+        raise InputError(f"the other program does not fit the reference: {error}") from None
+    name = next((output.name for output in contrast.differing), None)
+    culprit = reference.culprit(name, reference.execution, other) if name else None
+    return concluded(reference, contrast, culprit, Sides.of(None))
+
+
+def compare_backend(reference: Reference, backend: str) -> Comparison:
+    execution, culprit = reference.execution, None
+    if execution.outputs.keys() != execution.returned.keys():
+        raise BackendError("only a function's results can be compared on a back end, and this one prints")
+    with Compiler(backend) as compiler:
+        results = compiler.results(execution.entry, execution.run.arrays)
+        contrast = reference.against_arrays(dict(zip(execution.returned, results, strict=True)))
+        if contrast.differing and reference.judge is not None:
+            worst = contrast.differing[0]
+            culprit = isolate(compiler, reference.judge, *execution.nodes(worst.name), bad_only=worst.is_bad)
+    return replace(concluded(reference, contrast, culprit, Sides.of(backend)), backend=backend)
+
+
+def concluded(reference: Reference, contrast: Contrast, culprit: Culprit | None, sides: Sides) -> Comparison:
+    difference = difference_of(culprit) if culprit else None
+    remarks = []
+    if difference is not None:
+        message = headline(difference, sides)
+    elif contrast.differing:
+        message = "the results differ"
+        remarks.append(_why_no_op(sides))
+    elif contrast.is_worse:
+        message = new_fault(contrast)
+    else:
+        message = agreement(reference, contrast, sides)
+    if own := [it for it in reference.execution.report.findings if it.severity == "error"]:
+        place = f" at {own[0].locations[0]}" if own[0].locations else ""
+        remarks.append(f"the reference has an error of its own, in {own[0].op}{place}: {own[0].message}")
+    return Comparison(
+        verdict="differ" if contrast.differs else "agree",
+        message=message,
+        difference=difference,
+        results=tuple(contrast.differing),
+        findings=contrast.findings,
+        failure=str(contrast.failure) if contrast.failure else None,
+        remarks=tuple(remarks),
+        culprit=culprit,
+    )
+
+
+def new_fault(contrast: Contrast) -> str:
+    if not contrast.findings:
+        return "the run fails"
+    first = contrast.findings[0]
+    return f"{'an error' if first.severity == 'error' else 'a warning'} appears in {first.op}"
+
+
+def agreement(reference: Reference, contrast: Contrast, sides: Sides) -> str:
+    compared = counted(sum(array.size for array in reference.execution.outputs.values()), "element")
+    if not contrast.close:
+        return f"the results are equal ({compared})"
+    worst = max(contrast.close, key=lambda output: output.element.ulps or 0)
+    return f"the results agree within tolerance ({compared}); {sides.at(worst.name, worst.element)}"
+
+
+def _why_no_op(sides: Sides) -> str:
+    if sides.other:
+        return "no op can be named: the difference is gone when any part of the program is compiled by itself"
+    return "no op can be named: nanpass follows values only through a function of one block"
