@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ def execute(job: Job, has_compiled: Callable[[bool], None] = lambda flushes_subn
         )
 
 
+@lru_cache(1)  # a loop's body is run on the operands of one iteration after another
 def _compile(text: str) -> bytes:
     try:
         try:

@@ -1,7 +1,8 @@
 """XLA through JAX. Its private names are imported where they are used, so a missing one stops only that."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -31,12 +32,13 @@ def execute(job: Job, has_compiled: Callable[[bool], None] = lambda flushes_subn
 
 def compile_for(device: Any, job: Job) -> Any:
     try:
-        return _compile(device, job)
+        return _compile(device, job.text, job.entry, tuple(array.shape for array in job.arguments))
     except ImportError as error:
         raise BackendError(f"nanpass cannot compile a file under JAX {jax.__version__}: {error}") from None
 
 
-def _compile(device: Any, job: Job) -> Any:
+@lru_cache(1)  # a loop's body is run on the operands of one iteration after another
+def _compile(device: Any, text: str, name: str, shapes: tuple[tuple[int, ...], ...]) -> Any:
     from jax.extend.backend import get_compile_options
     from jax.interpreters import mlir
     from jaxlib.mlir import ir
@@ -44,21 +46,21 @@ def _compile(device: Any, job: Job) -> Any:
 
     try:
         with mlir.make_ir_context(), ir.Location.unknown():
-            module = _specialise(ir.Module.parse(job.text), job)
+            module = _specialise(ir.Module.parse(text), name, shapes)
             options = get_compile_options(num_replicas=1, num_partitions=1)
             return device.client.compile_and_load(module, DeviceList((device,)), options)
     except (ir.MLIRError, RuntimeError, ValueError) as error:
         raise cannot_compile("XLA", str(error.__cause__ or error)) from None
 
 
-def _specialise(module: Any, job: Job) -> Any:
+def _specialise(module: Any, name: str, shapes: Sequence[tuple[int, ...]]) -> Any:
     """XLA runs `main`, and needs its shapes to be static."""
     from jaxlib.mlir import ir
     from jaxlib.mlir.dialects import stablehlo
 
     symbols = ir.SymbolTable(module.operation)
-    entry = symbols[job.entry]
-    if job.entry != "main":
+    entry = symbols[name]
+    if name != "main":
         if "main" in symbols:
             ir.SymbolTable.replace_all_symbol_uses("main", "nanpass.old_main", module.operation)
             ir.SymbolTable.set_symbol_name(symbols["main"], "nanpass.old_main")
@@ -68,12 +70,12 @@ def _specialise(module: Any, job: Job) -> Any:
         return module
     from jax._src.interpreters.mlir import refine_polymorphic_shapes
 
-    for argument, array in zip(arguments, job.arguments):
+    for argument, shape in zip(arguments, shapes):
         # The body goes on seeing the declared type, until refinement has carried the shape through it.
         with ir.InsertionPoint.at_block_begin(entry.regions[0].blocks[0]):
             as_declared = stablehlo.ConvertOp(argument.type, argument)
         argument.replace_all_uses_except(as_declared.result, as_declared.operation)
-        argument.set_type(ir.RankedTensorType.get(array.shape, argument.type.element_type))
+        argument.set_type(ir.RankedTensorType.get(shape, argument.type.element_type))
     results = ir.TypeAttr(entry.attributes["function_type"]).value.results
     entry.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(list(arguments.types), results))
     return refine_polymorphic_shapes(module)

@@ -8,15 +8,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from nanpass import api
-from nanpass.backends.iree_form import rewrite_for_iree
-from nanpass.backends.process import Job, execute
 from nanpass.backends.requirements import refuse_unsupported, require_backend
+from nanpass.compare.compiler import Compiler
 from nanpass.compare.replay import CompiledRun, explain_run, failed_check
 from nanpass.errors import BackendError, LimitError, NanCheckError, ProgramError, UnsupportedError
 from nanpass.interpreter.entry import find_entry, fit_arrays
 from nanpass.interpreter.program import Program
 from nanpass.limits import Limits
-from nanpass.reader import to_text
 from nanpass.report.report import Report
 from nanpass.scalars.elements import Array
 from nanpass.scalars.scan import first_bad
@@ -86,9 +84,8 @@ def _prepare(
 def _run(
     program: CheckedModule, arrays: Sequence[Array], backend: str
 ) -> tuple[CompiledRun, BackendError | None]:
-    if backend == "iree":
-        rewrite_for_iree(program.module, program.entry)
-    outcome = execute(backend, Job(to_text(program.module, generic=True), program.name, arrays))
+    with Compiler(backend) as compiler:
+        outcome = compiler.run(program, arrays)
     run = CompiledRun(
         backend=backend.upper(),
         program=program,

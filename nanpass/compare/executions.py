@@ -12,8 +12,7 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Operation
 
 from nanpass import api
-from nanpass.compare.graph import Graph, Node
-from nanpass.compare.outlining import outline_function
+from nanpass.compare.graph import Graph, Node, graph_of
 from nanpass.errors import InputError, NanpassError
 from nanpass.interpreter.entry import find_entry, fit_arguments, fit_arrays
 from nanpass.interpreter.machine import Machine
@@ -50,7 +49,7 @@ class Execution:
     def graph(self) -> Graph | None:
         """None if the run cannot be followed op by op."""
         try:
-            return Graph(outline_function(self.entry), fit_arguments(self.entry, self.run.arrays), self.run)
+            return graph_of(self.run)
         except NanpassError:
             return None
 

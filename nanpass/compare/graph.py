@@ -10,10 +10,11 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis.accesses import captured, memrefs_written, operands_read
-from nanpass.compare.outlining import Outline, outside_values
+from nanpass.compare.outlining import Outline, outline_function, outside_values
 from nanpass.compare.tolerance import are_equal
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import Body, prepare_fragment
+from nanpass.interpreter.entry import find_entry, fit_arguments
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.values import MemRef, Storage, Value
@@ -153,3 +154,8 @@ class Graph(Machine):
     def _add(self, op: Operation | None, value: SSAValue, array: Array, sources: list[Node]) -> Node:
         node = self.nodes[op, value] = Node(op, value, array, sources, len(self.nodes))
         return node
+
+
+def graph_of(run: Run) -> Graph:
+    entry = find_entry(run.module, run.entry)
+    return Graph(outline_function(entry), fit_arguments(entry, run.arrays), run)

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 
 from nanpass import api
+from nanpass.compare.compiled_origins import HINT, compiled_origin
 from nanpass.errors import LimitError, ProgramError, UnsupportedError
 from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.entry import fit_arguments
@@ -32,7 +33,6 @@ _WORDS = {
     "-inf": "-inf",
     "condition": "a NaN, an inf or a number out of range",
 }
-_HINT = "a compiler may reorder, fuse or approximate arithmetic; look for a value near its type's limits"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +72,9 @@ def explain_run(
         extra = _about_outputs(run, report.outputs or ())
     if extra is None:
         return replace(report, outputs=run.outputs)
+    if not report.fails():  # the search compiles many times, and an error that is explained comes first
+        subject = run.program.subjects[unseen[0].check] if unseen else None
+        extra = compiled_origin(backend, report.run, run.outputs or (), subject) or extra
     findings = list(report.findings)
     findings.insert(sum(finding.severity == "error" for finding in findings), extra)
     return replace(
@@ -151,7 +154,7 @@ def _finding(op: Operation, value: str, message: str) -> Finding:
         value=value,
         message=message,
         locations=tuple(map(str, (*places, *filter(None, [in_file])))),
-        hint=_HINT,
+        hint=HINT,
         source_places=places,
         file_place=in_file,
     )

@@ -15,7 +15,7 @@ from nanpass.terminal import one_line
 if TYPE_CHECKING:
     from nanpass.compare.verdicts import Comparison, Gap
 
-_MOST_FINDINGS = 3
+_MOST_FINDINGS = 2
 _MOST_LISTED = 5
 
 
@@ -53,13 +53,15 @@ def render(comparison: "Comparison", colour: bool) -> str:
     results = [("result", _result(it.name, it.element, sides)) for it in comparison.results[:_MOST_LISTED]]
     if len(comparison.results) > _MOST_LISTED:
         results.append(("result", f"{len(comparison.results) - _MOST_LISTED:,} more differ"))
+    faults = [writer.headline("error", comparison.failure)] if comparison.failure else []
+    faults += ["\n".join(writer.finding(finding)) for finding in comparison.findings[:_MOST_FINDINGS]]
     if comparison.difference is None:
-        blocks = ["\n".join([head, *_remarks(writer, " ", results)])]
+        blocks = ["\n".join([head, *_remarks(writer, " ", results)]), *faults]
+    elif comparison.stage is None:
+        blocks = ["\n".join(_difference(writer, comparison.difference, sides, results)), *faults]
     else:
-        block = "\n".join(_difference(writer, comparison.difference, sides, results))
-        blocks = [block] if comparison.stage is None else [head, block]
-    blocks += [writer.headline("error", comparison.failure)] if comparison.failure else []
-    blocks += ["\n".join(writer.finding(finding)) for finding in comparison.findings[:_MOST_FINDINGS]]
+        block = "\n".join(_difference(writer, comparison.difference, sides, []))
+        blocks = ["\n".join([head, *_remarks(writer, " ", results)]), *faults, block]
     notes = [*map(_gap, comparison.not_run), *comparison.remarks]
     if (more := len(comparison.findings) - _MOST_FINDINGS) > 0:
         notes.insert(0, f"--json lists {counted(more, 'more finding')}")
@@ -109,7 +111,7 @@ def _details(difference: Difference, sides: Sides) -> Iterator[tuple[str, str]]:
         yield "operand", f"it takes another operand in place of {difference.replaced}"
     if difference.group:
         why = "only when compiled together" if is_compiled else "and no value between them has a counterpart"
-        yield "group", f"{len(difference.group)} ops give this, {why}: {_listed(difference.group)}"
+        yield "group", f"{len(difference.group)} ops give this, {why}: {listed(difference.group)}"
     if difference.grows_at and difference.grown:
         yield "then", sides.at(f"the result of {difference.grows_at}", difference.grown)
     elif difference.is_within_tolerance:
@@ -120,7 +122,7 @@ def _in_file(op: PlacedOp) -> str:
     return f"{op.name} at {op.file_place}" if op.file_place else str(op)
 
 
-def _listed(ops: Sequence[PlacedOp]) -> str:
+def listed(ops: Sequence[PlacedOp]) -> str:
     more = f"{len(ops) - _MOST_LISTED} earlier ones, " if len(ops) > _MOST_LISTED else ""
     return more + ", ".join(map(str, ops[-_MOST_LISTED:]))
 

@@ -1,0 +1,88 @@
+"""Names the op that makes a NaN or an inf which only compiled code has."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+from xdsl.ir import Operation
+
+from nanpass.compare.compiler import Compiler
+from nanpass.compare.culprit import Culprit
+from nanpass.compare.differences import Difference, difference_of
+from nanpass.compare.graph import Graph, Node, graph_of
+from nanpass.compare.isolation import isolate
+from nanpass.compare.judge import Judge
+from nanpass.compare.tolerance import Tolerance, bad_on_one_side
+from nanpass.compare.verdict_text import Sides, listed
+from nanpass.errors import NanpassError
+from nanpass.ir.ops import op_name, walk
+from nanpass.origins.findings import Finding
+from nanpass.report.saved_step import Run
+from nanpass.scalars.elements import Array
+from nanpass.scalars.scan import first_bad
+
+HINT = "a compiler may reorder, fuse or approximate arithmetic; look for a value near its type's limits"
+
+
+def compiled_origin(
+    backend: str, replay: Run, outputs: Sequence[Array], subject: Operation | None
+) -> Finding | None:
+    """`outputs` are the back end's, and `subject` is the op whose compiled check failed."""
+    with suppress(NanpassError), Compiler(backend) as compiler:
+        graph = graph_of(replay)
+        target = next(_targets(graph, outputs, subject), None)
+        if target and (culprit := isolate(compiler, Judge(graph, Tolerance()), target, bad_only=True)):
+            return _finding(culprit, backend)
+    return None
+
+
+def _targets(graph: Graph, outputs: Sequence[Array], subject: Operation | None) -> Iterator[Node]:
+    """Values that are bad when compiled."""
+    for node, output in zip(filter(None, graph.returned), outputs):
+        if first_bad(output) and bad_on_one_side(node.array, output).any():
+            yield node
+
+    def is_subject(op: Operation) -> bool:  # the checked module is a copy, which shares the locations
+        return subject is not None and op.location is subject.location and op_name(op) == op_name(subject)
+
+    yield from (
+        node for node in reversed(graph.nodes.values()) if node.op and any(map(is_subject, walk(node.op)))
+    )
+
+
+def _finding(culprit: Culprit, backend: str) -> Finding | None:
+    side, difference, sides = culprit.other, difference_of(culprit), Sides.of(backend)
+    element = difference.grown or difference.element
+    bad = first_bad(np.asarray(side.grown.array[element.index]))
+    if bad is None or side.grown.op is None:
+        return None
+    site = side.site(side.grown.op)
+    return Finding(
+        severity="error",
+        op=site.name,
+        value=bad[0],
+        message=f"{site.name} gives {sides.values(element)}",
+        index=element.index,
+        locations=site.locations(),
+        type=element.type,
+        shape=element.shape,
+        count=element.count,
+        iterations=culprit.iterations,
+        backward=site.is_backward,
+        hint=_explanation(difference, sides),
+        scope=site.scope,
+        source_places=site.source_places(),
+        file_place=next(iter(site.file_places()), None),
+        call_places=site.file_places()[1:],
+    )
+
+
+def _explanation(difference: Difference, sides: Sides) -> str:
+    if difference.group:
+        cause = f"compiled together, {listed(difference.group)} give"
+    elif difference.grown:
+        cause = f"{difference.op} gives"
+    else:
+        return HINT
+    text = f"{cause} {sides.values(difference.element)}"
+    return text + "; clamp the value, or keep it clear of this edge" * (difference.grown is not None)
