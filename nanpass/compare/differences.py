@@ -1,22 +1,26 @@
 """The op at which two runs part, as plain data."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Operation
 
-from nanpass.analysis.checkable import scalar_suspects
 from nanpass.compare.culprit import Culprit, Side
 from nanpass.compare.equivalence import first_change_inside
-from nanpass.compare.graph import Node
+from nanpass.compare.graph import Node, ancestors
 from nanpass.compare.tolerance import Mismatch, bad_on_one_side, mismatch, unequal
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import Place
-from nanpass.ir.ops import op_name
+from nanpass.ir.ops import children, op_name
 from nanpass.origins.sites import Site
 from nanpass.report.numbers import number
 from nanpass.report.sources import users_place
+from nanpass.semantics.roles import Role
+
+_MOST_IN_BODY = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,26 +29,26 @@ class PlacedOp:
     locations: tuple[str, ...] = ()
     scope: str | None = None
     body: tuple[str, ...] = ()
-    """The ops that compute in its scalar body, if it has one."""
+    """The ops that compute in its regions, if it is a loop, a branch or a `linalg.generic`."""
 
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)
 
     @staticmethod
     def at(site: Site) -> "PlacedOp":
-        is_generic = op_name(site.op) == "linalg.generic"
         return PlacedOp(
             name=site.name,
             locations=site.locations(),
             scope=site.scope,
-            body=tuple(dict.fromkeys(map(op_name, scalar_suspects(site.op) if is_generic else ()))),
+            body=tuple(dict.fromkeys(_body(site.op))),
             source_places=site.source_places(),
             file_place=next(iter(site.file_places()), None),
         )
 
     def __str__(self) -> str:
         place = users_place(self.source_places) or self.file_place
-        body = f" ({', '.join(self.body)})" if self.body else ""
+        shown = [*self.body[:_MOST_IN_BODY], *["…"] * (len(self.body) > _MOST_IN_BODY)]
+        body = f" ({', '.join(shown)})" if shown else ""
         return f"{self.name}{body}" + (f" at {place}" if place else "")
 
 
@@ -55,7 +59,7 @@ class Difference:
     reference_op: PlacedOp
     element: Mismatch
     operands: tuple[str, ...] = ()
-    """What an elementwise op took at that element."""
+    """What the op or its group took at that element, if it works element by element."""
     iterations: tuple[int, ...] = ()
     group: tuple[PlacedOp, ...] = ()
     """If there are several: the ops that cannot be told apart, or that only together show the difference."""
@@ -83,7 +87,7 @@ def difference_of(culprit: Culprit) -> Difference:
         op=_placed(other, op, other.value),
         reference_op=_placed(reference, reference_op, reference.value),
         element=element,
-        operands=_operands(other, element) if op is other.value.op else (),
+        operands=_operands(other, element),
         iterations=culprit.iterations,
         group=tuple(PlacedOp.at(other.site(each)) for each in computing) if len(computing) > 1 else (),
         changed=tuple(PlacedOp.at(Site(inner)) for inner in changed or ()),
@@ -94,14 +98,31 @@ def difference_of(culprit: Culprit) -> Difference:
     )
 
 
+def _computes(op: Operation) -> bool:
+    """False for an op that only gives a constant or moves values about."""
+    if _is_container(op):
+        return any(map(_computes, children(op)))
+    role = role_of(op)
+    if role is Role.STRUCTURED and op.regions and not any(map(_computes, children(op))):
+        return False
+    return bool(op.operands) and not (role.only_moves or role.gives_no_data)
+
+
+def _is_container(op: Operation) -> bool:
+    """Its name does not say what it computes."""
+    return bool(op.regions) and (role_of(op).has_opaque_regions or op_name(op) == "linalg.generic")
+
+
+def _body(op: Operation) -> Iterator[str]:
+    for inner in filter(_computes, children(op) if _is_container(op) else ()):
+        if _is_container(inner):
+            yield from _body(inner)
+        elif not any(isinstance(type_, IndexType) for type_ in inner.operand_types):
+            yield op_name(inner)
+
+
 def _computing(side: Side) -> list[Operation]:
-    """The group, without what only feeds it or moves its values about."""
-    roles = {op: role_of(op) for op in side.group}
-    return [
-        op
-        for op, role in roles.items()
-        if op.regions or (op.operands and not role.only_moves and not role.gives_no_data)
-    ]
+    return list(filter(_computes, side.group))
 
 
 def _named(side: Side) -> Operation | None:
@@ -125,13 +146,15 @@ def _element(culprit: Culprit, one: Node, two: Node) -> Mismatch:
 
 
 def _operands(side: Side, element: Mismatch) -> tuple[str, ...]:
-    op, shape = side.value.op, side.value.array.shape
-    if op is None or shape != element.shape or not element.type:
+    shape = side.value.array.shape
+    if shape != element.shape or not element.type or not all(map(_is_elementwise, side.group)):
         return ()
-    maps = decoded(op, "indexing_maps", ())
-    if not (role_of(op).is_elementwise or len(set(maps)) == 1):
+    inside = ancestors([side.value], lambda node: node.op in side.group)
+    taken = dict.fromkeys(it for node in inside for it in node.sources if it not in inside)
+    if not all(node.array.shape in (shape, ()) for node in taken):
         return ()
-    nodes = [node for node in map(side.graph.reads[op].get, op.operands) if node in side.value.sources]
-    if not all(node and node.array.shape in (shape, ()) for node in nodes):
-        return ()
-    return tuple(number(np.broadcast_to(node.array, shape)[element.index]) for node in nodes if node)
+    return tuple(number(np.broadcast_to(node.array, shape)[element.index]) for node in taken)
+
+
+def _is_elementwise(op: Operation) -> bool:
+    return role_of(op).is_elementwise or len(set(decoded(op, "indexing_maps", ()))) == 1

@@ -32,28 +32,24 @@ class Excerpt:
     @cached_property
     def _closure(self) -> tuple[list[Operation], dict[SSAValue, Array]]:
         """The ops, with the literals and views that they take; and the arrays of all else that they take."""
-        ops, inputs = set(self.ops), {}
-
-        def need(value: SSAValue, node: Node | None) -> None:
-            if node is not None and value is not node.value:
-                need(node.value, node)  # the buffer as it is now, not as it was when the view was made
-            if value in inputs or value.owner in ops:
-                return
-            if node is not None and value is node.value and not is_literal(self.graph, node):
-                inputs[value] = node.array
-            elif isinstance(value, OpResult):
-                ops.add(value.op)
-                need_operands(value.op)
-
-        def need_operands(op: Operation) -> None:
-            for value in outside_values(op):
-                need(value, self.graph.reads[op].get(value))
-
-        for op in [op for op in self.graph.outline.sites if op in ops]:
-            need_operands(op)
-        for node in self.outputs:
-            need(node.value, node)
-        return [op for op in self.graph.outline.sites if op in ops], inputs
+        ops = set(self.ops)
+        while True:
+            taken = [(value, self.graph.reads[op].get(value)) for op in ops for value in outside_values(op)]
+            nodes = {*self.outputs, *(node for _, node in taken if node is not None)}
+            oldest: dict[SSAValue, Node] = {}
+            for node in sorted(nodes, key=lambda node: node.position):
+                oldest.setdefault(node.value, node)
+            given = [
+                node for node in oldest.values() if node.op not in ops and not is_literal(self.graph, node)
+            ]
+            # Whatever is not given must be computed: a view, a token, or a buffer's later contents.
+            needed = {node.op for node in nodes.difference(given)}
+            needed |= {it.op for it, _ in taken if isinstance(it, OpResult) and it not in oldest}
+            if needed - {None} <= ops:
+                return [op for op in self.graph.outline.sites if op in ops], {
+                    it.value: it.array for it in given
+                }
+            ops.update(filter(None, needed))
 
     @property
     def inputs(self) -> dict[SSAValue, Array]:

@@ -9,15 +9,14 @@ from functools import cached_property
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from nanpass.analysis.accesses import captured, memrefs_written, operands_read
+from nanpass.analysis.accesses import captured, operands_read
 from nanpass.compare.outlining import Outline, outline_function, outside_values
-from nanpass.compare.tolerance import are_equal
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import Body, prepare_fragment
 from nanpass.interpreter.entry import find_entry, fit_arguments
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.program import Program
-from nanpass.interpreter.values import MemRef, Storage, Value
+from nanpass.interpreter.values import MemRef, Storage, Tensor, Value
 from nanpass.report.saved_step import Run
 from nanpass.scalars.elements import Array
 
@@ -70,6 +69,9 @@ class Graph(Machine):
         self.printed: list[Node] = []
         self._latest: dict[SSAValue | Storage, Node] = {}
         self._output = io.StringIO()
+        self._read: set[Storage] = set()
+        self._written: dict[Storage, Array] = {}
+        """Of the running op: the buffers whose earlier contents it read, and the elements that it wrote."""
         with redirect_stdout(self._output):
             self.run_entry(arguments)
 
@@ -107,22 +109,36 @@ class Graph(Machine):
             raise UnsupportedError("the function returns a tuple")
         return ()
 
+    def read(self, storage: Storage, positions: Array | int) -> Tensor:
+        written = self._written.get(storage)
+        if written is None or not written[positions].all():
+            self._read.add(storage)
+        return super().read(storage, positions)
+
+    def write(self, storage: Storage, positions: Array | int, value: Tensor) -> None:
+        if storage not in self._written:
+            self._written[storage] = np.zeros(storage.data.shape, bool)
+        self._written[storage][positions] = True
+        super().write(storage, positions, value)
+
     def _run_op(self, op: Operation, values: dict[SSAValue, Value]) -> None:
         taken = list(dict.fromkeys(outside_values(op)))
         reads = self.reads[op] = {it: node for it in taken if (node := self._node_of(it, values[it]))}
-        # A destination that is overwritten is no source, unless it is only a view of a part of its buffer.
-        read = {*operands_read(op), *captured(op)}
-        sources = [node for value, node in reads.items() if value in read or value is not node.value]
-        printed = self._output.tell()
+        self._read, self._written, printed = set(), {}, self._output.tell()
         results = super().run(prepare_fragment(taken, [op], op.results), [values[it] for it in taken])
+
+        # A destination is no source if all of it is overwritten unread. Compilers reuse them freely.
+        buffers = {it: view.storage for it in reads if isinstance(view := values[it], MemRef)}
+        kept = self._read | {storage for storage, written in self._written.items() if not written.all()}
+        read = {*operands_read(op), *captured(op)}
+        sources = [
+            node for it, node in reads.items() if (buffers[it] in kept if it in buffers else it in read)
+        ]
         if self._output.tell() > printed:
             self.printed += sources
-        written = set() if op.regions and op.results else set(memrefs_written(op))
-        for value, node in reads.items():
-            if isinstance(view := values[value], MemRef) and self._latest[view.storage] is node:
-                is_whole = value in written and value not in read
-                if is_whole or not are_equal(node.array.reshape(-1), view.storage.data):
-                    self._note_buffer(op, node.value, view.storage, node.array.shape, sources)
+        for storage in dict.fromkeys(filter(self._written.__contains__, buffers.values())):
+            old = self._latest[storage]
+            self._note_buffer(op, old.value, storage, old.array.shape, sources)
         for result, held in zip(op.results, results):
             values[result] = self._note(op, result, held, sources)
 

@@ -109,7 +109,7 @@ class _Walk:
             alike = [two for two in new[:-1] if two.array.size == one.array.size and _can_stand(one, two)]
             placed = [two for two in alike if places[one] & places[two]]
             built = [
-                two for two in alike if roots[one] == roots[two] and (roots[one] or _name(one) == _name(two))
+                two for two in alike if roots[one] == roots[two] and (roots[one] or _kind(one) == _kind(two))
             ]
             best = sorted({*placed, *built}, key=lambda t: (t not in placed, t not in built, t.position))
             yield from ((one, two) for two in islice(best, _MOST_GUESSES_FOR_A_VALUE))
@@ -135,8 +135,9 @@ def _can_stand(one: Node, two: Node) -> bool:
     return first == second or (is_float(first) and is_float(second))
 
 
-def _name(node: Node) -> str | None:
-    return None if node.op is None else op_name(node.op)
+def _kind(node: Node) -> str | None:
+    """All that is computed from nothing is of one kind: bufferisation turns a constant into a global."""
+    return op_name(node.op) if node.op is not None and node.sources else None
 
 
 def _places(graph: Graph, node: Node) -> set[object]:

@@ -110,7 +110,11 @@ def _details(difference: Difference, sides: Sides) -> Iterator[tuple[str, str]]:
     if difference.replaced:
         yield "operand", f"it takes another operand in place of {difference.replaced}"
     if difference.group:
-        why = "only when compiled together" if is_compiled else "and no value between them has a counterpart"
+        why = (
+            "and no smaller group of them shows it"
+            if is_compiled
+            else "and no value between them has a counterpart"
+        )
         yield "group", f"{len(difference.group)} ops give this, {why}: {listed(difference.group)}"
     if difference.grows_at and difference.grown:
         yield "then", sides.at(f"the result of {difference.grows_at}", difference.grown)
