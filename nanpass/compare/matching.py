@@ -20,7 +20,7 @@ from nanpass.compare.graph import Graph, Node, ancestors
 from nanpass.compare.judge import Judge
 from nanpass.compare.outlining import outside_values
 from nanpass.compare.tolerance import EXACT, Tolerance, are_equal
-from nanpass.compare.twins import Shelf, Twins
+from nanpass.compare.twins import Shelf, Twins, are_alike
 from nanpass.errors import NanpassError
 from nanpass.interpreter.values import Value
 from nanpass.ir.ops import op_name
@@ -106,7 +106,7 @@ class _Walk:
         places = {node: _places(self.reference, node) for node in lost}
         places |= {node: _places(self.other, node) for node in new}
         for one in lost[:-1]:
-            alike = [two for two in new[:-1] if two.array.size == one.array.size and _can_stand(one, two)]
+            alike = [two for two in new[:-1] if are_alike(one.array, two.array)]
             placed = [two for two in alike if places[one] & places[two]]
             built = [
                 two for two in alike if roots[one] == roots[two] and (roots[one] or _kind(one) == _kind(two))
@@ -128,11 +128,6 @@ class _Walk:
         if (end := trial.nodes.get(new[-1].key)) and twins.agree(lost[-1], end.array):
             return True
         return any(twins.agree(node, array) for array in arrays for node in later.near(array))
-
-
-def _can_stand(one: Node, two: Node) -> bool:
-    first, second = one.array.dtype, two.array.dtype
-    return first == second or (is_float(first) and is_float(second))
 
 
 def _kind(node: Node) -> str | None:

@@ -9,7 +9,13 @@ import numpy as np
 from nanpass.compare.graph import Graph, Node
 from nanpass.compare.judge import Judge
 from nanpass.compare.tolerance import as_double
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import Array, is_float
+
+
+def are_alike(first: Array, second: Array) -> bool:
+    """Whether one could stand for the other. A pass may change a value's shape, or its float type."""
+    is_same_kind = first.dtype == second.dtype or (is_float(first.dtype) and is_float(second.dtype))
+    return is_same_kind and first.size == second.size
 
 
 class Shelf:
@@ -40,9 +46,7 @@ class Twins:
         self.twin = cache(self._twin)
 
     def agree(self, node: Node, array: Array) -> bool:
-        return node.array.size == array.size and not self._judge.differs(
-            node, array.reshape(node.array.shape)
-        )
+        return are_alike(node.array, array) and not self._judge.differs(node, array.reshape(node.array.shape))
 
     def _twin(self, node: Node) -> Node | None:
         """The reference's first value that agrees with the node's."""
