@@ -34,6 +34,11 @@ def find_row(name: str) -> Row | None:
     return REGISTERED.get(name) or rows_of(name.partition(".")[0]).get(name)
 
 
+def row_for(op: Operation) -> Row | None:
+    """The row that runs the op."""
+    return find_row(op_name(op))
+
+
 def role_of(op: Operation) -> Role:
     row = find_row(op_name(op))
     return Role.UNKNOWN if row is None else row.role_of(op)

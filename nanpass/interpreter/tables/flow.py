@@ -5,14 +5,13 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Operation
 
 from nanpass.errors import ProgramError, UnsupportedError
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.kernels import positions
-from nanpass.interpreter.kernels.buffers import new_buffer
+from nanpass.interpreter.kernels.buffers import new_buffer, unwritten_buffer
 from nanpass.interpreter.kernels.casts import reinterpret
 from nanpass.interpreter.kernels.positions import integers, sized, spell, updated
 from nanpass.interpreter.lanes import move
@@ -101,8 +100,7 @@ def _dispatching(op: Operation, launch: _Launch) -> Routine:
             own_sizes = [next(remaining) for size in shape_of(type_) if size < 0]
             if position < 0:
                 shape = sized(machine, type_, own_sizes)
-                empty = Primitive(Role.EMPTY, partial(np.zeros, shape, dtype_of(type_)))
-                arguments.append(new_buffer(machine, machine.apply(empty)))
+                arguments.append(unwritten_buffer(machine, shape, dtype_of(type_)))
             outputs.append(arguments[position])
         launch(machine, arguments)
         return [machine.load(output) for output in outputs]
