@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from nanpass.transforms.keep_nans import KeepNansPass
     from nanpass.transforms.lower import LowerPass
     from nanpass.transforms.strip_checks import StripChecksPass
+    from nanpass.transforms.widen import WidenPass
 
-__all__ = ["GuardCastsPass", "InsertChecksPass", "KeepNansPass", "LowerPass", "StripChecksPass"]
+__all__ = ["GuardCastsPass", "InsertChecksPass", "KeepNansPass", "LowerPass", "StripChecksPass", "WidenPass"]
 
 _HOMES = {
     "GuardCastsPass": "guard_casts",
@@ -22,6 +23,7 @@ _HOMES = {
     "KeepNansPass": "keep_nans",
     "LowerPass": "lower",
     "StripChecksPass": "strip_checks",
+    "WidenPass": "widen",
 }
 
 

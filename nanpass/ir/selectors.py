@@ -1,0 +1,15 @@
+"""How a user names a place in the source, or a layer."""
+
+import re
+from collections.abc import Iterable
+
+
+def names_place(pattern: str, locations: Iterable[str]) -> bool:
+    """`net.py`, `net.py:6` and `net.py:6:4` all name `src/net.py:6:4`."""
+    return any(map(re.compile(rf"(^|[/\\]){re.escape(pattern)}(:\d+){{0,2}}$").search, locations))
+
+
+def names_scope(pattern: str, scope: str | None) -> bool:
+    """Whole names, anywhere in the scope. A number names a layer only from the top: `0` is not `block.0`."""
+    start = "^" if pattern[:1].isdigit() else "(^|[/.])"
+    return bool(pattern and scope and re.search(rf"{start}{re.escape(pattern)}($|[/.])", scope))
