@@ -4,11 +4,13 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 
 from nanpass.cli.common import Parser, add_limit_flags, collect_garbage_rarely, limits_from, run_command
 from nanpass.cli.files import is_one_file, is_standard_output, refuse_overwriting
 from nanpass.cli.input_flags import add_input_flags
+from nanpass.cli.run_files import files_read, files_written
 from nanpass.errors import InputError
 
 COMMAND = "nanpass-run"
@@ -80,6 +82,11 @@ def parser() -> Parser:
     flag("--outputs", metavar="FILE", help="the results, as a .npz with the keys out0, out1, ...")
     flag("--json", metavar="FILE", help="the report as JSON; - is standard output")
     flag("--reproducer", metavar="DIR", help="the first finding's op alone, with the operands that it saw")
+    flag(
+        "--fix",
+        metavar="FILE",
+        help="the program with a few ops widened, if that removes its errors and warnings",
+    )
 
     add_limit_flags(parser)
     return parser
@@ -91,7 +98,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if (
         options.model is None
         and len(options.inputs) > 1
-        and options.inputs[-1].endswith((".mlir", "bc", "-"))
+        and options.inputs[-1].endswith((".mlir", ".gz", "bc", "-"))
     ):
         options.model = options.inputs.pop()  # --inputs took it along
     if options.model is None:
@@ -115,13 +122,13 @@ def _take_saved_step(options: argparse.Namespace) -> None:
 
     folder = Path(options.model)
     step = saved_step.read_step(folder, limits_from(options))
-    for path in (options.outputs, options.json):
+    for path in files_written(options).values():
         refuse_overwriting(path, [str(folder / name) for name in saved_step.FILES])
     options.model = str(folder / saved_step.PROGRAM)
     if not options.inputs and options.random_inputs is None:
         options.inputs, options.callbacks = [str(folder / saved_step.INPUTS)], step.callbacks
     options.entry = options.entry or step.entry
-    options.backend = options.backend or ("numpy" if options.ranges else step.backend)
+    options.backend = options.backend or ("numpy" if options.ranges or options.fix else step.backend)
     options.flush_subnormals |= step.flush_subnormals and options.backend == "numpy"
     options.saved_allow = step.allow
 
@@ -136,9 +143,14 @@ def _refuse_conflicts(options: argparse.Namespace) -> None:
         raise InputError("--ranges needs --backend numpy: compiled code keeps no values between ops")
     if is_compiled and options.flush_subnormals and options.backend != "xla":
         raise InputError(f"--flush-subnormals does not apply to --backend {options.backend}")
-    if options.outputs is not None and options.json is not None:
-        files = (options.outputs, options.json)
-        if all(map(is_standard_output, files)) or is_one_file(*files):
-            raise InputError("--outputs and --json name the same file")
-    refuse_overwriting(options.outputs, [options.model])  # they may replace the inputs, step after step
-    refuse_overwriting(options.json, [options.model, *options.inputs])
+    if options.fix is not None and (options.first or is_compiled):
+        raise InputError(
+            "--fix needs a traced run on the interpreter, so neither --first nor a compiled --backend"
+        )
+    written = files_written(options)
+    for (flag, path), (other_flag, other) in combinations(written.items(), 2):
+        if all(map(is_standard_output, (path, other))) or is_one_file(path, other):
+            raise InputError(f"{flag} and {other_flag} name the same file")
+    for flag, path in written.items():
+        # The results may replace the inputs, step after step.
+        refuse_overwriting(path, [options.model] if flag == "--outputs" else files_read(options))

@@ -17,6 +17,7 @@ from nanpass.cli.common import FINE, FOUND, limits_from, tell
 from nanpass.cli.files import is_standard_output, refuse_overwriting, whole_file
 from nanpass.cli.inputs import Notify, inputs_from
 from nanpass.cli.progress import Progress
+from nanpass.cli.run_files import files_read, files_written
 from nanpass.errors import InputError, ProgramError, UnsupportedError
 from nanpass.interpreter.array_files import write_arrays
 from nanpass.interpreter.callbacks import Callbacks
@@ -43,10 +44,9 @@ def execute(command: str, options: argparse.Namespace) -> int:
 
     # The files land together once all is done, and before the report meets a pipe that may be closed.
     with ExitStack() as files:
-        json_file, outputs_file = (
-            None if path is None else files.enter_context(whole_file(path))
-            for path in (options.json, options.outputs)
-        )
+        written = {
+            flag: files.enter_context(whole_file(path)) for flag, path in files_written(options).items()
+        }
         with progress.stage(f"reading {options.model}"):
             module = load(options.model, limits=limits)
         if options.model == "-" and not module.ops:
@@ -62,24 +62,30 @@ def execute(command: str, options: argparse.Namespace) -> int:
         if report.failure is None and report.outputs is not None:  # lowered checks return their verdict
             report = replace(report, failure=failure_in_results(entry, report.outputs))
 
-        if json_file is not None:
-            json_file.write(report.to_json().encode())
-        if outputs_file is not None and report.outputs is not None:
-            write_arrays(outputs_file, "out", report.outputs)
-        elif outputs_file is not None:
-            outputs_file.close()
+        if "--json" in written:
+            written["--json"].write(report.to_json().encode())
+        if "--outputs" in written and report.outputs is not None:
+            write_arrays(written["--outputs"], "out", report.outputs)
+        elif "--outputs" in written:
+            written["--outputs"].close()
             note(f"the run stopped early, so {options.outputs} is not written")
         if options.reproducer is not None:
             _write_reproducer(report, options, files, note)
+        repair = ""
+        if "--fix" in written:
+            from nanpass.cli.fixing import write_repair
+
+            with progress.stage("looking for a repair"):
+                repair = "\n\n" + write_repair(report, options.fix, written["--fix"])
 
     _mention_idle_allowances(report, options.allow, note)
-    is_taken = any(path is not None and is_standard_output(path) for path in (options.json, options.outputs))
+    is_taken = any(map(is_standard_output, files_written(options).values()))
     stream = sys.stderr if is_taken else sys.stdout
     table = "" if ranges is None else ranges.render(report.findings) + "\n\n"
     text = report.render(colour=wants_colour(stream), verbose=options.verbose)
     if options.first and report.failure is None:  # nothing was traced, so no more can be said
         text = "ok: no check failed" if scan_enabled() else "no check ran: NANPASS_SCAN turns them off"
-    stream.write(f"{table}{text}\n")
+    stream.write(f"{table}{text}{repair}\n")
     return FOUND if report.fails(options.fail_on) else FINE
 
 
@@ -144,7 +150,7 @@ def _write_reproducer(report: Report, options: argparse.Namespace, files: ExitSt
     os.makedirs(options.reproducer, exist_ok=True)
     paths = [os.path.join(options.reproducer, name) for name in contents]
     for path, data in zip(paths, contents.values()):
-        refuse_overwriting(path, [options.model, *options.inputs])
+        refuse_overwriting(path, [*files_read(options), *files_written(options).values()])
         files.enter_context(whole_file(path)).write(data)
     note(f"the reproducer is {' with '.join(paths)}")
 

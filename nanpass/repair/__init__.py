@@ -1,0 +1,1 @@
+"""`nanpass-run --fix`: finds a few ops whose widening removes a run's errors and warnings."""

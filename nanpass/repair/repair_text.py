@@ -1,0 +1,73 @@
+"""What `--fix` says."""
+
+from collections.abc import Iterable, Sequence
+
+from nanpass.ir.locations import Place, describe
+from nanpass.repair.search import NoRepair, Repair
+from nanpass.report.report import Report
+from nanpass.report.sources import Sources, users_place
+from nanpass.terminal import one_line
+
+_MOST_LISTED = 20
+
+
+def describe_repair(repair: Repair, path: str, sources: Sources) -> str:
+    wide = repair.trial.wide
+    lines: dict[tuple[str, int], str] = {}
+    for site in repair.sites:
+        model = next(iter(site.file_places()), None)
+        place = users_place(site.source_places()) or model
+        if place is not None and (place.file, place.line) not in lines:
+            lines[place.file, place.line] = _source_line(place, model, sources)
+    layers = dict.fromkeys(filter(None, (site.scope for site in repair.sites)))
+
+    text = [f"repair: {path} computes {len(repair.sites)} of the {repair.float_ops} float ops in {wide}"]
+    text += _listed(f"lines to keep in {wide}", (lines[key] for key in sorted(lines)))
+    text += _listed(f"layers to keep in {wide}", layers)
+    results = "equal" if repair.distance == 0 else f"differ by {100 * repair.distance:.2g}% from"
+    text.append("  = proof: on these inputs it has no error or warning")
+    text.append(f"  = accuracy: its results {results} those of a run in f64")
+    if not repair.is_close:
+        text.append("  = note: that difference is rounding in earlier ops, which values this large magnify")
+    return "\n".join(map(one_line, text))
+
+
+def describe_no_repair(outcome: NoRepair, path: str, original: Report) -> str:
+    causes = (finding.cause for finding in original.findings if finding.severity != "note")
+    lost = next((cause for cause in causes if cause is not None and cause.kind == "constant"), None)
+    reason = "not every op can be widened" if outcome.obstacles else "no wider type helps"
+    text = [f"no repair: {reason}, so {path} is not written"]
+    for suspect in outcome.trial.suspects[:1]:
+        finding = suspect.finding
+        text.append(f"  = widened to f64: {finding.message}{_where(finding.source_places)}")
+        if suspect.is_at_edge and not outcome.obstacles:
+            text.append(
+                "  = hint: the true value is too large for the type in which the program gives it; "
+                "scale it down, or change the signature"
+            )
+    if not outcome.trial.suspects:
+        text.append(f"  = widened to f64: {outcome.trial.report.failure}")
+    if lost is not None:
+        text.append(
+            f"  = hint: the exporter had already rounded a constant away{_where(lost.source_places)}; "
+            "compute that line in a wider type in the source"
+        )
+    reasons = {reason: op for op, reason in reversed(outcome.obstacles.items())}
+    text += (f"  = not widened: {describe(op)}: {reason}" for reason, op in reasons.items())
+    return "\n".join(map(one_line, text))
+
+
+def _where(places: Sequence[Place]) -> str:
+    place = users_place(places)
+    return "" if place is None else f" ({place.file}:{place.line})"
+
+
+def _source_line(place: Place, model: Place | None, sources: Sources) -> str:
+    return f"{place.file}:{place.line}  {(sources.line(place, model) or '').strip()}".rstrip()
+
+
+def _listed(title: str, entries: Iterable[str]) -> list[str]:
+    items = list(entries)
+    if len(items) > _MOST_LISTED:
+        items[_MOST_LISTED:] = [f"and {len(items) - _MOST_LISTED} more"]
+    return [f"  = {title}:", *(f"      {item}" for item in items)] if items else []
