@@ -12,7 +12,8 @@ from nanpass.interpreter.values import Value
 from nanpass.ir.types import dtype_of, optional_dtype
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import round_to, widen
-from nanpass.scalars.elements import BOOL, Array, DType, is_float
+from nanpass.scalars.elements import BOOL, FLOATS, Array, DType, is_float
+from nanpass.scalars.halves import every_value, look_up
 from nanpass.semantics.bits import on_bits
 from nanpass.semantics.function import Function
 from nanpass.semantics.roles import Role
@@ -20,6 +21,10 @@ from nanpass.semantics.roles import Role
 # Called as `routine(machine, *operands)`; gives the op's results. It computes through `machine.apply` alone,
 # so that the tracer can follow elements through it without knowing the op.
 Routine = Callable[..., Sequence[Value]]
+
+# The floats that are slow to convert. bf16 is not, since it is just the high half of an f32.
+_TABULATED = {dtype for name, dtype in FLOATS.items() if dtype.itemsize == 1 or name == "f16"}
+_LEAST_TABULATED = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,10 +98,24 @@ def rounded(function: Callable[..., Any], dtype: DType) -> Callable[..., Array]:
     """`function`, computed in f32 for narrower floats and rounded once to `dtype`. Broadcasts stay views."""
     to_float = is_float(dtype)
 
+    def compute(*operands: Array) -> Array:
+        result = np.asarray(function(*operands))
+        if result.dtype == dtype:
+            return result
+        return round_to(result, dtype) if to_float else result.astype(dtype)
+
     def kernel(*operands: Array) -> Array:
-        result = np.asarray(function(*[widen(compact(operand)) for operand in operands]))
-        if result.dtype != dtype:
-            result = round_to(result, dtype) if to_float else result.astype(dtype)
+        if (
+            operands
+            and operands[0].dtype in _TABULATED
+            and (varied := _one_that_varies(operands)) is not None
+        ):
+            values = every_value(varied.dtype)
+            with np.errstate(all="ignore"):
+                table = compute(*[values if it is varied else widen(compact(it)).ravel() for it in operands])
+            result = look_up(table, compact(varied))
+        else:
+            result = compute(*[widen(compact(operand)) for operand in operands])
         shape = result.shape
         for operand in operands:
             if operand.shape != shape and operand.ndim:
@@ -104,6 +123,19 @@ def rounded(function: Callable[..., Any], dtype: DType) -> Callable[..., Array]:
         return result if shape == result.shape else np.broadcast_to(result, shape)
 
     return kernel
+
+
+def _one_that_varies(operands: Sequence[Array]) -> Array | None:
+    """The operand beside which all are splats, if it has many more elements than its type has values.
+
+    It is then quicker to compute the result for each value of the type, and to look each element up.
+    """
+    if operands[0].size < _LEAST_TABULATED:
+        return None
+    first, *others = [operand for operand in operands if compact(operand).size != 1] or operands
+    if first.dtype not in _TABULATED or any(other is not first for other in others):
+        return None
+    return first if compact(first).size >= max(2 * 256**first.itemsize, _LEAST_TABULATED) else None
 
 
 # A terminator that hands its operands to the op that owns the region.

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from nanpass.scalars.elements import FLOATS, Array, DType, is_float, is_integer
-from nanpass.scalars.halves import round_to_f16, widen_by_table
+from nanpass.scalars.halves import every_value, look_up, round_to_f16
 
 _BF16, _F16, _F32, _F64 = (FLOATS[name] for name in ("bf16", "f16", "f32", "f64"))
 # Below this size, one slow cast beats several quick passes.
@@ -16,7 +16,7 @@ def widen(array: Array) -> Array:
     dtype = array.dtype
     if dtype.itemsize >= 4 or not is_float(dtype):
         return array
-    return array.astype(_F32) if array.size < _SMALL or dtype == _BF16 else widen_by_table(array)
+    return array.astype(_F32) if array.size < _SMALL or dtype == _BF16 else look_up(every_value(dtype), array)
 
 
 def round_to(array: Array, dtype: DType) -> Array:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from float_formats import FORMATS, SIGNED_FORMATS, assert_same
 
+from nanpass.interpreter.rows import rounded
 from nanpass.scalars.conversion import fits_integer, round_to, saturate_to_float, saturate_to_integer, widen
 from nanpass.scalars.elements import SIGNED, UNSIGNED
 
@@ -86,3 +87,19 @@ def test_floats_to_integers_at_the_bounds(dtype, source):
     assert saturate_to_integer(numbers, dtype).tolist() == [
         min(max(x, low), high) if x == x else 0 for x in whole
     ]
+
+
+@pytest.mark.parametrize("name", ["f16", "f8E4M3FN", "f8E5M2"])
+def test_a_large_elementwise_op_gives_the_bits_of_f32_arithmetic(name):
+    dtype = np.dtype(FORMATS[name].dtype)
+    x = np.resize(FORMATS[name].patterns, (512, 256)).T
+    three = np.broadcast_to(np.array(3, dtype), x.shape)
+    for function, operands in [
+        (np.divide, (three, x)),
+        (np.multiply, (x, x)),
+        (np.add, (x, x[::-1])),
+        (np.exp, (x,)),
+    ]:
+        with np.errstate(all="ignore"):
+            expected = function(*[operand.astype(np.float32) for operand in operands]).astype(dtype)
+            assert_same(rounded(function, dtype)(*operands), expected)
