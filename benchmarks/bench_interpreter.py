@@ -47,7 +47,7 @@ def results() -> Iterator[Result]:
     for name, dtype in (("bf16", ml_dtypes.bfloat16), ("f16", np.float16)):
         narrow, narrow_arrays = exported(dtype)
         run_narrow = partial(nanpass.run, narrow, *narrow_arrays)
-        yield compare(f"`nanpass.run` in {name}", "in f32", run_narrow, run, target=2, rounds=5)
+        yield compare(f"`nanpass.run` in {name}", "in f32", run_narrow, run, target=2)
     yield compare("`nanpass.explain`, healthy", "`nanpass.run`", explain, run, target=1.3)
 
     # One NaN in the first layer's weights reaches every gradient.
