@@ -70,7 +70,7 @@ def explain(
     return replace(trace(what, observer), source_roots=tuple(map(Path, source_roots)))
 
 
-def trace(what: Run, observer: Observer | None = None) -> Report:
+def trace(what: Run, observer: Observer | None = None, *, causes: bool = True) -> Report:
     """`explain`, for nanpass's own use."""
     program = Program(find_entry(what.module, what.entry), what.limits)
     arguments = fit_arguments(program.entry, what.arrays)
@@ -85,7 +85,18 @@ def trace(what: Run, observer: Observer | None = None) -> Report:
         report = _cut_short(report, tracer.limit)
     # A run that went wrong may be saved later, when the caller has filled its arrays with the next batch.
     kept = [_unchanging(array) for array in what.arrays] if report.fails("warning") else what.arrays
-    return replace(report, run=replace(what, arrays=kept, callbacks=tracer.callbacks.answered()))
+    report = replace(report, run=replace(what, arrays=kept, callbacks=tracer.callbacks.answered()))
+    return with_causes(report, program) if causes else report
+
+
+def with_causes(report: Report, program: Program | None = None) -> Report:
+    """A report of `trace`, with the cause of each error and warning. `program` saves preparing it again."""
+    if report.run is None or all(finding.severity == "note" for finding in report.findings):
+        return report
+    from nanpass.causes.search import find_causes  # a healthy run does not even import it
+
+    program = program or Program(find_entry(report.run.module, report.run.entry), report.run.limits)
+    return replace(report, findings=find_causes(report.findings, program, report.run))
 
 
 def _cut_short(report: Report, limit: LimitError) -> Report:

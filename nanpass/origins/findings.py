@@ -38,11 +38,18 @@ class Cause:
     value: str = ""
     """The element that `op` gave."""
     hint: str | None = None
+    within: str | None = None
+    iterations: tuple[int, ...] = ()
+    backward: bool = False
 
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)
     sites: tuple[Site, ...] = field(default=(), repr=False, compare=False)
     """Of `op` and of each step. Empty in a report that was unpickled."""
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds no IR."""
+        return self.__dict__ | {"sites": ()}
 
 
 class Evidence(NamedTuple):
@@ -75,6 +82,8 @@ class Finding:
     scope: str | None = None
     device: int | None = None
     cause: Cause | None = None
+    no_cause: str | None = None
+    """Why the search for the cause gave up, if it ran past its budget."""
 
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)

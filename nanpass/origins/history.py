@@ -14,6 +14,7 @@ from xdsl.ir import Operation
 
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
+from nanpass.origins.backward import before_broadcast, before_move, unravelled
 from nanpass.origins.sites import Site
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.elements import Array
@@ -38,12 +39,11 @@ class Element(NamedTuple):
     @staticmethod
     def under(array: Array, index: tuple[int, ...]) -> "Element":
         """The element that broadcasting puts at `index`."""
-        own = index[len(index) - array.ndim :]
-        return Element(array, tuple(0 if size == 1 else at for size, at in zip(array.shape, own)))
+        return Element(array, before_broadcast(array.shape, index))
 
     @staticmethod
     def numbered(array: Array, position: int) -> "Element":
-        return Element(array, tuple(map(int, np.unravel_index(position, array.shape))))
+        return Element(array, unravelled(position, array.shape))
 
     @property
     def value(self) -> Array:
@@ -82,15 +82,10 @@ def operands_at(step: Applied, element: Element) -> list[Element]:
 
 
 def _before_move(step: Applied, index: tuple[int, ...]) -> Element:
-    """A move's kernel, run on the elements' numbers, says where each one came from."""
-    numbered, starts, count = list(step.operands), {}, 0
-    for position, operand in enumerate(step.operands):
-        if position not in step.primitive.indices:
-            numbered[position] = np.arange(count, count + operand.size).reshape(operand.shape)
-            starts[count], count = operand, count + operand.size
-    number = int(np.asarray(step.primitive.kernel(*numbered))[index])
-    start = max(start for start in starts if start <= number)
-    return Element.numbered(starts[start], number - start)
+    shapes = [operand.shape for operand in step.operands]
+    indices = {position: step.operands[position] for position in step.primitive.indices}
+    position, at = before_move(step.primitive, shapes, indices, index)
+    return Element(step.operands[position], at)
 
 
 class History:

@@ -1,17 +1,18 @@
 """One finding as a compiler diagnostic: what happened, the source line, where it went, what to try."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from unicodedata import east_asian_width
 
 from nanpass.ir.locations import Place
-from nanpass.origins.findings import Finding, Link
+from nanpass.origins.findings import Cause, Finding, Link
 from nanpass.origins.kinds import EventKind
 from nanpass.report.sources import Sources, is_framework, users_place
 from nanpass.terminal import one_line, styled
 
 _MOST_CALLERS = 3
+_MOST_STEPS = 2
 _LONGEST_LINE = 160
 
 
@@ -31,20 +32,36 @@ class DiagnosticWriter:
 
     def finding(self, finding: Finding) -> Iterator[str]:
         yield self.headline(finding.severity, finding.message + " (allowed)" * finding.allowed)
-        place = users_place(finding.source_places) or finding.file_place
+        place = _place(finding)
+        yield from self._snippet(finding, place, finding.severity, _remarks(finding, place))
+        if finding.severity == "note":
+            return
+        if (cause := finding.cause) is not None:
+            yield self._cause_line(cause.message)
+            own = None if cause.op == "argument" or _place(cause) == place else _place(cause)
+            yield from self._snippet(cause, own, "note", _cause_remarks(cause))
+        elif finding.no_cause:
+            yield self._cause_line(f"not found, since {finding.no_cause}")
+
+    def _cause_line(self, message: str) -> str:
+        return self.styled("note", "cause") + self.styled("strong", f": {one_line(message)}")
+
+    def _snippet(
+        self, item: Finding | Cause, place: Place | None, style: str, remarks: Iterable[tuple[str, str]]
+    ) -> Iterator[str]:
         margin = " " * len(str(place.line if place else 0))
         if place is not None:
             yield f"{margin}{self.styled('gutter', '-->')} {one_line(str(place))}"
-            yield from self._excerpt(finding, place, margin)
-        for title, text in _remarks(finding, place):
+            yield from self._excerpt(place, item.file_place, style, margin)
+        for title, text in remarks:
             yield f"{margin} {self.styled('gutter', '=')} {self.styled('strong', title)}: {one_line(text)}"
 
-    def _excerpt(self, finding: Finding, place: Place, margin: str) -> Iterator[str]:
-        line = self.sources.line(place, finding.file_place)
+    def _excerpt(self, place: Place, file_place: Place | None, style: str, margin: str) -> Iterator[str]:
+        line = self.sources.line(place, file_place)
         if line is None or not line.strip():
             return
         line, bar = line.rstrip(), self.styled("gutter", "|")
-        before, marked = _split(line, place, place is finding.file_place)
+        before, marked = split_at(line, place, place is file_place)
         shown = _shown(line)
         if len(shown) > _LONGEST_LINE:
             shown = shown[:_LONGEST_LINE] + "…"
@@ -52,10 +69,14 @@ class DiagnosticWriter:
         carets = "^" * max(1, min(_width(marked), _LONGEST_LINE - start))
         yield f"{margin} {bar}"
         yield f"{self.styled('gutter', str(place.line))} {bar} {shown}"
-        yield f"{margin} {bar} {' ' * start}{self.styled(finding.severity, carets)}"
+        yield f"{margin} {bar} {' ' * start}{self.styled(style, carets)}"
 
 
-def _split(line: str, place: Place, in_mlir: bool) -> tuple[str, str]:
+def _place(item: Finding | Cause) -> Place | None:
+    return users_place(item.source_places) or item.file_place
+
+
+def split_at(line: str, place: Place, in_mlir: bool) -> tuple[str, str]:
     """The text before the place and at it. Python counts UTF-8 bytes from 0, and MLIR from 1."""
     data = line.encode()
     start = max(place.column - (in_mlir or not place.file.endswith(".py")), 0)
@@ -79,11 +100,11 @@ def _width(text: str) -> int:
 def _remarks(finding: Finding, place: Place | None) -> Iterator[tuple[str, str]]:
     if finding.scope:
         yield "layer", finding.scope
-    yield "op", _op(finding)
+    yield "op", op_words(finding)
     if finding.type:
-        yield "element", _element(finding)
-    if callers := _frames(finding.source_places, place) or _frames(finding.call_places, None):
-        yield "via", callers
+        yield "element", element_words(finding)
+    if via := callers(finding, place):
+        yield "via", via
     for link in finding.chain:
         yield "then", _link(link)
     if finding.severity == "note" and not finding.chain and not finding.allowed:
@@ -92,17 +113,40 @@ def _remarks(finding: Finding, place: Place | None) -> Iterator[tuple[str, str]]
         yield "hint", finding.hint
 
 
-def _op(finding: Finding) -> str:
-    text = finding.op + (f" in {finding.within}" if finding.within else "")
-    text += f" at {finding.file_place}" if finding.file_place else ""
-    text += ", in the derivative of this line (the backward pass)" * finding.backward
+def _cause_remarks(cause: Cause) -> Iterator[tuple[str, str]]:
+    if cause.scope:
+        yield "layer", cause.scope
+    if cause.op != "argument":
+        yield "op", _op(cause) + "".join(f", in loop iteration {count}" for count in cause.iterations)
+    steps = [link for link in cause.path if link.event != "move"]
+    if len(steps) > _MOST_STEPS:
+        yield "then", _link(steps[0])
+        yield "then", f"after more steps, {_link(steps[-1])}"
+    else:
+        yield from (("then", _link(link)) for link in steps)
+    if cause.hint:
+        yield "hint", cause.hint
+
+
+def callers(finding: Finding, place: Place | None) -> str:
+    return _frames(finding.source_places, place) or _frames(finding.call_places, None)
+
+
+def _op(item: Finding | Cause) -> str:
+    text = item.op + (f" in {item.within}" if item.within else "")
+    text += f" at {item.file_place}" if item.file_place else ""
+    return text + ", in the derivative of this line (the backward pass)" * item.backward
+
+
+def op_words(finding: Finding) -> str:
+    text = _op(finding)
     text += "" if finding.device is None else f", on device {finding.device}"
     for count, index in zip(finding.iterations, finding.stack_indices or finding.iterations):
         text += f", in loop iteration {count}" + f" (index {index} of the stacked arrays)" * (index != count)
     return text
 
 
-def _element(finding: Finding) -> str:
+def element_words(finding: Finding) -> str:
     if not finding.shape:
         return f"a scalar {finding.type}"
     total = math.prod(finding.shape)

@@ -50,6 +50,9 @@ def message(origin: Origin, element: Sample) -> tuple[str, str | None]:
         return f"argument {argument.index}{f' (`{name}`)' if name else ''} holds {value}", hint
     if (words := decoded(origin.site.op, stated.MESSAGE, None)) is not None:
         return str(words).replace("{value}", value), decoded(origin.site.op, stated.HINT, None)
+    if origin.fault is Fault.UNDEFINED:
+        hint = "write every element first; an op that accumulates, such as a matmul, needs its output filled"
+        return f"an element of this {origin.site.name} is used before it is written", hint
     if origin.role is Role.CONSTANT:
         return f"a constant holds {value}", None
     if origin.role is Role.SELECT:

@@ -120,9 +120,11 @@ def _dividing(name: str, kernel: Callable[..., Any], symbol: str | None = None) 
 
 EPSILON_HINT = "add a small epsilon to the argument"
 
-ADD = Function("add", Role.KEEPING, on_native(np.add), symbol="+", ufunc=np.add)
-SUBTRACT = Function("subtract", Role.KEEPING, on_native(np.subtract), symbol="−")
-MULTIPLY = Function("multiply", Role.KEEPING, on_native(np.multiply), symbol="×", ufunc=np.multiply)
+ADD = Function("add", Role.KEEPING, on_native(np.add), symbol="+", wraps=True, ufunc=np.add)
+SUBTRACT = Function("subtract", Role.KEEPING, on_native(np.subtract), symbol="−", wraps=True)
+MULTIPLY = Function(
+    "multiply", Role.KEEPING, on_native(np.multiply), symbol="×", wraps=True, ufunc=np.multiply
+)
 FUSED_MULTIPLY_ADD = Function("fma", Role.KEEPING, fused_multiply_add, poles=nowhere)
 # For integers these two give what XLA gives: x / 0 has every bit set, and x % 0 is x.
 DIVIDE = _dividing("divide", on_native(_divide), "/")
@@ -134,14 +136,15 @@ POWER = Function(
     on_native(power),
     poles=lambda base, exponent: (base == 0) & (exponent != 0) & (exponent.real <= 0),
     domain=lambda base, exponent: (base >= 0) | (exponent % 1 == 0),
+    wraps=True,
     pole_hint=EPSILON_HINT,
     domain_hint="a negative base has no real fractional power; clamp it or take its abs",
 )
 WHOLE_POWER = replace(POWER, kernel=_whole_power, domain=None)
-SQUARE = Function("square", Role.KEEPING, on_native(np.square))
+SQUARE = Function("square", Role.KEEPING, on_native(np.square), wraps=True)
 
-NEGATE = Function("negate", Role.EXACT, on_native(np.negative))
-ABS = Function("abs", Role.EXACT, on_native(np.abs))
+NEGATE = Function("negate", Role.EXACT, on_native(np.negative), wraps=True)
+ABS = Function("abs", Role.EXACT, on_native(np.abs), wraps=True)
 # For an op that also takes complex numbers, whose magnitude can overflow.
 MAGNITUDE = replace(ABS, role=Role.KEEPING)
 SIGN = Function("sign", Role.ARITHMETIC, on_native(_sign))

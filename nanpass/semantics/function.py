@@ -48,6 +48,10 @@ class Function:
     """Where the exact result is infinite, or a divisor is zero."""
     domain: Condition | None = None
     """The real operands that have a real result. None is all of them."""
+    asymptotes: tuple[float, ...] = ()
+    """The values that it comes ever nearer to, and has for no finite operand."""
+    wraps: bool = False
+    """On integers it is the same function as on floats, until the result does not fit."""
     ufunc: np.ufunc | None = None
     """Of an associative and commutative function, which a reduction may therefore regroup."""
     pole_hint: str | None = None
@@ -61,6 +65,10 @@ class Function:
 
     def role_in(self, dtype: DType | None) -> Role:
         return Role.KEEPING if self.role_varies and dtype == FLOATS["f8E8M0FNU"] else self.role
+
+    def is_one_of(self, *others: "Function") -> bool:
+        """Whether it is the same mathematics. A table may give a function a kernel of its own."""
+        return any(self.name == other.name for other in others)
 
     def written(self, operands: Sequence[str]) -> str:
         """`pow(2, 3)` or `2 / 3`."""

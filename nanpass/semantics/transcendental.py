@@ -92,21 +92,21 @@ def within_one(name: str, role: Role, kernel: Callable[[Array], Any], *, has_pol
         kernel,
         poles=(lambda x: (x == 1) | (x == -1)) if has_poles else None,
         domain=lambda x: np.abs(x) <= 1,
-        domain_hint="rounding can push the argument past ±1; clip it",
+        domain_hint="keep the argument between -1 and 1: clip it",
     )
 
 
 _STABLE_HINT = "subtract the maximum first, or use a stable form such as logaddexp, softplus or tanh"
-_ROOT_HINT = "clamp the argument at 0; a variance taken as E[x²] − E[x]² can be negative"
+_ROOT_HINT = "keep the argument from going negative: clamp it at 0"
 
-EXP = Function("exp", Role.ARITHMETIC, np.exp, overflow_hint=_STABLE_HINT)
-EXP2 = Function("exp2", Role.ARITHMETIC, np.exp2)
-EXPM1 = Function("expm1", Role.ARITHMETIC, np.expm1, overflow_hint=_STABLE_HINT)
+EXP = Function("exp", Role.ARITHMETIC, np.exp, asymptotes=(0,), overflow_hint=_STABLE_HINT)
+EXP2 = Function("exp2", Role.ARITHMETIC, np.exp2, asymptotes=(0,))
+EXPM1 = Function("expm1", Role.ARITHMETIC, np.expm1, asymptotes=(-1,), overflow_hint=_STABLE_HINT)
 LOG = _logarithm("log", np.log)
 LOG2 = _logarithm("log2", np.log2)
 LOG10 = _logarithm("log10", np.log10)
 LOG1P = _logarithm("log1p", _log1p, pole=-1)
-LOGISTIC = Function("sigmoid", Role.ARITHMETIC, lambda x: np.reciprocal(1 + np.exp(-x)))
+LOGISTIC = Function("sigmoid", Role.ARITHMETIC, lambda x: np.reciprocal(1 + np.exp(-x)), asymptotes=(0, 1))
 SQRT = Function("sqrt", Role.KEEPING, np.sqrt, domain=lambda x: x >= 0, domain_hint=_ROOT_HINT)
 RSQRT = Function(
     "rsqrt",
@@ -118,8 +118,8 @@ RSQRT = Function(
     domain_hint=_ROOT_HINT,
 )
 CBRT = Function("cbrt", Role.KEEPING, _cbrt)
-ERF = Function("erf", Role.ARITHMETIC, erf)
-ERFC = Function("erfc", Role.ARITHMETIC, erfc)
+ERF = Function("erf", Role.ARITHMETIC, erf, asymptotes=(-1, 1))
+ERFC = Function("erfc", Role.ARITHMETIC, erfc, asymptotes=(0, 2))
 
 SIN = Function("sin", Role.KEEPING, np.sin)
 COS = Function("cos", Role.KEEPING, np.cos)
@@ -129,7 +129,7 @@ ATAN = Function("atan", Role.ARITHMETIC, np.arctan, poles=lambda x: (x == 1j) | 
 ATAN2 = Function("atan2", Role.ARITHMETIC, _atan2)
 SINH = Function("sinh", Role.KEEPING, np.sinh)
 COSH = Function("cosh", Role.KEEPING, np.cosh)
-TANH = Function("tanh", Role.ARITHMETIC, np.tanh)
+TANH = Function("tanh", Role.ARITHMETIC, np.tanh, asymptotes=(-1, 1))
 ASINH = Function("asinh", Role.KEEPING, np.arcsinh)
 ACOSH = Function("acosh", Role.KEEPING, np.arccosh, domain=lambda x: x >= 1)
 # Not KEEPING: these two are finite at a complex infinity.

@@ -62,7 +62,7 @@ def _run(step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
         raise recording.take_error()
     if is_suspect:
         try:
-            report = report_on(recording)
+            report = report_on(recording, policy.allow)
         except UnsupportedError as error:  # the step has run, and left nothing bad
             warn_user(f"nanpass could not check this step in full: {error}")
         else:

@@ -1,6 +1,6 @@
 """`explain`: one real call, and the report on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -51,9 +51,9 @@ def add_report(error: Exception, recording: Recording) -> None:
         error.add_note(f"nanpass could not replay the run: {failure}")
 
 
-def report_on(recording: Recording) -> Report:
+def report_on(recording: Recording, allow: Sequence[str] = ()) -> Report:
     with internals.unobserved():
-        report = _traced(recording)
+        report = api.with_causes(_traced(recording).allowing(allow))
         outputs = tuple(_output(tensor) for _, tensor in recording.outputs if not tensor.is_meta)
     remarks = (*report.remarks, *[_RAN_EAGERLY] * recording.ran_compiled_code)
     if report.run and (spoilt := len(spoilt_arguments(report.run.arrays))) > MOST_SPOILT + 1:
@@ -67,16 +67,16 @@ def _traced(recording: Recording) -> Report:
     """Replays the run under the tracer. Where the two differ in what is bad, the real run stands."""
     real = [to_array(view.now()) for _, view in recording.results]
     try:
-        report = api.trace(Run(*build_module(recording, {})))
+        report = api.trace(Run(*build_module(recording, {})), causes=False)
     except (UnsupportedError, LimitError) as error:
         bad = {at: array for at, array in enumerate(real) if not all_finite(array)}
-        report = api.trace(Run(*results_alone(recording, bad)))
+        report = api.trace(Run(*results_alone(recording, bad)), causes=False)
         if not report.fails():
             raise UnsupportedError(f"the run cannot be replayed: {error}") from error
         return replace(report, remarks=(f"the run could not be replayed, so no origin is known: {error}",))
     pairs = enumerate(zip(real, report.outputs or ()))
     differing = {at: array for at, (array, replayed) in pairs if not _alike(array, replayed)}
-    return api.trace(Run(*build_module(recording, differing))) if differing else report
+    return api.trace(Run(*build_module(recording, differing)), causes=False) if differing else report
 
 
 def _alike(real: Array, replayed: Array) -> bool:

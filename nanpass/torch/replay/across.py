@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from nanpass.causes.taping import TapingMachine
 from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.sorting import reorder
 from nanpass.interpreter.lanes import move
@@ -20,6 +21,7 @@ from nanpass.semantics.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from nanpass.semantics.function import Function
 from nanpass.semantics.ordering import select
 from nanpass.semantics.roles import Role
+from nanpass.torch.replay.foreign import foreign
 from nanpass.torch.replay.kernels import Described, Kernel
 from nanpass.torch.replay.probing import probed
 
@@ -81,6 +83,8 @@ def across(kernel: Kernel) -> Described | None:
         function, combiner = _REDUCTIONS[base]
         role, primitive = kernel.primitive(Role.REDUCE, function, reach=_reduced(kernel), combiner=combiner)
         assert isinstance(primitive, Primitive)
+        if base == "mean" or (function is None and combiner is not None):
+            primitive = foreign(kernel, primitive)
         return role, _skipping_nans(primitive) if base == "nanmedian" else primitive
     if base in _CONTRACTIONS:
         return Role.CONTRACT, replace(
@@ -141,7 +145,7 @@ def _skipping_nans(primitive: Primitive) -> Routine:
 def _sort(kernel: Kernel) -> Routine:
     def routine(machine: Machine, operand: Tensor) -> Sequence[Tensor]:
         values, order = kernel(peek(operand))
-        if isinstance(operand, np.ndarray):
+        if isinstance(operand, np.ndarray) and not isinstance(machine, TapingMachine):
             return values, order
         axis = kernel.call.get("dim") % operand.ndim
         positions = np.broadcast_to(np.indices(operand.shape, np.int64, sparse=True)[axis], operand.shape)

@@ -19,6 +19,7 @@ from nanpass.semantics.ordering import RELATIONS
 from nanpass.semantics.roles import Role
 from nanpass.torch.arrays import to_array, to_tensor
 from nanpass.torch.operators import Operator
+from nanpass.torch.replay.foreign import foreign
 from nanpass.torch.replay.kernels import Described, Kernel
 
 _IN_MATH = (
@@ -129,7 +130,7 @@ def elementwise(kernel: Kernel) -> Described | None:
         select = Primitive(Role.SELECT, lambda mask, value, tensor: kernel.single(tensor, mask, value))
         return Role.SELECT, lambda machine, tensor, mask, value: [machine.apply(select, mask, value, tensor)]
     if base in _PICKS:
-        return kernel.primitive(Role.PICK)
+        return Role.PICK, foreign(kernel, Primitive(Role.PICK, kernel.single))
     return kernel.primitive(Role.COMPARE) if base in _TRUTHS else None
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from xdsl.ir import Operation
 
+from nanpass.causes.taping import TapingMachine
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
@@ -38,6 +39,7 @@ from nanpass.torch.record.recorder import Recorder
 from nanpass.torch.record.tape import Kind
 from nanpass.torch.replay.decompositions import decompositions
 from nanpass.torch.replay.elementwise import own_function
+from nanpass.torch.replay.foreign import foreign
 from nanpass.torch.replay.kernels import Kernel
 from nanpass.torch.replay.probing import Probe
 
@@ -50,6 +52,8 @@ def fused(kernel: Kernel) -> Routine:
     whole = Primitive(Role.OPAQUE, kernel)
 
     def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
+        if isinstance(machine, TapingMachine):
+            return machine.apply_many(foreign(kernel, _like(kernel, 0), partial(_steps, kernel)), *operands)
         arrays = list(map(peek, operands))
         results = machine.compute(whole, arrays)
         if not isinstance(machine, Lineage):
@@ -94,13 +98,21 @@ def _look_inside(
     machine: Machine, kernel: Kernel, operands: Sequence[Tensor], results: Sequence[Array]
 ) -> dict[int, Tensor]:
     """Those results, by position, of which a decomposition can tell the lineage."""
+    values = _steps(kernel, machine, operands, results)
+    return {at: _standing(machine, value, results[at]) for at, value in values.items()}
+
+
+def _steps(
+    kernel: Kernel, machine: Machine, operands: Sequence[Tensor], results: Sequence[Array] | None = None
+) -> dict[int, Tensor]:
+    """Runs a decomposition. Gives its results, by position, that are bad where the operator's are."""
+    results = kernel(*map(peek, operands)) if results is None else results
     if len(machine.calls) >= _DEEPEST or op_name(kernel.op) in map(op_name, machine.calls):
         return {}
     for decomposition in decompositions(kernel.call):
         function, positions = _record(kernel, decomposition, list(map(peek, operands)), results)
         if function is not None:
-            values = _call(machine, function, operands)
-            return {at: _standing(machine, value, results[at]) for at, value in zip(positions, values)}
+            return dict(zip(positions, _call(machine, function, operands)))
     return {}
 
 

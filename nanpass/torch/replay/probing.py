@@ -12,6 +12,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from nanpass.causes.taping import TapingMachine
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
@@ -21,6 +22,7 @@ from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, can_be_bad
 from nanpass.scalars.scan import all_finite
 from nanpass.semantics.roles import Role
+from nanpass.torch.replay.foreign import foreign
 from nanpass.torch.replay.kernels import Kernel
 
 
@@ -28,6 +30,8 @@ def probed(kernel: Kernel, like: Primitive) -> Routine:
     """An op that has the role of `like`."""
 
     def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
+        if isinstance(machine, TapingMachine):
+            return machine.apply_many(foreign(kernel, like), *operands)
         arrays = list(map(peek, operands))
         probe = Probe(kernel, arrays, machine.compute(like, arrays))
         return [machine.apply(probe.primitive(at, like), *operands) for at in range(len(probe.results))]

@@ -1,0 +1,1 @@
+"""Goes backward from an origin, to the finite value that made its operand what it was."""

@@ -1,0 +1,107 @@
+"""The real array and the shadow of any node. Only some are held, and the others are computed again."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Sequence
+
+from nanpass.causes import shadows
+from nanpass.causes.nodes import Node, OverBudget
+from nanpass.interpreter.primitives import Primitive
+from nanpass.scalars.blocks import compact
+from nanpass.scalars.elements import Array
+
+# A node, and whether its shadow is meant.
+_Key = tuple[Node, bool]
+
+# Work is counted in elements. A call of a kernel costs as much as so many.
+_CALL = 4096
+_WORK_FOR_EACH, _WORK_ANYWAY = 8, 1 << 29
+_BYTES_AN_ENTRY = 512
+
+
+class Cache:
+    def __init__(self, compute: Callable[[Primitive, Sequence[Array]], Sequence[Array]], room: int) -> None:
+        self._compute = compute
+        self.room = room
+        """The bytes that may be held."""
+        self._work_left = _WORK_ANYWAY
+        # Least recently used first. The second has what mixes elements, which costs more to compute again.
+        self._held: tuple[OrderedDict[_Key, tuple[Array, int]], ...] = (OrderedDict(), OrderedDict())
+        self._bytes = [0, 0]
+
+    def add(self, node: Node, real: Array) -> None:
+        """The run has computed the node, which also adds to the work that the search may do."""
+        self._work_left += _WORK_FOR_EACH * (real.size + _CALL)
+        if node.real is None:
+            self._hold((node, False), real)
+
+    def spend(self, elements: int) -> None:
+        self._work_left -= elements + _CALL
+        if self._work_left < 0:
+            raise OverBudget(f"the search would take over {_WORK_FOR_EACH} times the work of the run")
+
+    def real(self, node: Node) -> Array:
+        return self._get((node, False))
+
+    def true(self, node: Node) -> Array:
+        return self._get((node, node.has_shadow))
+
+    def drop(self, node: Node) -> None:
+        shelf = node.role.mixes_elements
+        for key in ((node, False), (node, True)):
+            self._bytes[shelf] -= self._held[shelf].pop(key, (None, 0))[1]
+
+    def _find(self, key: _Key) -> Array | None:
+        node, is_shadow = key
+        if (array := node.shadow if is_shadow else node.real) is not None:
+            return array
+        held = self._held[node.role.mixes_elements]
+        if key not in held:
+            return None
+        held.move_to_end(key)
+        return held[key][0]
+
+    def _hold(self, key: _Key, array: Array) -> None:
+        shelf, size = key[0].role.mixes_elements, compact(array).nbytes + _BYTES_AN_ENTRY
+        self._held[shelf][key] = array, size
+        self._bytes[shelf] += size
+        while sum(self._bytes) > self.room:
+            shelf = 3 * self._bytes[0] < self.room
+            self._bytes[shelf] -= self._held[shelf].popitem(last=False)[1][1]
+
+    def _get(self, wanted: _Key) -> Array:
+        """Computes what is missing in the order of the run, and lets go of each array after its last use."""
+        if (found := self._find(wanted)) is not None:
+            return found
+        ready: dict[_Key, Array] = {}
+        missing: dict[_Key, list[_Key]] = {}
+        pending = [wanted]
+        while pending:
+            if (key := pending.pop()) in ready or key in missing:
+                continue
+            if (found := self._find(key)) is not None:
+                ready[key] = found
+            else:
+                missing[key] = shadows.needs(key[0]) if key[1] else [(x, False) for x in key[0].operands]
+                pending += missing[key]
+        uses = Counter(need for needs in missing.values() for need in needs)
+        for key in sorted(missing, key=lambda key: (key[0].number, key[1])):
+            ready[key] = self._computed(key, [ready[need] for need in missing[key]])
+            for need in missing[key]:
+                uses[need] -= 1
+                if not uses[need]:
+                    del ready[need]
+        return ready[wanted]
+
+    def _computed(self, key: _Key, operands: Sequence[Array]) -> Array:
+        node, is_shadow = key
+        assert node.primitive is not None
+        self.spend(node.size)
+        if not is_shadow:
+            array = self._compute(node.primitive, operands)[node.result]
+        elif (shadow := shadows.shadow(node, operands)) is not None:
+            array = shadow
+        else:
+            array = shadows.as_type(self.real(node), shadows.shadow_type(node.dtype))
+        if self._find(key) is None:
+            self._hold(key, array)
+        return array

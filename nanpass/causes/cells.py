@@ -1,0 +1,156 @@
+"""One element of a node, with its real and its true value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nanpass.causes.nodes import Node, OverBudget
+from nanpass.causes.shadows import as_type, exactly
+from nanpass.causes.taping import MOST_KEPT, TapingMachine
+from nanpass.origins.backward import Index, before_broadcast, before_move
+from nanpass.origins.sites import Site
+from nanpass.scalars.elements import BOOL, Array, DType, bit_width, is_float
+from nanpass.semantics.function import Function
+from nanpass.semantics.roles import Role
+
+Number = np.longdouble
+LONG: DType = np.dtype(Number)
+
+# The errors of ordinary rounding add up to no more than so many units in the last place, or else to this.
+_MOST_ULPS, _ALWAYS_SLIGHT, _NEVER_SLIGHT = 32, 1e-3, 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    machine: TapingMachine
+    node: Node
+    at: Index
+
+    def of(self, node: Node, at: Index) -> "Cell":
+        return Cell(self.machine, node, at)
+
+    @property
+    def site(self) -> Site:
+        return self.machine.site(self.node)
+
+    @cached_property
+    def stored(self) -> Array:
+        """The real value, in its own type."""
+        return np.array(self.machine.cache.real(self.node)[self.at])
+
+    @cached_property
+    def real(self) -> Number:
+        return Number(as_type(self.stored, LONG))
+
+    @cached_property
+    def true(self) -> Number:
+        if not self.node.has_shadow:
+            return self.real
+        return Number(self.machine.cache.true(self.node)[self.at])
+
+    @property
+    def error(self) -> float:
+        """Relative to the larger value, so 1 if one of them is 0."""
+        if self.real == self.true:
+            return 0.0
+        error = abs(self.real - self.true) / max(abs(self.real), abs(self.true))
+        return float(error) if np.isfinite(error) else 1.0
+
+    @property
+    def slight_error(self) -> float:
+        """The most that ordinary rounding accounts for."""
+        return min(max(_MOST_ULPS * self.node.epsilon, _ALWAYS_SLIGHT), _NEVER_SLIGHT)
+
+    def computes(self, *functions: Function) -> bool:
+        """Whether its primitive applies one of these element by element."""
+        function = self.node.function
+        return function is not None and self.node.role.is_elementwise and function.is_one_of(*functions)
+
+    @cached_property
+    def operands(self) -> list["Cell"]:
+        """Of a primitive that works element by element; else none."""
+        if not self.node.role.is_elementwise or self.node.role is Role.BITCAST:
+            return []
+        if any(each.dtype.kind == "c" for each in self.node.operands):
+            return []
+        return [self.of(each, before_broadcast(each.shape, self.at)) for each in self.node.operands]
+
+    def exactly(self, values: Sequence[Number]) -> Number:
+        """What the primitive gives for these operands without rounding; NaN if that is not known."""
+        types = (BOOL if each.dtype == BOOL else LONG for each in self.node.operands)
+        result = exactly(self.node, [np.asarray(value, dtype) for value, dtype in zip(values, types)])
+        return Number(np.nan if result is None or result.size != 1 else result.reshape(()))
+
+    def exactly_with(self, position: int, value: Number | float) -> Number:
+        """As `exactly`, on the real operands but for one."""
+        values = [each.real for each in self.operands]
+        return self.exactly([*values[:position], Number(value), *values[position + 1 :]])
+
+    @cached_property
+    def unrounded(self) -> Number:
+        """What the real operands give without rounding."""
+        return self.exactly([each.real for each in self.operands])
+
+    @cached_property
+    def before(self) -> "Cell | None":
+        """The same element before this node moved it; None if the node does something else."""
+        node, cache = self.node, self.machine.cache
+        if node.is_forgotten or not node.only_moves:
+            return None
+        if node.role is Role.CAST or (len(node.operands) == 1 and node.operands[0].size == 1):
+            return self.of(node.operands[0], before_broadcast(node.operands[0].shape, self._padded()))
+        assert node.primitive is not None
+        cache.spend(sum(each.size for each in node.operands))
+        indices = {at: cache.real(node.operands[at]) for at in node.indices}
+        position, at = before_move(node.primitive, [each.shape for each in node.operands], indices, self.at)
+        return self.of(node.operands[position], at)
+
+    def _padded(self) -> Index:
+        return (0,) * (len(self.node.operands[0].shape) - len(self.at)) + self.at
+
+    @cached_property
+    def moves(self) -> list["Cell"]:
+        """Itself, and then each earlier place of the element. The last is where it was made."""
+        cells = [self]
+        while (before := cells[-1].before) is not None:
+            cells.append(before)
+        return cells
+
+    @property
+    def source(self) -> "Cell":
+        return self.moves[-1]
+
+    @cached_property
+    def uncast(self) -> "Cell":
+        """The source, also through the casts that leave the element as it is."""
+        cell = self.source
+        while cell.node.role is Role.CAST and cell.operands and cell.operands[0].real == cell.real:
+            cell = cell.operands[0].source
+        return cell
+
+    @cached_property
+    def given(self) -> "Cell | None":
+        """The element of an argument or a constant that it is, perhaps rounded to another type."""
+        cell = self.source
+        while cell.node.role is Role.CAST and cell.operands and not _truncates(cell):
+            cell = cell.operands[0].source
+        return cell if cell.node.argument is not None or cell.node.role is Role.CONSTANT else None
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether it is one number that the program spells out."""
+        if self.given is None or self.given.node.argument is not None:
+            return False
+        array = self.machine.cache.real(self.given.node)
+        return not any(size > 1 and stride for size, stride in zip(array.shape, array.strides))
+
+    def check_is_kept(self) -> None:
+        if self.node.is_forgotten:
+            raise OverBudget(f"it lies over {MOST_KEPT:,} steps back in a loop")
+
+
+def _truncates(cast: Cell) -> bool:
+    source, target = cast.operands[0].node.dtype, cast.node.dtype
+    return not is_float(target) and (is_float(source) or bit_width(source) > bit_width(target))

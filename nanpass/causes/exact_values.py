@@ -1,0 +1,118 @@
+"""One step back from a true 0, negative, inf or other number: to the operand that was the same already."""
+
+import numpy as np
+
+from nanpass.causes.cells import Cell
+from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble
+from nanpass.causes.saturations import lost_addend
+from nanpass.causes.terms import Terms, is_sum
+from nanpass.scalars.elements import BOOL, FLOATS, is_float
+from nanpass.semantics.roles import Role
+
+_NOISE_IN_ULPS = 64
+
+
+def step_back(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
+    here = Culprit(Kind.EXACT, cell, trouble)
+    assert cell.node.primitive is not None
+    if cell.node.role is Role.SELECT or cell.node.primitive.picks:
+        return chosen(cell, terms, trouble)
+    if cell.node.dtype == BOOL:
+        return _truth(cell, terms, here)
+    if terms is not None and is_sum(cell):
+        return _sum(cell, terms, here)
+    if terms is not None:  # a product
+        factors = np.flatnonzero(_has(terms.real, trouble, cell))
+        return _onward(terms.factors(factors[0])[0], here) if len(factors) else here
+    if not cell.operands:
+        return (
+            here
+            if all(each.real is not None and not is_float(each.dtype) for each in cell.node.operands)
+            else None
+        )
+    alike = [at for at, each in enumerate(cell.operands) if _passes_on(cell, at, trouble)]
+    alike.sort(key=lambda at: (cell.operands[at].is_literal, -at if trouble is Trouble.EDGE else at))
+    return _onward(cell.operands[alike[0]], here) if alike else here
+
+
+def chosen(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
+    """Of a select, a maximum and their like."""
+    here = Culprit(Kind.EXACT, cell, trouble)
+    if cell.node.role is Role.SELECT and cell.operands:
+        condition, *branches = cell.operands
+        taken = branches[0 if condition.real else 1]
+        return Onward(condition, Trouble.CONDITION, here) if taken.is_literal else Onward(taken, trouble)
+    if terms is not None:
+        equal = np.flatnonzero(terms.real == cell.real)
+        return _onward(terms.factors(equal[0])[0], here) if len(equal) else None
+    picked = sorted((x for x in cell.operands if x.real == cell.real), key=lambda x: x.is_literal)
+    return _onward(picked[0], here) if picked else here if cell.operands else None
+
+
+def _onward(operand: Cell, here: Culprit) -> Outcome:
+    """An op that brings in a literal is where the value first appears."""
+    return here if operand.is_literal else Onward(operand, here.trouble)
+
+
+def _has(values: np.ndarray, trouble: Trouble, result: Cell) -> np.ndarray:
+    if trouble is Trouble.INFINITE:
+        return np.asarray(np.isinf(values))
+    return np.asarray(values < 0 if trouble is Trouble.NEGATIVE else np.abs(values) == abs(result.real))
+
+
+def _passes_on(cell: Cell, position: int, trouble: Trouble) -> bool:
+    """Whether the operand has the result's trouble, and the result would not have it otherwise."""
+    value = cell.operands[position].real
+    if not _has(np.asarray(value), trouble, cell):
+        return False
+    return trouble is not Trouble.NEGATIVE or not cell.exactly_with(position, -value) < 0
+
+
+def _truth(cell: Cell, terms: Terms | None, here: Culprit) -> Outcome:
+    """Logic leads on to a mask or a comparison, and a comparison with a literal to an argument."""
+    if terms is not None:
+        equal = np.flatnonzero(terms.real == cell.real)
+        return Onward(terms.factors(equal[0])[0], here.trouble) if len(equal) else here
+    variables = [each for each in cell.operands if not each.is_literal]
+    if all(each.node.dtype == BOOL for each in variables):
+        alike = [each for each in variables if each.real == cell.real] or variables
+        return Onward(alike[0], Trouble.CONDITION, here) if alike else here
+    return Onward(variables[0], Trouble.COMPARED, here) if len(variables) == 1 else here
+
+
+def _sum(cell: Cell, terms: Terms, here: Culprit) -> Outcome:
+    real, trouble = terms.real, here.trouble
+    if trouble is Trouble.INFINITE:
+        factors = terms.factors(int(np.argmax(np.isinf(real))))
+        return next((_onward(each, here) for each in factors if np.isinf(each.real)), None)
+    if trouble is Trouble.ZERO and not real.any():
+        return _zero_terms(terms, here)
+    if trouble is Trouble.EDGE and (absorbed := lost_addend(cell, terms)) is not None:
+        return absorbed
+    if _may_be_noise(cell, terms):
+        return None
+    if trouble is Trouble.NEGATIVE and cell.node.role is not Role.CONTRACT:
+        least = int(np.argmin(real))
+        (term,) = terms.factors(least)
+        is_to_blame = not np.any(np.delete(real, least) > -real[least]) and term.real < 0
+        return _onward(term, here) if is_to_blame else here
+    variables = [each for each in cell.operands if not each.is_literal]
+    if len(variables) == 1 and (trouble is Trouble.ZERO or abs(variables[0].real) == abs(cell.real)):
+        return Onward(variables[0], Trouble.EDGE, here)  # `1 - p` is only a step if p was rounded to 1
+    return here
+
+
+def _zero_terms(terms: Terms, here: Culprit) -> Outcome:
+    """In a sum of products, one operand must account for them all."""
+    for term in range(min(len(terms.real), 2)):
+        for factor, norm in zip(terms.factors(term), terms.norms(term)):
+            if not norm and not factor.is_literal:
+                return Onward(factor, Trouble.ZERO)
+    return here
+
+
+def _may_be_noise(cell: Cell, terms: Terms) -> bool:
+    """The shadow of an f64 may be little better than the f64."""
+    if cell.node.dtype != FLOATS["f64"] or all(each.given is not None for each in cell.operands or [cell]):
+        return False
+    return bool(0 < abs(cell.real) <= _NOISE_IN_ULPS * cell.node.epsilon * np.abs(terms.real).max())

@@ -1,0 +1,109 @@
+"""One step back from a large or a tiny value: to the operand that accounts for most of its size."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nanpass.causes.cells import Cell, Number
+from nanpass.causes.exact_values import chosen
+from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble
+from nanpass.causes.terms import Terms, is_sum
+from nanpass.scalars.blocks import compact
+from nanpass.scalars.conversion import widen
+from nanpass.scalars.elements import is_float
+from nanpass.semantics.roles import Role
+
+# Normalised values lie between these, and a layer's weights do not multiply them by more than the last.
+_LEAST_ORDINARY, _MOST_ORDINARY, _ORDINARY_GAIN = 1e-2, 8, 4
+_NUDGE = 1e-6
+_LEAST_ITERATIONS = 3
+
+
+def step_back(cell: Cell, terms: Terms | None, trouble: Trouble, *, is_origin: bool = False) -> Outcome:
+    here = Culprit(Kind.EXACT, cell, trouble)
+    assert cell.node.primitive is not None
+    if cell.node.role is Role.SELECT or cell.node.primitive.picks:
+        return chosen(cell, terms, trouble)
+    if terms is not None:
+        operand = _largest_term(cell, terms, trouble)
+    elif cell.operands:
+        operand = _weightiest(cell, trouble)
+    else:
+        return here if trouble is Trouble.LARGE and _has_ordinary_operands(cell) else None
+    if operand is None or (operand.is_literal and not (is_origin and len(cell.operands) == 1)):
+        return here
+    if (
+        cell.node.role is not Role.CONTRACT
+        and _is_ordinary(operand.real)
+        and not (is_origin and cell.operands)
+    ):
+        return here
+    is_small = cell.node.role is not Role.CONTRACT or trouble is Trouble.SMALL
+    return Onward(operand, Trouble.SMALL if is_small and abs(operand.real) < 1 else Trouble.LARGE)
+
+
+def _is_ordinary(value: Number) -> bool:
+    return bool(_LEAST_ORDINARY <= abs(value) <= _MOST_ORDINARY)
+
+
+def _has_ordinary_operands(cell: Cell) -> bool:
+    arrays = (cell.machine.cache.real(each) for each in cell.node.operands if is_float(each.dtype))
+    return all(np.abs(widen(compact(array))).max(initial=0) <= _MOST_ORDINARY for array in arrays)
+
+
+def _weightiest(cell: Cell, trouble: Trouble) -> Cell | None:
+    """In x^a × y^b, x accounts for a·log|x| of the result's log. A nudge finds the a of any function."""
+    shares = []
+    for position, operand in enumerate(cell.operands):
+        value = operand.real
+        if cell.node.role is Role.CAST:
+            return operand
+        power = np.log(abs(cell.exactly_with(position, value * (1 + _NUDGE)) / cell.unrounded)) / _NUDGE
+        power = power if np.isfinite(power) and power else float(position == 0)
+        shares.append(np.nan_to_num(power * np.log(abs(value)) * (1 if trouble is Trouble.LARGE else -1)))
+    # A literal exponent is no more to blame than the function's name.
+    order = sorted(range(len(shares)), key=lambda at: -shares[at])
+    order = [
+        at for at in order if not (cell.operands[at].is_literal and _is_ordinary(cell.operands[at].real))
+    ]
+    return cell.operands[order[0]] if order else None
+
+
+def _largest_term(cell: Cell, terms: Terms, trouble: Trouble) -> Cell | None:
+    sizes = np.nan_to_num(np.abs(terms.real))
+    term = int(np.argmax(sizes) if is_sum(cell) or trouble is Trouble.LARGE else np.argmin(sizes))
+    factors = terms.factors(term)
+    if trouble is Trouble.SMALL:
+        smallest = min(factors, key=lambda factor: abs(factor.real))
+        return (
+            smallest if abs(smallest.real) < _LEAST_ORDINARY and sizes[term] <= 8 * abs(cell.real) else None
+        )
+    if len(factors) == 1:
+        return factors[0] if abs(factors[0].real) > 1 else None
+    # Weights multiply what they are given by their norm, however small each one is.
+    are_weights = [factor.given is not None for factor in factors]
+    excess = [
+        norm / _ORDINARY_GAIN if is_weight and not all(are_weights) else abs(factor.real) / _MOST_ORDINARY
+        for factor, norm, is_weight in zip(factors, terms.norms(term), are_weights)
+    ]
+    return factors[int(np.argmax(excess))] if max(excess) > 1 else None
+
+
+def grows_in_loop(visits: Sequence[Cell]) -> bool:
+    """Whether an op's results, latest first, grow fast enough for its loop to account for their size."""
+    last, first = visits[0], visits[-1]
+    steps = iteration(last) - iteration(first)
+    if len(visits) <= _LEAST_ITERATIONS or steps <= 0 or abs(first.real) >= abs(visits[1].real):
+        return False
+    return bool((abs(last.real) - abs(first.real)) / steps * iteration(last) >= abs(last.real) / 2)
+
+
+def iteration(cell: Cell) -> int:
+    """Of the innermost loop."""
+    return cell.node.place.iterations[-1] if cell.node.place and cell.node.place.iterations else 0
+
+
+def steepest(cells: Sequence[Cell]) -> int | None:
+    """Of the elements on a way back, each from the next, the one that most exceeds the next."""
+    rises = [abs(cell.real / before.real) if before.real else 0 for cell, before in zip(cells, cells[1:])]
+    return int(np.argmax(np.nan_to_num(np.array(rises), posinf=0))) if rises else None

@@ -1,0 +1,138 @@
+"""What usually mends a cause. No hint advises a step that already stands between the cause and the origin."""
+
+import ml_dtypes
+
+from nanpass.causes.cells import Cell
+from nanpass.causes.outcomes import Kind, Trouble
+from nanpass.causes.phrases import roughly
+from nanpass.causes.saturations import sigmoid_operand
+from nanpass.causes.terms import is_sum, terms_of
+from nanpass.causes.walk import Way
+from nanpass.scalars.elements import mlir_name
+from nanpass.semantics.arithmetic import ADD, DIVIDE, MULTIPLY, POWER, SQUARE, SUBTRACT
+from nanpass.semantics.roles import Role
+from nanpass.semantics.transcendental import EXP, EXP2, LOG, LOG1P, LOG2, LOG10, RSQRT, SQRT, TANH
+
+_LOGS = (LOG, LOG1P, LOG2, LOG10)
+_SMALL = 1e-2
+_DIVERGES = "the loop diverges, and a wider type would only delay that; check its step size or weights"
+
+
+def cause_hint(way: Way) -> str | None:
+    kind, cell = way.culprit.kind, way.culprit.cell
+    if kind is Kind.EXACT:
+        return None if way.culprit.earlier is None else _DIVERGES
+    if kind is Kind.WRAPAROUND:
+        return "convert to a wider integer type, or to a float, before this step"
+    if kind is Kind.CANCELLATION:
+        return _cancellation(way)
+    if kind is Kind.CONSTANT or _adds_epsilon(cell):
+        least = ml_dtypes.finfo(cell.node.dtype).eps if cell.real else ml_dtypes.finfo(cell.node.dtype).tiny
+        return f"use an epsilon of at least {roughly(float(least), 2)}, or {_widen(cell)}"
+    if sigmoid_operand(cell) is not None:
+        if way.origin.computes(*_LOGS):
+            return "use log_sigmoid, which never forms the probability"
+        return "work with the logit: 1 − sigmoid(x) is sigmoid(−x), and its log is log_sigmoid(−x)"
+    return _underflow(way) if kind is Kind.UNDERFLOW else _rounding(way)
+
+
+def keeps_origins_hint(way: Way) -> bool:
+    """An origin's own hint guesses at the cause. It stands only for an exact one, if not yet taken."""
+    if way.culprit.kind is not Kind.EXACT or cause_hint(way) is not None:
+        return False
+    return way.culprit.trouble in (Trouble.LARGE, Trouble.SMALL, Trouble.INFINITE) or not _is_guarded(way)
+
+
+def _widen(cell: Cell) -> str:
+    if cell.node.dtype.itemsize >= 8:
+        return "rescale the values"
+    return f"compute this step in {'f32' if cell.node.dtype.itemsize < 4 else 'f64'}"
+
+
+def _is_epsilon(cell: Cell) -> bool:
+    given = cell.given
+    return given is not None and given.node.size == 1 and bool(abs(given.real) < _SMALL)
+
+
+def _adds_epsilon(cell: Cell) -> bool:
+    if cell.node.role is Role.PICK and any(
+        x.is_literal and 0 < abs(x.real - cell.real) < _SMALL for x in cell.operands
+    ):
+        return True
+    return cell.computes(ADD, SUBTRACT) and any(x.real and _is_epsilon(x) for x in cell.operands)
+
+
+def _is_clamped(way: Way) -> bool:
+    return any(cell.node.role is Role.PICK for cell in way.steps)
+
+
+def _is_guarded(way: Way) -> bool:
+    """Whether the program already clamps the value or adds an epsilon to it."""
+    return _is_clamped(way) or any(map(_adds_epsilon, (way.culprit.cell, *way.steps)))
+
+
+def _exponential(cell: Cell) -> bool:
+    """Whether the element is an exp, or one that has only been scaled and cast since."""
+    cell = cell.source
+    while cell.operands and (cell.node.role is Role.CAST or cell.computes(DIVIDE)):
+        cell = cell.operands[0].source
+    return cell.computes(EXP, EXP2)
+
+
+def _underflow(way: Way) -> str:
+    cell, origin = way.culprit.cell, way.origin
+    if cell.node.role is Role.CAST and _is_epsilon(cell):
+        least = roughly(float(ml_dtypes.finfo(cell.node.dtype).tiny), 2)
+        return f"use a value of at least {least}, or keep it in {mlir_name(cell.operands[0].node.dtype)}"
+    if _exponential(cell):
+        if any(x.node.role.mixes_elements and is_sum(x) for x in way.steps):
+            return "subtract the maximum before exp, as logsumexp and softmax do"
+        if any(each.computes(SQRT, RSQRT) for each in (*way.steps, origin)):
+            return "move the root into the exponent: sqrt(exp(x)) is exp(x / 2)"
+        return "stay in log space, with log_softmax or logsumexp, so that the exp is never formed"
+    if origin.computes(*_LOGS) and cell.node.function is not None and cell.node.function.is_one_of(MULTIPLY):
+        return "add the logs, instead of taking the log of the product"
+    if cell.node.role is Role.CAST:
+        return (
+            f"scale the values up before the cast, or keep them in {mlir_name(cell.operands[0].node.dtype)}"
+        )
+    if cell.node.dtype.itemsize < 4:
+        return f"{_widen(cell)}, and keep the result in that type"
+    return "scale the values up first" + ("" if _is_guarded(way) else ", or keep the result above a minimum")
+
+
+def _rounding(way: Way) -> str:
+    cell, lost = way.culprit.cell, way.culprit.lost
+    if cell.computes(TANH):
+        return "work with the value before the tanh: log(1 − tanh(x)²) is 2(log 2 − x − softplus(−2x))"
+    if cell.computes(EXP) and cell.real == 1:
+        return "use expm1, which keeps the small difference from 1"
+    if lost is not None and _exponential(lost):
+        return "stay in log space, with log_softmax or logsumexp, so that the probability is never formed"
+    if lost is not None and abs(cell.real) == 1 and any(each.computes(LOG) for each in way.steps):
+        return "use log1p, which keeps the small addend"
+    if lost is not None:
+        return f"{_widen(cell)}, or rearrange it so that the small term is not added to the large one"
+    if _is_clamped(way):
+        return f"the clamp that follows leaves no margin; move its bound inward, or {_widen(cell)}"
+    if cell.node.role is Role.CAST:
+        return f"keep this value in {mlir_name(cell.operands[0].node.dtype)} until after its last use"
+    return "clip the result to just inside its range"
+
+
+def _is_square(cell: Cell) -> bool:
+    cell = cell.uncast
+    if cell.computes(MULTIPLY):
+        return cell.operands[0].real == cell.operands[1].real
+    return cell.computes(SQUARE) or (cell.computes(POWER) and cell.operands[1].real == 2)
+
+
+def _cancellation(way: Way) -> str:
+    cell = way.culprit.cell
+    if cell.operands and _is_square(cell.operands[1]):
+        return "subtract before squaring: a variance is the mean of (x − mean(x))²"
+    terms = terms_of(cell)
+    remedy = "rearrange the formula so that it does not subtract nearly equal values"
+    if cell.real < 0 and not _is_clamped(way) and terms is not None:
+        return f"{remedy}, or clamp the result at 0"
+    return f"{remedy}, or {_widen(cell).replace('this step', 'both sides')}"

@@ -1,0 +1,193 @@
+"""Says in words what a cause did."""
+
+import ml_dtypes
+import numpy as np
+
+from nanpass.causes import growth
+from nanpass.causes.cells import Cell, Number
+from nanpass.causes.outcomes import Culprit, Kind, Trouble
+from nanpass.causes.saturations import sigmoid_operand, unrounded
+from nanpass.causes.shadows import as_type
+from nanpass.causes.terms import is_sum, terms_of
+from nanpass.ir.locations import location_name
+from nanpass.report.numbers import number, tidy
+from nanpass.scalars.elements import BOOL, FLOATS, is_float, mlir_name
+from nanpass.semantics.roles import Role
+
+_OUTLIER = 10
+
+
+def shown(cell: Cell) -> str:
+    return str(bool(cell.real)).lower() if cell.node.dtype == BOOL else number(cell.stored)
+
+
+def roughly(value: Number | float, digits: int = 3) -> str:
+    """A long double may lie outside a float's range."""
+    size = float(np.abs(value))
+    if value == 0 or 1e-300 < size < 1e300:
+        return tidy(f"{float(value):.{max(digits, 6 * (1 <= size < 1e6))}g}")
+    return tidy(np.format_float_scientific(value, digits - 1))
+
+
+def written(cell: Cell) -> str:
+    """What the element's op computed, as `2 × 3` or `a sum of 4 products`."""
+    node, function = cell.node, cell.node.function
+    if (operand := sigmoid_operand(cell)) is not None:
+        return f"sigmoid({shown(operand)})"
+    operands = [shown(each) for each in cell.operands]
+    if function is not None and operands:
+        return function.written(operands)
+    if node.role is Role.CAST and operands:
+        return f"the cast of {operands[0]}"
+    if node.role is Role.SELECT and operands:
+        return f"select({', '.join(operands)})"
+    if (terms := terms_of(cell)) is not None and (function is not None or is_sum(cell)):
+        if node.role is Role.CONTRACT:
+            return f"a sum of {terms.count:,} products"
+        fold = (
+            "sum"
+            if is_sum(cell)
+            else "product"
+            if function and function.symbol
+            else function and function.name
+        )
+        return (
+            f"the {'mean' if np.any(terms.groups[0].coefficients != 1) else fold} of {terms.count:,} values"
+        )
+    return cell.site.name + (f"({', '.join(operands)})" if operands else "")
+
+
+def step_message(cell: Cell) -> str:
+    if cell.node.only_moves:
+        return f"{cell.site.name} moves {shown(cell)}"
+    text = written(cell)
+    return f"{text} {'gives' if text == cell.site.name else 'is'} {shown(cell)}"
+
+
+def cause_message(culprit: Culprit) -> str:
+    cell, kind = culprit.cell, culprit.kind
+    if kind is Kind.EXACT:
+        return _exact(culprit)
+    what, real, dtype = written(cell), shown(cell), mlir_name(cell.node.dtype)
+    if kind is Kind.CONSTANT:
+        literal = f"{'adds' if is_sum(cell) else 'clamps at'} a literal {real}"
+        return f"{what} {literal}: an epsilon here is too small for {dtype}, and was rounded away"
+    if kind is Kind.WRAPAROUND:
+        return f"{what} wraps around to {real} in {dtype}; it is {_exactly(cell):.0f}"
+    if kind is Kind.CANCELLATION:
+        return f"{what} cancels to {real} in {dtype}; the true value is {_true_difference(cell)}"
+    if kind is Kind.UNDERFLOW:
+        return _underflow(cell, what, dtype)
+    if culprit.lost is not None:
+        return f"{what} rounds to {real} in {dtype}, which loses the {roughly(culprit.lost.true, 2)}"
+    if cell.true == cell.real:
+        return f"{what} rounds to {real} in {dtype}; it never quite gets there"
+    if abs(_exactly(cell) - cell.true) <= abs(cell.real - cell.true) / 8:
+        return f"{what} rounds to {real} in {dtype}; it is {_beside(cell)}"
+    return f"{what} comes to {real} by rounding in {dtype}; the true value is {_beside(cell)}"
+
+
+def _exactly(cell: Cell) -> Number:
+    exact = unrounded(cell, terms_of(cell))
+    return exact if np.isfinite(exact) and sigmoid_operand(cell) is None else cell.true
+
+
+def _underflow(cell: Cell, what: str, dtype: str) -> str:
+    info, value = ml_dtypes.finfo(cell.node.dtype), _exactly(cell) or cell.true
+    is_subnormal = abs(value) > float(info.smallest_subnormal) / 2
+    if is_subnormal and cell.machine.flush_subnormals:
+        return f"{what} is flushed to 0, as subnormals of {dtype} are here; it is {roughly(value, 2)}"
+    if cell.node.role is Role.CAST or not value:
+        return (
+            f"{what} underflows to 0 in {dtype}, whose least is {roughly(float(info.smallest_subnormal), 2)}"
+        )
+    return f"{what} underflows to 0 in {dtype}; it is {roughly(value, 2)}"
+
+
+def _true_difference(cell: Cell) -> str:
+    terms = terms_of(cell)
+    noise = 1e-6 * float(ml_dtypes.finfo(cell.node.dtype).eps) * (np.abs(terms.real).max() if terms else 0)
+    return "0" if abs(cell.true) < noise else roughly(cell.true)
+
+
+def _beside(cell: Cell) -> str:
+    """The true value, as `1 − 2.1e-9` where it lies next to a whole number."""
+    whole = np.rint(cell.true)
+    gap = cell.true - whole
+    if not whole or abs(gap) > 1e-3:
+        return roughly(cell.true, 6)
+    if abs(gap) < 1e-6 * abs(cell.real - cell.true):
+        return roughly(whole)
+    return f"{roughly(whole)} {'−' if gap < 0 else '+'} {roughly(abs(gap), 2)}"
+
+
+def _exact(culprit: Culprit) -> str:
+    cell = culprit.cell
+    if cell.node.argument is not None or cell.node.role is Role.CONSTANT:
+        return _given(cell, culprit.trouble)
+    text = step_message(cell)
+    if cell.node.role is Role.SELECT:
+        text = f"a select picks the constant {shown(cell)}"
+    if culprit.earlier is not None:
+        now, then = growth.iteration(cell), growth.iteration(culprit.earlier)
+        course = f"{shown(culprit.earlier)} in iteration {then:,} to {shown(cell)} in iteration {now:,}"
+        return f"{written(cell)} grows with each iteration, from {course}{_from_arguments(cell)}"
+    if culprit.trouble is Trouble.LARGE:
+        if not np.isfinite(cell.real) and (terms := terms_of(cell)) is not None:
+            return f"{written(cell)} is too large, although none is above {roughly(np.abs(terms.real).max())}"
+        return f"the value grows large here: {text}{_from_arguments(cell)}"
+    if part := _uniform_part(cell):
+        text += ", and so is every element" if part == "all" else f", and so is all of {part}"
+    return text + _from_arguments(cell)
+
+
+def _from_arguments(cell: Cell) -> str:
+    """Names the operands that are arguments' elements."""
+    terms = None if cell.operands else terms_of(cell)
+    operands = terms.factors(int(np.argmax(np.abs(terms.real)))) if terms else cell.operands
+    givens = [each.given for each in operands if each.given and each.given.node.argument is not None]
+    names = dict.fromkeys(_name(each, indexed=terms is None) for each in givens)
+    return f" (from {' and '.join(names)})" if names else ""
+
+
+def _name(cell: Cell, *, indexed: bool = False) -> str:
+    index = str(list(cell.at)) if indexed and cell.at else ""
+    if (argument := cell.node.argument) is None:
+        return f"element {index} of a constant" if index else "a constant"
+    name = location_name(argument.location) or argument.name_hint
+    if name and name != f"arg{argument.index}":
+        return f"`{name}{index}`"
+    return f"element {index} of argument {argument.index}" if index else f"argument {argument.index}"
+
+
+def _uniform_part(cell: Cell) -> str | None:
+    """The largest part around the element in which all have its value: `all`, `row 1` or `[2, :, :]`."""
+    array, at = cell.machine.cache.real(cell.node), cell.at
+    parts = [at[:count] + (slice(None),) * (len(at) - count) for count in range(len(at))]
+    parts += [at[:axis] + (slice(None),) + at[axis + 1 :] for axis in reversed(range(len(at) - 1))]
+    for part in parts:
+        if (values := array[part]).size > 1 and (values == cell.stored).all():
+            if values.size == array.size:
+                return "all"
+            if len(at) == 2:
+                return f"row {at[0]}" if part[0] == at[0] else f"column {at[1]}"
+            return f"[{', '.join(':' if isinstance(each, slice) else str(each) for each in part)}]"
+    return None
+
+
+def _given(cell: Cell, trouble: Trouble) -> str:
+    name, value = _name(cell), shown(cell)
+    if cell.is_literal:
+        return f"the {value} is a constant of the program"
+    if part := _uniform_part(cell):
+        values = "zeros" if cell.real == 0 and cell.node.dtype != BOOL else value
+        return f"{'' if part == 'all' else f'{part} of '}{name} is all {values}"
+    text = f"{_name(cell, indexed=True)} is {value}"
+    if trouble is Trouble.LARGE and cell.node.size > 1 and is_float(cell.node.dtype):
+        sizes = np.abs(as_type(cell.machine.cache.real(cell.node), FLOATS["f64"]))
+        sizes = sizes[np.isfinite(sizes)]
+        median = roughly(float(f"{np.median(sizes):.3g}"))
+        if abs(cell.real) > _OUTLIER * np.median(sizes):
+            return f"{text}, where the median size in {name} is {median}"
+        return f"{name} holds large values: up to {roughly(sizes.max())}, with a median size of {median}"
+    return text

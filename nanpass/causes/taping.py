@@ -1,0 +1,181 @@
+"""A machine that writes down the run as nodes."""
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import cast
+
+import ml_dtypes
+import numpy as np
+
+from nanpass.causes.cache import Cache
+from nanpass.causes.nodes import Foreign, Node, OverBudget
+from nanpass.causes.shadows import has_shadow
+from nanpass.causes.writers import Writers
+from nanpass.errors import ProgramError
+from nanpass.interpreter.machine import Machine, Position
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.program import Program
+from nanpass.interpreter.values import Shaped, Storage, Tensor, Value, peek
+from nanpass.origins.sites import Site
+from nanpass.scalars.elements import Array, DType, is_float
+from nanpass.semantics.roles import Role
+
+MOST_ITERATIONS = 20_000
+TOO_LONG = f"a loop has run over {MOST_ITERATIONS:,} iterations"
+_MOST_NODES = 1_000_000
+MOST_KEPT = 10_000
+"""Of the nodes that loops make, only so many keep their operands."""
+
+_LEAST_ROOM = 16 << 20
+# So many arrays of the largest size may be held, since a layer's worth saves computing them over and over.
+_ARRAYS_HELD = 32
+# A buffer that a loop updates in place gets no shadow once that would copy more elements than these.
+_MOST_COPIED = 1 << 24
+
+
+class TapingMachine(Machine):
+    """Its values are bare arrays, each a view of its own, whose `id` tells the node."""
+
+    def __init__(self, program: Program, on_node: Callable[[Node], None], *, flush_subnormals: bool) -> None:
+        super().__init__(program, flush_subnormals=flush_subnormals)
+        self.cache = Cache(self.compute, _LEAST_ROOM)
+        self._on_node = on_node
+        self._count = 0
+        self._nodes: dict[int, tuple[Node, object]] = {}
+        self._sites: dict[object, Site] = {}
+        self._in_loops: deque[Node] = deque()
+        self._insides: weakref.WeakKeyDictionary[Node, Node | None] = weakref.WeakKeyDictionary()
+
+    def tape(self, arguments: Sequence[Value]) -> None:
+        """Runs the entry, and calls `on_node` with each node as it is made."""
+        values = list(arguments)
+        for argument, array in zip(self.program.entry.regions[0].blocks[0].args, arguments):
+            if isinstance(array, np.ndarray):
+                node = self._leaf(array)
+                node.argument, values[argument.index] = argument, self._standing_for(node, array)
+        self.run_entry(values)
+
+    def apply_many(self, primitive: Primitive, *operands: Tensor) -> Sequence[Tensor]:
+        arrays = cast(Sequence[Array], operands)
+        sources = tuple(map(self._node_of, arrays))
+        results, values = self.compute(primitive, arrays), []
+        for position, result in enumerate(results):
+            node = self._new(primitive, sources, result, position)
+            if primitive.indices and result is arrays[0] and len(arrays) - len(primitive.indices) > 1:
+                self._updated_in_place(node, result)
+            values.append(self._recorded(node, result))
+        return values
+
+    def read(self, storage: Storage, positions: Array | int) -> Tensor:
+        array = cast(Array, super().read(storage, positions))
+        if not isinstance(storage.annotations, Writers) or not array.size:
+            return array
+        move, sources = storage.annotations.read(positions)
+        return self._recorded(self._new(move, tuple(sources), array), array)
+
+    def write(self, storage: Storage, positions: Array | int, value: Tensor) -> None:
+        super().write(storage, positions, value)
+        if not isinstance(storage.annotations, Writers):
+            storage.annotations = Writers(storage.data.size, self._leaf(np.zeros((), storage.data.dtype)))
+        storage.annotations.write(positions, self._node_of(cast(Array, value)))
+
+    def fail_check(self, error: ProgramError, value: Shaped) -> None:
+        """The tracer went on too."""
+
+    def inside(self, node: Node) -> Node | None:
+        """The same result as the last of the simpler steps that a fused operator is made of."""
+        if not isinstance(node.primitive, Foreign) or node.primitive.inside is None or node.is_forgotten:
+            return None
+        if node not in self._insides:
+            operands = [self._standing_for(each, self.cache.real(each)) for each in node.operands]
+            assert node.place is not None
+            with self._at(node.place):
+                results = node.primitive.inside(self, operands)
+            self._insides[node] = (
+                self._node_of(peek(results[node.result])) if node.result in results else None
+            )
+        return self._insides[node]
+
+    def site(self, node: Node) -> Site:
+        if node.place is None:
+            return Site(self.program.entry, argument=node.argument)
+        key = node.place.step.op, node.place.calls
+        if key not in self._sites:
+            with self._at(node.place):
+                self._sites[key] = Site.running(self)
+        return self._sites[key]
+
+    @contextmanager
+    def _at(self, place: Position) -> Iterator[None]:
+        before = self.position()
+        self.go_to(place)
+        try:
+            yield
+        finally:
+            self.go_to(before)
+
+    def _leaf(self, array: Array) -> Node:
+        self._count += 1
+        return Node(self._count, None, (), array.shape, array.dtype, None, real=array)
+
+    def _node_of(self, array: Array) -> Node:
+        known = self._nodes.get(id(array))
+        return self._leaf(np.array(array)) if known is None else known[0]
+
+    def _new(self, primitive: Primitive, operands: tuple[Node, ...], array: Array, result: int = 0) -> Node:
+        self._count += 1
+        if self._count > _MOST_NODES:
+            raise OverBudget(f"the run has taken over {_MOST_NODES:,} steps")
+        if self.iterations and self.iterations[-1] > MOST_ITERATIONS:
+            raise OverBudget(TOO_LONG)
+        place = Position(self.step, _NO_FRAME, self.calls, tuple(self.iterations), self.device)
+        node = Node(self._count, primitive, operands, array.shape, array.dtype, place, result)
+        node.has_shadow = has_shadow(node)
+        node.epsilon = max([_epsilon(node.dtype), *(each.epsilon for each in operands)])
+        # A callback or a random generator would not give the same again.
+        if not operands or (primitive.role is Role.OPAQUE and not isinstance(primitive, Foreign)):
+            node.real = array
+        return node
+
+    def _recorded(self, node: Node, array: Array) -> Array:
+        if not node.only_moves:
+            self.cache.room = max(self.cache.room, _ARRAYS_HELD * array.nbytes * bool(node.operands))
+        self.cache.add(node, array)
+        if self.iterations:
+            self._in_loops.append(node)
+            if len(self._in_loops) > MOST_KEPT:
+                self._forget(self._in_loops.popleft())
+        self._on_node(node)
+        return self._standing_for(node, array)
+
+    def _standing_for(self, node: Node, array: Array) -> Array:
+        view, nodes = array.view(), self._nodes
+        key = id(view)
+        nodes[key] = node, weakref.ref(view, lambda _: nodes.pop(key, None))
+        return view
+
+    def _updated_in_place(self, node: Node, array: Array) -> None:
+        """What was held of the buffer's last state has been overwritten."""
+        before = node.operands[0]
+        self.cache.drop(before)
+        if before.real is not None or array.size * (self.iterations[-1] + 1) > _MOST_COPIED:
+            node.real, node.has_shadow = array, False
+
+    def _forget(self, node: Node) -> None:
+        """Later nodes may still need its arrays. Once those are forgotten too, nothing holds it."""
+        if node.operands:
+            node.real = self.cache.real(node)
+            node.shadow = self.cache.true(node) if node.has_shadow else None
+            self.cache.drop(node)
+            node.operands, node.is_forgotten = (), True
+
+
+_NO_FRAME: dict[int, Value] = {}
+
+
+@cache
+def _epsilon(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).eps) if is_float(dtype) else 0.0

@@ -1,0 +1,157 @@
+"""The terms of an element that is a sum, a sum of products or another fold."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from nanpass.causes.cells import Cell
+from nanpass.causes.nodes import Foreign, Node
+from nanpass.causes.shadows import as_type, shadow_type
+from nanpass.origins.backward import before_broadcast, reduced_axes
+from nanpass.scalars.elements import FLOATS, Array, is_float
+from nanpass.semantics.arithmetic import ADD, SUBTRACT
+from nanpass.semantics.roles import Role
+
+
+class Strip(NamedTuple):
+    """Some elements of one operand."""
+
+    node: Node
+    at: tuple[Array | int, ...]
+    """As NumPy takes it. It broadcasts to the shape of the strip's group."""
+
+
+class Group(NamedTuple):
+    """Terms that are each a coefficient times one element of each strip."""
+
+    strips: Sequence[Strip]
+    shape: tuple[int, ...] = ()
+    coefficients: Array | float = 1.0
+
+
+@dataclass(frozen=True)
+class Terms:
+    cell: Cell
+    groups: Sequence[Group]
+
+    @cached_property
+    def real(self) -> Array:
+        return self._products(true=False)
+
+    @cached_property
+    def true(self) -> Array:
+        return self._products(true=True)
+
+    @property
+    def count(self) -> int:
+        """Without the value that a fold starts from."""
+        return len(self.real) if self.cell.operands else int(np.prod(self.groups[0].shape))
+
+    def factors(self, term: int) -> list[Cell]:
+        group, position = self._group_of(term)
+        return [
+            self.cell.of(
+                node, tuple(int(np.broadcast_to(axis, group.shape).flat[position]) for axis in index)
+            )
+            for node, index in group.strips
+        ]
+
+    def norms(self, term: int) -> list[float]:
+        """For each factor of the term, the 2-norm of all the factors that come from its operand."""
+        group, _ = self._group_of(term)
+        return [float(np.linalg.norm(self._elements(strip, group, true=False))) for strip in group.strips]
+
+    def _group_of(self, term: int) -> tuple[Group, int]:
+        for group in self.groups:
+            if term < (size := int(np.prod(group.shape))):
+                return group, term
+            term -= size
+        raise IndexError(term)
+
+    def _elements(self, strip: Strip, group: Group, *, true: bool) -> Array:
+        cache, dtype = self.cell.machine.cache, shadow_type(self.cell.node.dtype)
+        array = np.asarray((cache.true if true else cache.real)(strip.node)[strip.at])
+        return np.broadcast_to(as_type(array, np.result_type(dtype, np.float64)), group.shape).reshape(-1)
+
+    def _products(self, *, true: bool) -> Array:
+        parts = (
+            reduce(
+                np.multiply, (self._elements(x, group, true=true) for x in group.strips), group.coefficients
+            )
+            for group in self.groups
+        )
+        return np.concatenate([np.asarray(part) for part in parts])
+
+
+def terms_of(cell: Cell) -> Terms | None:
+    """None if the element is no fold, or one whose terms are not known."""
+    node, primitive = cell.node, cell.node.primitive
+    if primitive is None or any(each.dtype.kind == "c" for each in node.operands):
+        return None
+    groups: Sequence[Group] = ()
+    if cell.computes(ADD, SUBTRACT) and len(cell.operands) == 2:
+        signs = (1.0, 1.0 if cell.computes(ADD) else -1.0)
+        groups = [Group([Strip(x.node, x.at)], (), sign) for x, sign in zip(cell.operands, signs)]
+    elif isinstance(primitive, Foreign):
+        groups = _by_slopes(cell, primitive) if is_float(node.dtype) else ()
+    elif primitive.labels is not None:
+        *operands, result = primitive.labels
+        groups = [_by_labels(node.operands, operands, dict(zip(result, cell.at)))]
+    elif node.role is Role.REDUCE and primitive.reach is not None and node.result == 0:
+        groups = _by_axes(cell)
+    return Terms(cell, groups) if groups and all(groups[0].shape) else None
+
+
+def is_sum(cell: Cell) -> bool:
+    function = cell.node.function
+    return cell.node.role is Role.CONTRACT or (function is not None and function.is_one_of(ADD, SUBTRACT))
+
+
+def _by_labels(nodes: Sequence[Node], labels: Sequence[Sequence[Hashable]], at: dict[Hashable, int]) -> Group:
+    sizes = {label: size for node, own in zip(nodes, labels) for label, size in zip(own, node.shape)}
+    summed = {label: size for label, size in sizes.items() if label not in at}
+    shape = tuple(summed.values())
+    index: dict[Hashable, Array | int] = {**at, **dict(zip(summed, np.indices(shape, sparse=True)))}
+    return Group([Strip(node, tuple(index[x] for x in own)) for node, own in zip(nodes, labels)], shape)
+
+
+def _by_axes(cell: Cell) -> list[Group]:
+    array, *starts = cell.node.operands
+    assert cell.node.primitive is not None
+    axes = range(len(array.shape))
+    folded = reduced_axes(cell.node.primitive, len(axes))
+    kept = [axis for axis in axes if axis not in folded]
+    at: dict[Hashable, int] = dict(
+        zip(kept, cell.at if len(cell.at) == len(kept) else np.take(cell.at, kept))
+    )
+    start = [Group([Strip(each, before_broadcast(each.shape, cell.at))]) for each in starts]
+    return [_by_labels([array], [axes], at), *(start if len(starts) == 1 else ())]
+
+
+def _by_slopes(cell: Cell, primitive: Foreign) -> list[Group]:
+    """A sum's derivative by an element is that element's coefficient, or in a product the other factor."""
+    nodes, cache = cell.node.operands, cell.machine.cache
+    if primitive.slopes is None:
+        return []
+    cache.spend(4 * sum(each.size for each in nodes))
+    ones = [np.ones(x.shape, FLOATS["f64"]) if is_float(x.dtype) else cache.real(x) for x in nodes]
+    slopes = dict(enumerate(primitive.slopes(ones, cell.node.result, cell.at)))
+    entering = {at: slope for at, slope in slopes.items() if slope is not None and slope.any()}
+    groups = {
+        at: Group([Strip(nodes[at], np.nonzero(x) if x.ndim else ())], (int(np.count_nonzero(x)),), x[x != 0])
+        for at, x in entering.items()
+    }
+    if cell.node.role is not Role.CONTRACT:
+        return sorted(groups.values(), key=lambda group: -group.shape[0])
+    if len(groups) < 2 or np.any(next(iter(groups.values())).coefficients != 1):
+        return []
+    # With its elements' numbers for the second operand, the slopes of the first name their partners.
+    (first, own), (second, _), *rest = groups.items()
+    ones[second] = np.arange(float(nodes[second].size)).reshape(nodes[second].shape)
+    numbers = primitive.slopes(ones, cell.node.result, cell.at)[first]
+    assert numbers is not None
+    partners = np.unravel_index(np.rint(numbers[own.strips[0].at]).astype(np.intp), nodes[second].shape)
+    return [Group([*own.strips, Strip(nodes[second], partners)], own.shape), *(group for _, group in rest)]

@@ -1,0 +1,79 @@
+"""The first step back: which operand of an origin is at fault, and what is wrong with it."""
+
+import numpy as np
+
+from nanpass.causes import growth
+from nanpass.causes.cells import Cell, Number
+from nanpass.causes.outcomes import Onward, Outcome, Trouble
+from nanpass.causes.terms import terms_of
+from nanpass.scalars.conversion import round_to
+from nanpass.scalars.elements import FLOATS, is_float
+from nanpass.semantics.function import Reason
+from nanpass.semantics.roles import Role
+
+# One of these lies in every function's domain.
+_HARMLESS = (0.5, 2.0)
+
+
+def first_step(origin: Cell) -> Outcome:
+    node, operands = origin.node, origin.operands
+    if node.role is Role.SELECT and operands:
+        return Onward(operands[0], Trouble.CONDITION)
+    terms = terms_of(origin)
+    if terms is not None and not operands:
+        operands = terms.factors(int(np.argmax(~np.isfinite(terms.real))))
+    if not operands or any(np.isnan(each.real) for each in operands):
+        return None
+    if infinite := [each for each in operands if np.isinf(each.real)]:
+        return Onward(infinite[0], Trouble.INFINITE)
+    if node.role is Role.CAST:
+        return _cast(origin, operands[0])
+    reason = Reason.OVERFLOW
+    if node.function is not None and origin.operands:
+        reason = node.function.why_bad([each.stored for each in operands], node.dtype)
+    if reason is Reason.OVERFLOW:
+        return growth.step_back(origin, terms, Trouble.LARGE, is_origin=True)
+    return _outside_domain(origin)
+
+
+def _cast(origin: Cell, operand: Cell) -> Outcome:
+    assert origin.node.primitive is not None
+    holds = origin.node.primitive.holds
+    if holds is not None and holds(np.asarray(float(operand.true))):
+        return Onward(operand, Trouble.UNTRUE)
+    is_unsigned = origin.node.dtype.kind == "u" or origin.node.dtype == FLOATS["f8E8M0FNU"]
+    if operand.real <= 0 and (is_unsigned or origin.node.primitive.unsigned):
+        return Onward(operand, Trouble.NEGATIVE if operand.real else Trouble.ZERO)
+    return Onward(operand, Trouble.LARGE)
+
+
+def _outside_domain(origin: Cell) -> Outcome:
+    def is_mended_by(position: int, *values: Number | float) -> bool:
+        return any(np.isfinite(origin.exactly_with(position, value)) for value in values)
+
+    at_fault = [at for at in range(len(origin.operands)) if is_mended_by(at, *_HARMLESS)]
+    if not at_fault or np.isfinite(origin.unrounded):
+        return None
+    position = min(at_fault, key=lambda at: origin.operands[at].is_literal)
+    operand = origin.operands[position]
+    # A cosine can pass 1 in f64 too, so the shadow also counts as it would be rounded.
+    dtype = operand.node.dtype if is_float(operand.node.dtype) else FLOATS["f64"]
+    if is_mended_by(position, operand.true, float(round_to(np.asarray(float(operand.true)), dtype))):
+        return Onward(operand, Trouble.UNTRUE)
+    if operand.real == 0:
+        return Onward(operand, Trouble.ZERO)
+    is_about_sign = operand.real < 0 and is_mended_by(position, -operand.real)
+    return Onward(
+        operand, Trouble.NEGATIVE if is_about_sign and not is_mended_by(position, -0.5) else Trouble.EDGE
+    )
+
+
+def is_untrue(cell: Cell, trouble: Trouble) -> bool:
+    """Whether the element's true value is free of the trouble."""
+    if trouble is Trouble.NEGATIVE:
+        return bool(cell.true >= cell.real * cell.slight_error)
+    if trouble in (Trouble.ZERO, Trouble.CONDITION):
+        return bool(cell.true != cell.real)
+    if trouble is Trouble.EDGE:
+        return cell.error > (0 if cell.real % 1 == 0 else 0.5)
+    return trouble is not Trouble.INFINITE and cell.error > 0.5
