@@ -105,5 +105,7 @@ def iteration(cell: Cell) -> int:
 
 def steepest(cells: Sequence[Cell]) -> int | None:
     """Of the elements on a way back, each from the next, the one that most exceeds the next."""
-    rises = [abs(cell.real / before.real) if before.real else 0 for cell, before in zip(cells, cells[1:])]
-    return int(np.argmax(np.nan_to_num(np.array(rises), posinf=0))) if rises else None
+    rises = [
+        float(abs(cell.real / before.real)) if before.real else 0.0 for cell, before in zip(cells, cells[1:])
+    ]
+    return int(np.argmax(np.nan_to_num(rises, posinf=0))) if rises else None

@@ -1,11 +1,10 @@
 """Gives findings their causes, in one more run of the program that ends at the last of their origins."""
 
-import io
 import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
@@ -21,6 +20,7 @@ from nanpass.errors import NanpassError
 from nanpass.interpreter.body import MALFORMED
 from nanpass.interpreter.entry import fit_arguments
 from nanpass.interpreter.program import Program
+from nanpass.interpreter.tables._runner_utils import SILENT
 from nanpass.origins.findings import Cause, Evidence, Finding, Link
 from nanpass.origins.kinds import EventKind, Severity
 from nanpass.origins.sites import Site
@@ -40,8 +40,7 @@ def find_causes(findings: Sequence[Finding], program: Program, run: Run) -> tupl
     """The findings, each error and warning with its cause where nanpass can tell it."""
     search = _Search(findings, program, run)
     if search.waiting:
-        # What the program prints, it has printed once.
-        with np.errstate(all="ignore"), redirect_stdout(io.StringIO()):
+        with np.errstate(all="ignore"):
             search.run()
     return tuple(search.findings)
 
@@ -70,6 +69,7 @@ class _Search:
     def run(self) -> None:
         machine = self._machine
         machine.callbacks = self._run.callbacks.answered()
+        machine.state[SILENT] = True
         try:
             with _doubtful(), suppress(_Finished):
                 machine.tape(fit_arguments(machine.program.entry, self._run.arrays))
@@ -179,8 +179,11 @@ def _explained(finding: Finding, way: Way) -> Finding:
 
 
 def _is_move(cell: Cell) -> bool:
-    """So is a cast that leaves the number as it is."""
-    return cell.node.only_moves or (cell.node.role is Role.CAST and cell.operands[0].real == cell.real)
+    """So are a cast and a select that hand the number on as it is."""
+    if cell.node.only_moves:
+        return True
+    handed_on = (each.real == cell.real and not each.is_literal for each in cell.operands)
+    return cell.node.role.keeps_value and any(handed_on)
 
 
 def _link(site: Site, cell: Cell) -> Link:

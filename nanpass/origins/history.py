@@ -22,6 +22,7 @@ from nanpass.semantics.roles import Role
 
 # Each step keeps its operands alive, and those of a gradient are large.
 _MOST_CONDITIONS, _MOST_GRADIENTS = 64, 16
+_MOST_BYTES, _LEAST_STEPS = 32 << 20, 8
 
 
 class Applied(NamedTuple):
@@ -55,13 +56,15 @@ class Trail:
 
     def __init__(self, most: int, steps: dict[int, Applied] | None = None) -> None:
         self._most, self.steps = most, steps or {}
+        self._bytes = sum(map(_bytes, self.steps.values()))
 
     def add(self, step: Applied) -> None:
         # An array that is written in place comes again, and the walk back must not go in a circle.
         if id(step.result) not in self.steps and id(step.result) not in map(id, step.operands):
             self.steps[id(step.result)] = step
-            if len(self.steps) > self._most:
-                del self.steps[next(iter(self.steps))]
+            self._bytes += _bytes(step)
+            while len(self.steps) > (_LEAST_STEPS if self._bytes > _MOST_BYTES else self._most):
+                self._bytes -= _bytes(self.steps.pop(next(iter(self.steps))))
 
     def copy(self) -> "Trail":
         return Trail(self._most, dict(self.steps))
@@ -74,6 +77,11 @@ class Trail:
                 return element, step
             element = _before_move(step, element.at)
         return element, None
+
+
+def _bytes(step: Applied) -> int:
+    """A broadcast counts in full, which is quicker to tell."""
+    return step.result.nbytes + step.operands[0].nbytes
 
 
 def operands_at(step: Applied, element: Element) -> list[Element]:

@@ -36,6 +36,7 @@ def test_the_whole_diagnostic(project):
         "  = via: (1 framework frame), train.py:7\n"
         "  = then: NaN reaches result 0\n"
         "  = hint: keep the argument positive: clamp it or add a small epsilon\n"
+        "cause: `x` is -1\n"
         "\n"
         "1 error"
     )
@@ -132,7 +133,20 @@ def test_json_is_strict_and_holds_the_documented_fields():
                 "allowed": False,
                 "scope": None,
                 "device": None,
-                "cause": None,
+                "cause": {
+                    "kind": "exact",
+                    "op": "argument",
+                    "message": "`x` is -1",
+                    "locations": ["m.mlir:1:17"],
+                    "scope": None,
+                    "path": [],
+                    "value": "-1",
+                    "hint": None,
+                    "within": None,
+                    "iterations": [],
+                    "backward": False,
+                },
+                "no_cause": None,
             }
         ],
     }
