@@ -83,10 +83,12 @@ def _largest_term(cell: Cell, terms: Terms, trouble: Trouble) -> Cell | None:
     # Weights multiply what they are given by their norm, however small each one is.
     are_weights = [factor.given is not None for factor in factors]
     excess = [
-        norm / _ORDINARY_GAIN if is_weight and not all(are_weights) else abs(factor.real) / _MOST_ORDINARY
+        norm / _ORDINARY_GAIN
+        if is_weight and not all(are_weights)
+        else abs(float(factor.real)) / _MOST_ORDINARY
         for factor, norm, is_weight in zip(factors, terms.norms(term), are_weights)
     ]
-    return factors[int(np.argmax(excess))] if max(excess) > 1 else None
+    return factors[excess.index(max(excess))] if max(excess) > 1 else None
 
 
 def grows_in_loop(visits: Sequence[Cell]) -> bool:
@@ -108,4 +110,4 @@ def steepest(cells: Sequence[Cell]) -> int | None:
     rises = [
         float(abs(cell.real / before.real)) if before.real else 0.0 for cell, before in zip(cells, cells[1:])
     ]
-    return int(np.argmax(np.nan_to_num(rises, posinf=0))) if rises else None
+    return rises.index(max(rises)) if rises else None

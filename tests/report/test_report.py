@@ -137,7 +137,7 @@ def test_json_is_strict_and_holds_the_documented_fields():
                     "kind": "exact",
                     "op": "argument",
                     "message": "`x` is -1",
-                    "locations": ["m.mlir:1:17"],
+                    "locations": ["m.mlir:1:1"],
                     "scope": None,
                     "path": [],
                     "value": "-1",
