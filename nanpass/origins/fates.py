@@ -33,6 +33,9 @@ from nanpass.scalars.elements import BOOL, Array, can_be_bad
 from nanpass.semantics.arithmetic import DIVIDE, MULTIPLY
 from nanpass.semantics.roles import Role
 
+# Where a gradient of 0 may meet the bad element of a branch that was not selected.
+PRODUCTS = (MULTIPLY, DIVIDE)
+
 
 class Propagation(Endings):
     """Works out the marks on one result of one primitive."""
@@ -128,7 +131,7 @@ class Propagation(Endings):
 
     def _with_unused_branch(self, mark: Mark, mask: Array) -> Mark:
         """Adds the `where` to the chain, if this NaN is what its gradient of 0 has been multiplied into."""
-        is_product = self.primitive.function in (MULTIPLY, DIVIDE)
+        is_product = self.primitive.function in PRODUCTS
         if (
             mark.state is not State.NAN
             or not is_product

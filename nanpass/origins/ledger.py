@@ -1,13 +1,22 @@
 """The worst end that each origin has come to."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from nanpass.origins.kinds import Severity, severity_rank
+from nanpass.origins.crowds import Bundle
+from nanpass.origins.findings import Finding
+from nanpass.origins.kinds import EventKind, Severity, severity_rank
 from nanpass.origins.marks import MOST_RUNS, Event, Mark, Origin
 from nanpass.origins.sites import Site
 from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
+
+# Notes that keep more bytes of tensors alive than this are put into words, and let go of them.
+_MOST_BYTES_OF_NOTES = 1 << 22
+_RANKS = {severity: severity_rank(severity) for severity in Severity}
 
 
 @dataclass(frozen=True)
@@ -19,14 +28,34 @@ class Verdict:
     chain: tuple[Event, ...]
 
 
+Describe = Callable[[Verdict], Finding]
+
+
+class _Precedence(NamedTuple):
+    """Of two ends of one op, the lesser is reported."""
+
+    rank: int
+    lacks_chain: bool
+    order: int
+    negated_number: int
+
+
 class Ledger:
     def __init__(self) -> None:
-        self._verdicts: dict[Site, Verdict] = {}
+        self._precedences: dict[Site, _Precedence] = {}
+        self._entries: dict[Site, Verdict | Finding] = {}
         self._unless_tested: dict[Site, list[tuple[Mark, Array, Event]]] = {}
+        self._recorded_members: dict[tuple[Severity, bool], int] = {}
+        self._notes: list[Site] = []
+        self._bytes_of_notes = 0
+        self._first_note: Origin | None = None
+
+    def knows(self, site: Site) -> bool:
+        return site in self._entries
 
     def record_use(self, mark: Mark, mask: Array, end: Event) -> None:
         """The marked elements are used. Where a later test would excuse that, the verdict waits."""
-        if not mark.unless_tested:
+        if not mark.unless_tested or isinstance(mark.origin, Bundle):
             self.record(mark.severity, mark, int(mask.max()), end)
             return
         uses = [*self._unless_tested.get(mark.origin.site, ()), (mark, np.unique(mask), end)]
@@ -34,27 +63,72 @@ class Ledger:
         self._unless_tested[mark.origin.site] = uses[:MOST_RUNS]
 
     def record(self, severity: Severity, mark: Mark, number: int, *ends: Event) -> None:
-        verdict = Verdict(severity, mark.origin, number, (*mark.chain, *ends))
-        known = self._verdicts.get(mark.origin.site)
-        if known is None or _precedence(verdict) < _precedence(known):
-            self._verdicts[mark.origin.site] = verdict
+        pending = [(mark, number, ends)]
+        while pending:
+            mark, number, ends = pending.pop()
+            origin, chain = mark.origin, _joined_chain(mark.chain, ends)
+            if isinstance(origin, Bundle):
+                # The same end a second time would change nothing, and there may be as many ends as members.
+                key = (severity, bool(chain))
+                recorded = self._recorded_members.get(key, 0)
+                pending += ((*member, chain) for member in origin.members_among(~recorded))
+                self._recorded_members[key] = recorded | origin.members
+                continue
+            precedence = _Precedence(_RANKS[severity], not chain, origin.order, -number)
+            known = self._precedences.get(origin.site)
+            if known is None or precedence < known:
+                self._precedences[origin.site] = precedence
+                self._entries[origin.site] = Verdict(severity, origin, number, chain)
+                if severity is Severity.NOTE:
+                    self._count_note(origin)
 
     def replace(self, verdict: Verdict) -> None:
-        self._verdicts[verdict.origin.site] = verdict
+        self._entries[verdict.origin.site] = verdict
 
     def withdraw_note(self, origin: Origin) -> None:
-        known = self._verdicts.get(origin.site)
-        if known is not None and known.severity == Severity.NOTE:
-            del self._verdicts[origin.site]
+        known = self._precedences.get(origin.site)
+        if known is not None and known.rank == _RANKS[Severity.NOTE]:
+            del self._precedences[origin.site], self._entries[origin.site]
+
+    def _count_note(self, origin: Origin) -> None:
+        """Arguments and constants stay alive anyway, and the first note may be wanted for a reproducer."""
+        if origin.site.argument is not None or origin.role is Role.CONSTANT:
+            return
+        self._first_note = self._first_note or origin
+        if origin is not self._first_note:
+            self._notes.append(origin.site)
+            self._bytes_of_notes += origin.result.nbytes + sum(operand.nbytes for operand in origin.operands)
+
+    @property
+    def holds_too_much(self) -> bool:
+        return self._bytes_of_notes > _MOST_BYTES_OF_NOTES
+
+    def release_notes(self, describe: Describe) -> None:
+        """An element that is still on its way keeps its origin, so it may yet be an error with evidence."""
+        for site in self._notes:
+            entry = self._entries.get(site)
+            if isinstance(entry, Verdict) and entry.severity is Severity.NOTE:
+                self._entries[site] = replace(describe(entry), evidence=None)
+        self._notes, self._bytes_of_notes = [], 0
 
     def verdicts(self) -> list[Verdict]:
-        """Worst first, then in order of execution."""
+        """Worst first, then in order of execution. Notes that have been released are not among them."""
+        return [entry for entry in self._in_order() if isinstance(entry, Verdict)]
+
+    def findings(self, describe: Describe) -> tuple[Finding, ...]:
+        return tuple(describe(entry) if isinstance(entry, Verdict) else entry for entry in self._in_order())
+
+    def _in_order(self) -> list[Verdict | Finding]:
         for uses in self._unless_tested.values():
             for mark, numbers, end in uses:
                 if number := int(mark.origin.untested(numbers).max()):
                     self.record(mark.severity, mark, number, end)
-        return sorted(self._verdicts.values(), key=lambda v: (severity_rank(v.severity), v.origin.order))
+        ranked = sorted(self._precedences.items(), key=lambda item: (item[1].rank, item[1].order))
+        return [self._entries[site] for site, _ in ranked]
 
 
-def _precedence(verdict: Verdict) -> tuple[int, bool, int, int]:
-    return severity_rank(verdict.severity), not verdict.chain, verdict.origin.order, -verdict.number
+def _joined_chain(start: tuple[Event, ...], rest: tuple[Event, ...]) -> tuple[Event, ...]:
+    """A chain names one `where`, although a member and its bundle may each have met one."""
+    if any(event.kind is EventKind.UNSELECTED for event in start):
+        rest = tuple(event for event in rest if event.kind is not EventKind.UNSELECTED)
+    return start + rest

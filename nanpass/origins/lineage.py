@@ -12,10 +12,12 @@ from nanpass.interpreter.machine import Machine, Observer
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.values import MemRef, Storage, Tensor, peek
+from nanpass.origins.crowds import thinned
 from nanpass.origins.history import History
 from nanpass.origins.kinds import EventKind, Fault
 from nanpass.origins.marks import (
     Event,
+    Marks,
     Origin,
     Tracked,
     marks_of,
@@ -28,6 +30,8 @@ from nanpass.origins.sites import Site
 from nanpass.scalars.elements import Array
 from nanpass.scalars.scan import all_finite
 from nanpass.semantics.roles import Role
+
+_FEWEST_TO_TIDY = 4
 
 
 class Lineage(Machine, ABC):
@@ -49,13 +53,17 @@ class Lineage(Machine, ABC):
     def on_use(self, value: Tracked, end: Event) -> None:
         """Marked elements are used."""
 
-    def as_read(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    def as_read(self, operands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         """The running op is about to read these, of which some are marked."""
         return operands
 
     def unwritten(self, primitive: Primitive, array: Array) -> Tensor:
         """The running op gives this array, whose contents are undefined."""
         return array
+
+    def fewer(self, marks: Marks) -> Marks:
+        """Marks that stand for these; see `crowds`."""
+        return thinned(marks)
 
     def running_site(self) -> Site:
         """`Site.running`, worked out once for each op and path of calls."""
@@ -68,17 +76,26 @@ class Lineage(Machine, ABC):
         marked = Tracked in map(type, operands)
         arrays = [peek(operand) for operand in operands] if marked else cast(Sequence[Array], operands)
         if marked:
-            operands = tuple(self.as_read(operands))
+            operands = self.as_read(operands)
             for position in primitive.indices:
                 self._use(operands[position], EventKind.INDEX)
         results = self.compute(primitive, arrays)
         if self.history is not None and operands:
             self.history.note(primitive, arrays, results)
         if primitive.role is Role.MOVE:
-            return (self._move(primitive, operands, *results),) if marked else results
+            return (self._tidied(self._move(primitive, operands, *results), operands),) if marked else results
         if primitive.role.gives_no_data:
             return (self.unwritten(primitive, *results),) if primitive.role is Role.EMPTY else results
-        return self.propagate(primitive, operands, results)
+        values = self.propagate(primitive, operands, results)
+        return [self._tidied(value, operands) for value in values] if marked else values
+
+    def _tidied(self, value: Tensor, operands: Sequence[Tensor]) -> Tensor:
+        """Makes the marks fewer each time that their number passes a power of two, which keeps that cheap."""
+        if not isinstance(value, Tracked) or (count := len(value.marks)) < _FEWEST_TO_TIDY:
+            return value
+        if count.bit_length() <= max(len(marks_of(operand)) for operand in operands).bit_length():
+            return value
+        return Tracked(value.array, self.fewer(value.marks), value.saturated)
 
     def _move(self, primitive: Primitive, operands: Sequence[Tensor], result: Array) -> Tensor:
         if not result.size:
@@ -138,11 +155,14 @@ class Lineage(Machine, ABC):
         result: Array,
         mask: Array,
     ) -> Origin:
+        iterations = tuple(self.iterations)
+        if -1 in iterations:  # a loop that has not begun its first step
+            iterations = tuple(iteration for iteration in iterations if iteration >= 0)
         return Origin(
             site=site,
             fault=fault,
             order=next(self._order),
-            iterations=tuple(iteration for iteration in self.iterations if iteration >= 0),
+            iterations=iterations,
             device=self.device,
             primitive=primitive,
             operands=tuple(map(peek, operands)),
@@ -152,10 +172,10 @@ class Lineage(Machine, ABC):
 
     def finish(self, results: Sequence[Tensor]) -> tuple[Array, ...]:
         """The bare results, whose marked elements have thereby been used."""
-        entry = self.program.entry
+        entry, end = self.program.entry, Site(self.step.op)
         for position, result in enumerate(results):
             if isinstance(result, Tracked):
-                self.on_use(result, Event(EventKind.RESULT, Site(self.step.op), str(position)))
+                self.on_use(result, Event(EventKind.RESULT, end, str(position)))
         # A caller sees what was written to a memref argument, too.
         for position, memref in self.memref_arguments.items():
             contents, own = self.load(memref), entry.regions[0].blocks[0].args[position]
@@ -165,6 +185,6 @@ class Lineage(Machine, ABC):
             if marks:
                 self.on_use(
                     Tracked(peek(contents), marks),
-                    Event(EventKind.ARGUMENT, Site(self.step.op), str(position)),
+                    Event(EventKind.ARGUMENT, end, str(position)),
                 )
         return tuple(map(peek, results))

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import reduce
+from typing import ClassVar
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -46,8 +47,14 @@ class Origin:
     """By an element's number, whether the program has asked on purpose if it is a NaN."""
     conditions: Trail | None = None
     """Of a select: the steps that led to its condition."""
+    awaits_place: bool = False
+    """The op that runs the scalar body has not ended yet."""
+    awaits_reader: bool = False
+    """A constant that no op has read yet."""
     as_read_by: "dict[Site, Origin]" = field(default_factory=dict)
     """Of a constant: its copy for each op that reads it, which has that op's location."""
+
+    is_bundle: ClassVar[bool] = False
 
     @property
     def role(self) -> Role:
@@ -77,7 +84,7 @@ def _as_numbers(mask: Array) -> Array:
     return np.asarray(mask, np.result_type(mask, np.uint8))
 
 
-class State(Enum):
+class State(IntEnum):
     INF = auto()
     """An inf that an op computed."""
     INTENDED = auto()
@@ -109,7 +116,7 @@ class Event:
     """Of the element in the result that it reaches."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed, but a frozen one takes three times as long to make
 class Mark:
     """Elements of one origin in one state. Where two such meet, the first one's chain stands for both."""
 
@@ -125,6 +132,9 @@ class Mark:
     unless_tested: bool = False
     """Its use is no finding if the program also tests the element."""
 
+    def __hash__(self) -> int:
+        return id(self.origin)  # few marks share one, and hashing every field is slow
+
     @property
     def is_misused(self) -> bool:
         """An intended inf that has been used as no mask is; see `misuse`."""
@@ -133,11 +143,14 @@ class Mark:
     @property
     def group(self) -> object:
         """What marks from different runs of one op have in common."""
+        origin = self.origin
+        run_of = origin if origin.is_bundle else origin.site
         return (
-            self.origin.site,
-            self.origin.fault,
+            run_of,
+            origin.fault,
             self.state,
             self.severity,
+            self.poison,
             self.at_pole,
             self.unless_tested,
         )
@@ -151,6 +164,8 @@ class Mark:
 
 # Each mask broadcasts to its array, so a tensor that is wholly touched costs one element.
 Marks = dict[Mark, Array]
+ALL = np.asarray(True)
+_ONLY_ELEMENT = np.asarray(2, np.uint8)
 
 
 class Tracked(Annotated):
@@ -176,9 +191,7 @@ def saturated_of(value: Tensor) -> Array:
 
 
 def tracked(array: Array, marks: Marks, saturated: Array | None = None) -> Tensor:
-    if not marks or not array.size:
-        return array
-    return Tracked(array, marks if len(marks) <= MOST_RUNS else _thinned(marks), saturated)
+    return Tracked(array, marks, saturated) if marks and array.size else array
 
 
 def numbered(mask: Array) -> Array:
@@ -186,17 +199,38 @@ def numbered(mask: Array) -> Array:
 
     The number travels with the element, and tells at the end which one arrived. 1 names none of them.
     """
+    if not mask.ndim and mask:
+        return _ONLY_ELEMENT
     count = np.count_nonzero(mask)
+    if count == mask.size:
+        return np.arange(count + 1, 1, -1, dtype=np.min_scalar_type(count + 1)).reshape(mask.shape)
     numbers = np.zeros(mask.shape, np.min_scalar_type(count + 1))
     numbers[mask] = np.arange(count + 1, 1, -1)
     return numbers
 
 
+def is_whole(mask: Array) -> bool:
+    """Whether it covers every element."""
+    return np.count_nonzero(mask) == mask.size if mask.ndim else bool(mask)
+
+
 def add(marks: Marks, mark: Mark, mask: Array) -> None:
     mask = compact(np.asarray(mask))
-    if mask.any():
+    if np.count_nonzero(mask):
         known = marks.get(mark)
         marks[mark] = mask if known is None or known is mask else np.asarray(np.maximum(known, mask))
+
+
+def joined(first: Marks, second: Marks) -> Marks:
+    """The marks of both. It may be one of the two, so it must not be changed."""
+    if not first or not second or first is second:
+        return first or second
+    marks = first | second
+    if len(marks) < len(first) + len(second):
+        marks = dict(first)
+        for mark, mask in second.items():
+            add(marks, mark, mask)
+    return marks
 
 
 def union(masks: Iterable[Array]) -> Array:
@@ -206,15 +240,3 @@ def union(masks: Iterable[Array]) -> Array:
 
 def in_state(marks: Marks, *states: State) -> Array:
     return union(mask for mark, mask in marks.items() if mark.state in states)
-
-
-def _thinned(marks: Marks) -> Marks:
-    groups: dict[object, list[Mark]] = {}
-    for mark in marks:
-        groups.setdefault(mark.group, []).append(mark)
-    thinned = dict(marks)
-    for group in groups.values():
-        group.sort(key=lambda mark: mark.origin.order)
-        for extra in group[MOST_RUNS:]:
-            add(thinned, group[0], thinned.pop(extra) != 0)
-    return thinned

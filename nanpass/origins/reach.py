@@ -47,12 +47,18 @@ def reached(
         return np.asarray(primitive.kernel(np.broadcast_to(mask, arrays[0].shape)))
     if primitive.reach is None:
         return np.asarray(mask.max())
-    whole = np.broadcast_to(mask, arrays[position].shape)
     if role is Role.OPAQUE:
+        whole = np.broadcast_to(mask, arrays[position].shape)
         reach = np.asarray(primitive.reach(position, whole, arrays))
         return _fitted(reach * mask.max() if reach.dtype == BOOL else reach, result)
     # These only reduce and align, so a mask need not be written out for them.
-    return np.asarray(primitive.reach(position, compact(whole), arrays))
+    return np.asarray(primitive.reach(position, compact(_with_rank(mask, arrays[position])), arrays))
+
+
+def _with_rank(mask: Array, array: Array) -> Array:
+    if not array.size:
+        return np.broadcast_to(mask, array.shape)
+    return mask.reshape((1,) * (array.ndim - mask.ndim) + mask.shape)
 
 
 def _fitted(mask: Array, result: Array) -> Array:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from nanpass.interpreter.body import values_read
 from nanpass.interpreter.kernels.buffers import contents
@@ -12,7 +13,7 @@ from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Annotated, MemRef, Tensor, Value, peek
 from nanpass.origins.history import History
 from nanpass.origins.kinds import Fault, Severity
-from nanpass.origins.ledger import Ledger
+from nanpass.origins.ledger import Describe, Ledger
 from nanpass.origins.lineage import Lineage
 from nanpass.origins.marks import Mark, Marks, Origin, State, Tracked, numbered
 from nanpass.origins.sites import Site, host_of
@@ -21,13 +22,18 @@ from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
 from nanpass.semantics.roles import Role
 
+_SHAPED = (np.ndarray, Annotated, MemRef)
+
 
 class Recorder:
-    def __init__(self, machine: Lineage) -> None:
-        self.machine = machine
+    def __init__(self, machine: Lineage, describe: Describe | None) -> None:
+        self.machine, self._describe = machine, describe
+        self.has_bad_constants = False
         self.ledger = Ledger()
         self.history = History(machine)
         self._unplaced: dict[Operation, list[Origin]] = {}
+        # A loop asks these at every step.
+        self._host_of, self._read_from_outside = cache(host_of), cache(_read_from_outside)
 
     def bad_floats(
         self, site: Site, primitive: Primitive | None, operands: Sequence[Tensor], result: Array, new: Array
@@ -45,6 +51,13 @@ class Recorder:
             marks[Mark(origin, state, Severity.WARNING if is_intended else Severity.ERROR)] = origin.mask
         return marks
 
+    def computed_nans(
+        self, primitive: Primitive, operands: Sequence[Tensor], result: Array, new: Array
+    ) -> Marks:
+        """`bad_floats`, for the running op, where all the new elements are NaNs."""
+        origin = self.origin(self.machine.running_site(), Fault.NAN, primitive, operands, result, new)
+        return {Mark(origin, State.NAN, Severity.ERROR): origin.mask}
+
     def origin(
         self,
         site: Site,
@@ -58,9 +71,12 @@ class Recorder:
     ) -> Origin:
         """If `noted`, the origin is a note until one of its elements comes to a worse end."""
         origin = self.machine.new_origin(site, fault, primitive, operands, result, numbered(np.asarray(mask)))
-        if origin.role is Role.SELECT:
+        role = origin.role
+        if role is Role.SELECT:
             origin.conditions = self.history.conditions.copy()
-        if noted:
+        elif role is Role.CONSTANT and host_of(site.op) is site.op:  # one in a scalar body has its place
+            origin.awaits_reader = self.has_bad_constants = True
+        if noted and not self.ledger.knows(site):
             self.ledger.record(Severity.NOTE, Mark(origin, State.TESTED, Severity.NOTE), 1)
         if site.argument is None:
             self._keep_for_reproducer(origin)
@@ -68,49 +84,54 @@ class Recorder:
 
     def as_read(self, value: Tensor) -> Tensor:
         """The value, with the running op as the reader of each constant in it that has none yet."""
-        if not isinstance(value, Tracked) or not any(_awaits_reader(mark.origin) for mark in value.marks):
+        if not isinstance(value, Tracked) or not any(mark.origin.awaits_reader for mark in value.marks):
             return value
         marks = {self._with_reader(mark): mask for mark, mask in value.marks.items()}
         return Tracked(value.array, marks, value.saturated)
 
     def _with_reader(self, mark: Mark) -> Mark:
         origin, reader = mark.origin, self.machine.running_site()
-        if not _awaits_reader(origin):
+        if not origin.awaits_reader:
             return mark
         if reader not in origin.as_read_by:
             origin.as_read_by[reader] = replace(
-                origin, site=replace(origin.site, reader=reader), as_read_by={}
+                origin, site=replace(origin.site, reader=reader), awaits_reader=False, as_read_by={}
             )
         return replace(mark, origin=origin.as_read_by[reader])
 
     def after_op(self, op: Operation, results: Sequence[Value]) -> None:
-        """An op that runs a body or several primitives has ended: finds their elements in its own results."""
         if self._unplaced and op in self._unplaced:
-            origins = set(self._unplaced.pop(op))
-            for result in (result for result in reversed(results) if isinstance(result, Tracked)):
-                for mark, mask in result.marks.items():
-                    if mark.origin in origins and (mark.origin.placed is None or not mark.chain):
-                        mark.origin.placed = np.broadcast_to(mask, result.shape)
+            _place(self._unplaced.pop(op), results)
+        if self._describe is not None and self.ledger.holds_too_much and not self._unplaced:
+            self.ledger.release_notes(self._describe)
 
     def _keep_for_reproducer(self, origin: Origin) -> None:
-        machine = self.machine
-        op, host = machine.step.op, host_of(machine.step.op)
+        machine, op = self.machine, self.machine.step.op
         alone = op is origin.site.op and (origin.role.is_elementwise or origin.role is Role.CONSTANT)
+        host = self._host_of(op)
         origin.subject = op if alone else host
-        for value in values_read(origin.subject):
+        for value in self._read_from_outside(origin.subject):
             seen = machine.frame.get(id(value))
-            if isinstance(seen, np.ndarray | Annotated | MemRef) and not origin.subject.is_ancestor(
-                value.owner
-            ):
+            if isinstance(seen, _SHAPED):
                 origin.seen[value] = peek(contents(machine, seen))
-        if host is not op or not isinstance(machine.step.action, Primitive):
+        if host.results and (host is not op or not isinstance(machine.step.action, Primitive)):
+            origin.awaits_place = True
             self._unplaced.setdefault(host, []).append(origin)
 
 
-def _awaits_reader(origin: Origin) -> bool:
-    """A constant in a scalar body already stands at its place."""
-    site = origin.site
-    return origin.role is Role.CONSTANT and site.reader is None and host_of(site.op) is site.op
+def _read_from_outside(op: Operation) -> list[SSAValue]:
+    return [value for value in values_read(op) if not op.is_ancestor(value.owner)]
+
+
+def _place(origins: Sequence[Origin], results: Sequence[Value]) -> None:
+    """An op that runs a body or several primitives has ended: finds their elements in its own results."""
+    placing = set(origins)
+    for result in (result for result in reversed(results) if isinstance(result, Tracked)):
+        for mark, mask in result.marks.items():
+            if mark.origin in placing and (mark.origin.placed is None or not mark.chain):
+                mark.origin.placed = np.broadcast_to(mask, result.shape)
+    for origin in origins:
+        origin.awaits_place = False
 
 
 def by_fault(result: Array, new: Array) -> list[tuple[Fault, Array]]:

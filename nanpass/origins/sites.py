@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.ir import BlockArgument, Operation
@@ -20,7 +21,7 @@ from nanpass.semantics.roles import Role
 _SHOWS_BODY = ("linalg.generic", "linalg.map", "linalg.reduce", "tensor.generate", "tensor.pad")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Site:
     """An op under one call path, or an argument of the entry, which `op` then is."""
 
@@ -30,10 +31,15 @@ class Site:
     reader: "Site | None" = field(default=None, compare=False)
     """Of a constant: the op that first read the element. JAX gives a constant no location of its own."""
     _identity: tuple[object, ...] = field(init=False, repr=False)
+    _hash: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         own = () if self.argument is None else (_argument_identity(self.op, self.argument),)
         object.__setattr__(self, "_identity", (*map(_identity, (self.op, *self.calls)), *own))
+        object.__setattr__(self, "_hash", hash(self._identity))
+
+    def __hash__(self) -> int:
+        return self._hash
 
     @staticmethod
     def running(machine: Machine) -> "Site":
@@ -59,6 +65,10 @@ class Site:
 
     def source_places(self) -> tuple[Place, ...]:
         """Innermost first, through the call sites."""
+        return self._source_places
+
+    @cached_property
+    def _source_places(self) -> tuple[Place, ...]:
         if self.argument is not None:
             locations = [self.argument.location]
         else:
@@ -68,6 +78,10 @@ class Site:
         return tuple(dict.fromkeys(place for place in places if place.file not in in_file))
 
     def file_places(self) -> tuple[Place, ...]:
+        return self._file_places
+
+    @cached_property
+    def _file_places(self) -> tuple[Place, ...]:
         own = file_place(self.op) if self.argument is None else argument_place(self.argument)
         return tuple(dict.fromkeys(filter(None, (own, *map(file_place, reversed(self.calls))))))
 
@@ -81,7 +95,7 @@ class Site:
             self._named_path()
         )
 
-    @property
+    @cached_property
     def scope(self) -> str | None:
         """The layer, as the user's framework names it."""
         if self.argument is not None:

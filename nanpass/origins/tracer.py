@@ -1,8 +1,7 @@
 """Runs a program and follows every bad element."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from xdsl.ir import Operation
@@ -15,12 +14,26 @@ from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.tables._runner_utils import SILENT
 from nanpass.interpreter.values import Shaped, Tensor, Value, peek
+from nanpass.origins.crowds import Bundler
 from nanpass.origins.fates import Propagation
+from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import EventKind, Fault, Severity
+from nanpass.origins.ledger import Describe
 from nanpass.origins.lineage import Lineage
-from nanpass.origins.marks import BAD, Event, Tracked, in_state, marks_of, saturated_of, tracked
+from nanpass.origins.marks import (
+    BAD,
+    Event,
+    Marks,
+    Tracked,
+    in_state,
+    is_whole,
+    marks_of,
+    saturated_of,
+    tracked,
+)
 from nanpass.origins.misuse import Misuse
 from nanpass.origins.recorder import Recorder
+from nanpass.origins.shortcut import is_finite, shortcut
 from nanpass.origins.sites import Site
 from nanpass.origins.unwritten import Unwritten
 from nanpass.scalars.blocks import compact
@@ -32,11 +45,18 @@ from nanpass.semantics.roles import Role
 
 class Tracer(Lineage):
     def __init__(
-        self, program: Program, *, flush_subnormals: bool = False, observer: Observer | None = None
+        self,
+        program: Program,
+        *,
+        flush_subnormals: bool = False,
+        observer: Observer | None = None,
+        describe: Describe | None = None,
     ) -> None:
+        """With `describe`, notes are put into words during the run, and so keep no tensors alive."""
         super().__init__(program, flush_subnormals=flush_subnormals, observer=self._after_op)
-        self._users_observer = observer
-        self._recorder = Recorder(self)
+        self._users_observer, self._describe = observer, describe
+        self._recorder = Recorder(self, describe)
+        self._bundler = Bundler()
         self.ledger, self.history = self._recorder.ledger, self._recorder.history
         self.failure: ProgramError | None = None
         """The first failed check or assertion."""
@@ -51,6 +71,12 @@ class Tracer(Lineage):
         if sites := {v.origin.site for v in self.ledger.verdicts() if v.origin.fault is Fault.UNDEFINED}:
             self._find_unwritten_elements(sites, arguments)
         return results
+
+    def findings(self) -> tuple[Finding, ...]:
+        """Worst first, then in order of execution. This needs `describe`."""
+        assert self._describe is not None
+        with np.errstate(all="ignore"):
+            return self.ledger.findings(self._describe)
 
     def _find_unwritten_elements(self, sites: Collection[Site], arguments: Sequence[Value]) -> None:
         """Runs again to learn which element it was, which costs too much to follow in every run."""
@@ -77,9 +103,14 @@ class Tracer(Lineage):
                 return None
             return self.finish([self._accounted_for(result) for result in results])
 
-    def as_read(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    def as_read(self, operands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        if not self._recorder.has_bad_constants:
+            return operands
         read = {id(operand): self._recorder.as_read(operand) for operand in operands}
-        return [read[id(operand)] for operand in operands]
+        return tuple(read[id(operand)] for operand in operands)
+
+    def fewer(self, marks: Marks) -> Marks:
+        return self._bundler.bundled(super().fewer(marks), self.running_site())
 
     def unwritten(self, primitive: Primitive, array: Array) -> Tensor:
         return self._unwritten.marked(primitive, array)
@@ -90,21 +121,34 @@ class Tracer(Lineage):
         if Tracked not in map(type, operands) and primitive.holds is None:
             if primitive.role is Role.CONSTANT and not all(map(all_finite, results)):
                 return [self._given(self.running_site(), primitive, result) for result in results]
-            if not primitive.role.may_compute_bad or all(map(all_finite, results)):
+            if not primitive.role.may_compute_bad or all(map(is_finite, results)):
                 return results
-        elif results:
+        if (
+            len(results) == 1
+            and (value := shortcut(self._recorder, primitive, operands, *results)) is not None
+        ):
+            return (value,)
+        return self._by_the_rules(primitive, operands, results)
+
+    def _by_the_rules(
+        self, primitive: Primitive, operands: Sequence[Tensor], results: tuple[Array, ...]
+    ) -> Sequence[Tensor]:
+        if results:
             operands = self._misuse.marked(primitive, operands, results[0])
 
-        @cache
-        def saturated() -> Sequence[Array | None]:
+        computed: list[Sequence[Array | None]] = []
+
+        def saturated(position: int) -> Array | None:
             differs = any(isinstance(x, Tracked) and x.saturated is not None for x in operands)
             if primitive.role is Role.OPAQUE or not differs:
-                return [None] * len(results)
-            return self.compute(primitive, [saturated_of(operand) for operand in operands])
+                return None
+            if not computed:
+                computed.append(self.compute(primitive, [saturated_of(operand) for operand in operands]))
+            return computed[0][position]
 
         def marked(position: int, result: Array) -> Tensor:
             return Propagation(
-                self._recorder, primitive, operands, result, lambda: saturated()[position]
+                self._recorder, primitive, operands, result, partial(saturated, position)
             ).value()
 
         return [
@@ -120,9 +164,10 @@ class Tracer(Lineage):
         """Gives a result its name, and the index at which the finding's element arrives."""
         if end.kind is not EventKind.RESULT:
             return end
-        index = np.unravel_index(np.argmax(mask), mask.shape)  # a mask broadcasts, so it may lack axes
+        index = np.unravel_index(mask.argmax(), mask.shape) if mask.size > 1 else ()
         name = self._result_names[int(end.detail)] or f"result {end.detail}"
-        return replace(end, detail=name, index=(0,) * (len(shape) - mask.ndim) + tuple(map(int, index)))
+        # A mask broadcasts, so it may lack axes.
+        return Event(end.kind, end.site, name, (0,) * (len(shape) - len(index)) + tuple(map(int, index)))
 
     @cached_property
     def _result_names(self) -> list[str | None]:
@@ -158,7 +203,7 @@ class Tracer(Lineage):
     def _accounted_for(self, result: Tensor) -> Tensor:
         """A bad result that lost its lineage on the way is still an error, named at the return."""
         array, marks = peek(result), marks_of(result)
-        if all_finite(array):
+        if any(mark.state in BAD and is_whole(mask) for mark, mask in marks.items()) or all_finite(array):
             return result
         lost = ~np.isfinite(widen(array)) & ~in_state(marks, *BAD)
         return tracked(array, marks | self._recorder.bad_floats(Site(self.step.op), None, (), array, lost))

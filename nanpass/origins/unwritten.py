@@ -14,11 +14,9 @@ from nanpass.interpreter.values import Tensor
 from nanpass.origins import stated
 from nanpass.origins.kinds import Fault, Severity
 from nanpass.origins.lineage import Lineage
-from nanpass.origins.marks import Mark, State, numbered, tracked
+from nanpass.origins.marks import ALL, Mark, State, numbered, tracked
 from nanpass.origins.sites import Site
 from nanpass.scalars.elements import Array
-
-_ALL = np.asarray(True)
 
 
 class Unwritten:
@@ -31,7 +29,7 @@ class Unwritten:
         if self._is_recording:
             return array
         site = self._machine.running_site()
-        mask = numbered(np.ones(array.shape, bool)) if site in self.numbered_sites else _ALL
+        mask = numbered(np.ones(array.shape, bool)) if site in self.numbered_sites else ALL
         origin = self._machine.new_origin(site, Fault.UNDEFINED, primitive, (), array, mask)
         origin.subject = site.op
         return tracked(array, {Mark(origin, State.TAINTED, Severity.ERROR): mask})
