@@ -116,10 +116,10 @@ def test_a_variance_that_is_positive_but_noise_is_no_repair():
 
 
 def test_a_value_that_would_be_lost_after_the_repair_stays_wide():
-    """1 / x² fits f16 in one element, and is 0 there in the other."""
-    x = np.array([1, 20000], HALF)
-    repair = repaired_jax(lambda x: 1 / (x * x) * x * x, x)
-    np.testing.assert_allclose(repair.trial.report.outputs[0], [1, 1], rtol=1e-2)
+    """10 / x² fits f16 in one element, and is 0 there in the other."""
+    x = np.array([1, 60000], HALF)
+    repair = repaired_jax(lambda x: 10 / (x * x) * x * x, x)
+    np.testing.assert_allclose(repair.trial.report.outputs[0], [10, 10], rtol=1e-2)
 
 
 def test_f64_is_taken_where_f32_will_not_do():
