@@ -8,10 +8,9 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from nanpass.errors import NanpassError, UnsupportedError
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine
-from nanpass.interpreter.tables import find_row
+from nanpass.interpreter.tables import row_for
 from nanpass.ir.attributes import fastmath_flags
 from nanpass.ir.locations import locate
-from nanpass.ir.ops import op_name
 
 # What NumPy or a table raises on IR that no verifier has seen.
 MALFORMED = (ValueError, TypeError, IndexError, KeyError, AttributeError, ArithmeticError, AssertionError)
@@ -48,7 +47,7 @@ class Body:
 
 def prepare_step(op: Operation) -> Step:
     try:
-        row = find_row(op_name(op))
+        row = row_for(op)
         if row is None:
             raise UnsupportedError("this op is not supported")
         return Step(
