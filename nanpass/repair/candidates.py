@@ -21,7 +21,9 @@ class Candidates:
     def __init__(self, graph: OpGraph, peaks: Peaks, wide: Attribute, suspects: Sequence[Suspect]) -> None:
         self._graph, self._peaks, self._widths = graph, peaks, Widths(wide)
         self._seeds: Ops = {op for each in suspects for op in each.ops}
-        self._back = self._ahead = 0
+        # A subtraction that cancels is exact itself; the digits were lost in its operands.
+        cancels = any(each.finding.cause and each.finding.cause.kind == "cancellation" for each in suspects)
+        self._back, self._ahead = 2 * cancels, 0
         self._has_met_more = False
 
     def current(self) -> Ops:

@@ -71,7 +71,8 @@ class Trials:
         if peaks is None:  # an observer is not told of the calls, so it needs the copies apart
             tree.merge()
         with redirect_stdout(io.StringIO()):  # what the program prints, it has printed once already
-            report = api.trace(replace(self._run, module=module), None if peaks is None else observe)
+            run = replace(self._run, module=module)
+            report = api.trace(run) if peaks is None else api.trace(run, observe, causes=False)
         if report.failure is None and report.outputs is not None:
             failure = failure_in_results(find_entry(module, self._run.entry), report.outputs)
             report = replace(report, failure=failure)
