@@ -6,6 +6,7 @@ from xdsl.ir import Attribute, BlockArgument
 from nanpass.errors import UnsupportedError
 from nanpass.ir.attributes import attribute
 from nanpass.ir.ops import op_name
+from nanpass.ir.quantised import quantisation_of
 from nanpass.scalars.elements import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED, DType, mlir_name
 
 _CONTAINERS = (
@@ -41,8 +42,16 @@ def optional_dtype(type_: Attribute) -> DType | None:
     return None
 
 
+def is_quantised(type_: Attribute) -> bool:
+    element = element_type(type_)
+    return element.name == builtin.UnregisteredAttr.name and str(element).startswith("!quant.")
+
+
 def dtype_of(type_: Attribute) -> DType:
+    """As `optional_dtype`. A quantised type, which that does not know, is held as its stored integers."""
     dtype = optional_dtype(type_)
+    if dtype is None and is_quantised(type_):
+        return quantisation_of(element_type(type_)).storage
     if dtype is None:
         raise UnsupportedError(f"the element type {element_type(type_)} is not supported")
     return dtype

@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 
 from nanpass.interpreter.rows import Row
 from nanpass.ir.ops import op_name
+from nanpass.ir.types import is_quantised
 from nanpass.semantics.function import Function
 from nanpass.semantics.roles import Role
 
@@ -35,8 +36,13 @@ def find_row(name: str) -> Row | None:
 
 
 def row_for(op: Operation) -> Row | None:
-    """The row that runs the op."""
-    return find_row(op_name(op))
+    """The row that runs the op, which depends on its types only if one of them is quantised."""
+    row = find_row(op_name(op))
+    if row is not None and any(is_quantised(value.type) for value in (*op.operands, *op.results)):
+        from nanpass.interpreter.tables._quantised import on_quantised  # it imports this module
+
+        return on_quantised(op, row)
+    return row
 
 
 def role_of(op: Operation) -> Role:

@@ -10,7 +10,7 @@ from nanpass.interpreter.tables import role_of
 from nanpass.ir.attributes import attribute
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import enclosing, op_name
-from nanpass.ir.types import element_type, optional_dtype, with_element
+from nanpass.ir.types import element_type, is_quantised, optional_dtype, with_element
 from nanpass.scalars.e8m0 import DTYPE as E8M0
 from nanpass.scalars.elements import is_float
 from nanpass.semantics.roles import Role
@@ -107,6 +107,8 @@ def obstacle(op: Operation) -> str | None:
         return "nanpass does not know this op in another type"
     if role is Role.MEMORY or (any(map(is_memory, op.operands)) and op_name(op) != "linalg.generic"):
         return "a memref keeps its element type; widen the program before it is bufferised"
+    if any(is_quantised(value.type) for value in _values(op)):
+        return "a quantised type names the float type that it stands for"
     if dialect_of(op) not in _DIALECTS:
         return f"ops of the {dialect_of(op)} dialect cannot be widened"
     if role is Role.BITCAST or op_name(op) in _BOUND_TO_TYPE or role is Role.EFFECT:
