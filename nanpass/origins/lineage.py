@@ -12,7 +12,7 @@ from nanpass.interpreter.machine import Machine, Observer
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.values import MemRef, Storage, Tensor, peek
-from nanpass.origins.crowds import thinned
+from nanpass.origins.crowds import FEWEST_IN_BUNDLE, thinned
 from nanpass.origins.history import History
 from nanpass.origins.kinds import EventKind, Fault
 from nanpass.origins.marks import (
@@ -83,19 +83,25 @@ class Lineage(Machine, ABC):
         if self.history is not None and operands:
             self.history.note(primitive, arrays, results)
         if primitive.role is Role.MOVE:
-            return (self._tidied(self._move(primitive, operands, *results), operands),) if marked else results
+            if not marked:
+                return results
+            return (self._tidied(self._move(primitive, operands, *results), primitive, operands),)
         if primitive.role.gives_no_data:
             return (self.unwritten(primitive, *results),) if primitive.role is Role.EMPTY else results
         values = self.propagate(primitive, operands, results)
-        return [self._tidied(value, operands) for value in values] if marked else values
+        return [self._tidied(value, primitive, operands) for value in values] if marked else values
 
-    def _tidied(self, value: Tensor, operands: Sequence[Tensor]) -> Tensor:
-        """Makes the marks fewer each time that their number passes a power of two, which keeps that cheap."""
+    def _tidied(self, value: Tensor, primitive: Primitive, operands: Sequence[Tensor]) -> Tensor:
+        """Looks for a crowd only now and then, since that costs more than passing the marks on.
+
+        That is each time their number passes a power of two, and after an op that may have made masks alike.
+        """
         if not isinstance(value, Tracked) or (count := len(value.marks)) < _FEWEST_TO_TIDY:
             return value
-        if count.bit_length() <= max(len(marks_of(operand)) for operand in operands).bit_length():
-            return value
-        return Tracked(value.array, self.fewer(value.marks), value.saturated)
+        has_grown = count.bit_length() > max(len(marks_of(operand)) for operand in operands).bit_length()
+        if has_grown or (primitive.role.mixes_elements and count >= FEWEST_IN_BUNDLE):
+            return Tracked(value.array, self.fewer(value.marks), value.saturated)
+        return value
 
     def _move(self, primitive: Primitive, operands: Sequence[Tensor], result: Array) -> Tensor:
         if not result.size:

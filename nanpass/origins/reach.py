@@ -1,33 +1,48 @@
 """Which result elements a marked operand element enters. The primitive's role alone says."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor, peek
-from nanpass.origins.marks import Marks, State, add, in_state, marks_of, union
+from nanpass.origins.marks import Mark, Marks, State, add, in_state, marks_of, union
 from nanpass.scalars.blocks import compact
-from nanpass.scalars.elements import BOOL, Array
+from nanpass.scalars.elements import BOOL, Array, DType
 from nanpass.semantics.roles import Role
 
 
 def moved(primitive: Primitive, operands: Sequence[Tensor]) -> Marks:
     """The marks after a MOVE: its own kernel moves the masks."""
     data = [position for position in range(len(operands)) if position not in primitive.indices]
+    masks_by_mark: dict[Mark, dict[int, Array]] = {}
+    for position in data:
+        for mark, mask in marks_of(operands[position]).items():
+            masks_by_mark.setdefault(mark, {})[position] = mask
     marks: Marks = {}
-    for mark in dict.fromkeys(mark for position in data for mark in marks_of(operands[position])):
-        masks = {position: marks_of(operands[position]).get(mark) for position in data}
-        dtype = np.result_type(*(mask for mask in masks.values() if mask is not None))
-        if len(data) == 1 and (only := masks[data[0]]) is not None and only.size == 1:
-            add(marks, mark, only.reshape(()))
+    blanks: dict[DType, list[Array]] = {}
+    for mark, masks in masks_by_mark.items():
+        if len(data) == 1 and (only := masks[data[0]]).size == 1:
+            marks[mark] = only.reshape(())
             continue
-        arrays = [peek(operand) for operand in operands]
+        dtype = np.result_type(*masks.values())
+        if dtype not in blanks:
+            blanks[dtype] = [
+                peek(operand) if position in primitive.indices else _blank(operand.shape, dtype)
+                for position, operand in enumerate(operands)
+            ]
+        arrays = list(blanks[dtype])
         for position, mask in masks.items():
-            mask = np.zeros((), dtype) if mask is None else mask.astype(dtype, copy=False)
-            arrays[position] = np.broadcast_to(mask, arrays[position].shape)
+            mask, shape = mask.astype(dtype, copy=False), arrays[position].shape
+            arrays[position] = mask if mask.shape == shape else np.broadcast_to(mask, shape)
         add(marks, mark, primitive.kernel(*arrays))
     return marks
+
+
+@lru_cache(256)
+def _blank(shape: tuple[int, ...], dtype: DType) -> Array:
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def reached(

@@ -86,6 +86,22 @@ def test_origins_at_different_elements_keep_their_own_ends():
     assert len(findings) == 60
 
 
+def test_origins_that_a_sum_brings_together_are_bundled_then():
+    wide, parts = "tensor<400xf32>", ", ".join(f"%w{n}" for n in range(100))
+    body = [
+        f"%all = tensor.concat dim(0) {parts} : ({', '.join([T] * 100)}) -> {wide}",
+        "%zero = arith.constant dense<0.0> : tensor<f32>",
+        f"%r = linalg.reduce {{ arith.addf }} ins(%all : {wide}) outs(%zero : tensor<f32>) dimensions = [0]",
+    ]
+    last = {}
+    report = nanpass.explain(
+        function(100, body, "tensor<f32>"),
+        *arguments(*[[NAN] * 4] * 100),
+        observer=lambda op, results: last.update(marks=marks_of(results[0])),
+    )
+    assert [f.severity for f in report.findings] == ["error"] * 100 and len(last["marks"]) == 2
+
+
 def test_each_member_of_a_bundle_has_its_own_chain():
     body = ["%one = arith.constant dense<1.0> : !t", *summed(20), "%t20 = arith.maxnumf %sum, %one : !t"]
     for n in range(20, 40):
