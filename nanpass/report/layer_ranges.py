@@ -50,7 +50,9 @@ class LayerRanges(Sequence[LayerRange]):
     """Tightest first. `str` gives a table."""
 
     def __init__(self, rows: Sequence[LayerRange], limit: DType | None) -> None:
-        self._rows, self._limit = sorted(rows, key=lambda row: row.headroom), limit
+        self._rows = sorted(rows, key=lambda row: row.headroom)
+        self.limit = None if limit is None else mlir_name(limit)
+        """The type that every row is held to, or None where each is held to its own."""
 
     def __getitem__(self, position):  # type: ignore[no-untyped-def]
         return self._rows[position]
@@ -61,7 +63,7 @@ class LayerRanges(Sequence[LayerRange]):
     def __repr__(self) -> str:
         if not self._rows:
             return "no op computed a floating-point value"
-        heading = "headroom" if self._limit is None else f"headroom in {mlir_name(self._limit)}"
+        heading = "headroom" if self.limit is None else f"headroom in {self.limit}"
         return aligned([(heading, "largest", "type", "op", "layer"), *map(_cells, self._rows)], numbers=2)
 
 

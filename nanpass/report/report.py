@@ -3,13 +3,13 @@
 import copy
 import json
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from nanpass.errors import InputError, NanCheckError, ProgramError
+from nanpass.ir.selectors import names_place, names_scope
 from nanpass.origins.findings import Cause, Finding, Link
 from nanpass.origins.kinds import severity_rank
 from nanpass.report.layer_ranges import LayerRanges, layer_ranges
@@ -36,6 +36,8 @@ class Report:
     """Not public. None in a report that was unpickled."""
     saved_to: Path | None = field(default=None, repr=False)
     """The folder in which `checked` saved the step."""
+    _ranges: list[LayerRanges] = field(default_factory=list, init=False, repr=False)
+    """The last that were taken, for the page."""
 
     def fails(self, level: str = "error") -> bool:
         """Whether a check failed, or a finding is at or above `level`: "error", "warning" or "never"."""
@@ -51,7 +53,7 @@ class Report:
         """The report with each finding at one of these ops, files, `file:line`s or scopes made a note."""
         patterns = [patterns] if isinstance(patterns, str) else list(patterns)
         findings = [
-            replace(finding, severity="note", allowed=True)
+            replace(finding, severity="note", allowed=True, cause=None, no_cause=None)
             if finding.severity != "note" and any(_matches(finding, pattern) for pattern in patterns)
             else finding
             for finding in self.findings
@@ -70,7 +72,8 @@ class Report:
         """Each layer's largest value, and its headroom in its own type or in `limit`, such as "f16"."""
         if self.run is None:
             raise InputError("this report no longer holds its program, as after pickling")
-        return layer_ranges(self.run, self.findings, limit)
+        self._ranges[:] = [layer_ranges(self.run, self.findings, limit)]
+        return self._ranges[0]
 
     def render(self, *, colour: bool = False, verbose: bool = False) -> str:
         return render(
@@ -96,6 +99,27 @@ class Report:
             document["remarks"] = self.remarks
         return json.dumps(document, indent=2, allow_nan=False, default=_public_fields) + "\n"
 
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """One page that needs no other file; also written to `path`. It charts the last `ranges()` taken."""
+        from nanpass.report.html.document import page
+
+        text = page(
+            self.findings,
+            self.failure,
+            Sources(self.source_roots),
+            remarks=self.remarks,
+            outputs=self.outputs,
+            ranges=next(iter(self._ranges), None),
+        )
+        if path is not None:
+            Path(path).write_text(text, encoding="utf-8")
+        return text
+
+    def _repr_html_(self) -> str:
+        from nanpass.report.html.document import framed
+
+        return framed(self.to_html())
+
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what was found and the outputs, but no IR."""
         failure = self.failure
@@ -111,15 +135,8 @@ def _public_fields(item: Finding | Cause | Link) -> dict[str, Any]:
 
 
 def _matches(finding: Finding, pattern: str) -> bool:
-    at_place = re.compile(rf"(^|[/\\]){re.escape(pattern)}(:\d+){{0,2}}$")
     return (
-        pattern == finding.op or any(map(at_place.search, finding.locations)) or _in_scope(finding, pattern)
-    )
-
-
-def _in_scope(finding: Finding, pattern: str) -> bool:
-    """Whole names, anywhere in the scope. A number names a layer only from the top: `0` is not `block.0`."""
-    start = "^" if pattern[:1].isdigit() else "(^|[/.])"
-    return bool(
-        pattern and finding.scope and re.search(rf"{start}{re.escape(pattern)}($|[/.])", finding.scope)
+        pattern == finding.op
+        or names_place(pattern, finding.locations)
+        or names_scope(pattern, finding.scope)
     )

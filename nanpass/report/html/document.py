@@ -1,0 +1,107 @@
+"""The whole page, and the frame that shows it in a notebook."""
+
+import html
+from collections.abc import Sequence
+from importlib.resources import files
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from nanpass.errors import ProgramError
+from nanpass.origins.findings import Finding
+from nanpass.report.diagnostic import counted
+from nanpass.report.html.headroom import headroom_chart
+from nanpass.report.html.listing import listing
+from nanpass.report.html.markup import folded, tag, to_markup
+from nanpass.report.html.picture import patterns
+from nanpass.report.layer_ranges import LayerRanges
+from nanpass.report.numbers import number
+from nanpass.report.sources import Sources
+from nanpass.report.text import summary
+from nanpass.scalars.blocks import compact
+from nanpass.scalars.conversion import widen
+from nanpass.scalars.elements import Array, mlir_name
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_PRIVATE = (
+    "This page holds your data: values from the run, names, file paths and source lines. "
+    "Share it as you would share those."
+)
+_MOST_RESULTS, _MOST_REMARKS = 100, 20
+
+
+def page(
+    findings: Sequence[Finding],
+    failure: ProgramError | None,
+    sources: Sources,
+    *,
+    remarks: Sequence[str],
+    outputs: Sequence[Array] | None,
+    ranges: LayerRanges | None,
+) -> str:
+    verdict = summary(findings, failure, True)
+    worst = "error" if failure else findings[0].severity if findings else "note"
+    style = Element("style")
+    style.text = files(__package__).joinpath("style.css").read_text("utf-8")
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("title", f"nanpass: {verdict}"),
+        style,
+    )
+    header = tag(
+        "header.ok" if worst == "note" else f"header.{worst}",
+        tag("h1", tag("span", "nanpass "), verdict),
+        tag("p.failure", str(failure)) if failure else None,
+        [tag("p", tag("b", "note: "), remark) for remark in remarks[:_MOST_REMARKS]],
+        tag("p.small", _PRIVATE),
+    )
+    main = tag(
+        "main",
+        listing(findings, sources) if findings else None,
+        None if ranges is None else headroom_chart(ranges),
+        _results(outputs) if outputs else None,
+    )
+    document = tag("html", head, tag("body", patterns(), header, main), lang="en")
+    return f"<!DOCTYPE html>\n{to_markup(document)}\n"
+
+
+def framed(page: str) -> str:
+    """A frame keeps the page's style and the notebook's apart."""
+    style = "width:100%;height:44rem;border:1px solid #8886;resize:vertical"
+    return f'<iframe title="nanpass report" sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def _results(outputs: Sequence[Array]) -> Element:
+    headings = ("result", "type", "finite values", "NaN", "inf")
+    rows = [
+        tag("tr", [tag("td", cell) for cell in (str(position), *_cells(output))])
+        for position, output in enumerate(outputs[:_MOST_RESULTS])
+    ]
+    table = tag("table", tag("tr", [tag("th", heading, scope="col") for heading in headings]), rows)
+    left_out = len(outputs) - _MOST_RESULTS
+    return tag(
+        "section",
+        tag("h2", "Results"),
+        table if len(rows) <= 8 else folded(counted(len(rows), "result"), table),
+        tag("p.small", f"Not shown: {counted(left_out, 'more result')}.") if left_out > 0 else None,
+    )
+
+
+def _cells(output: Array) -> tuple[str, ...]:
+    values = widen(compact(output))
+    copies = output.size // max(values.size, 1)
+    nan, is_finite = np.isnan(values), np.isfinite(values)
+    finite = compact(output)[is_finite]
+    span = ""
+    if finite.size and values.dtype.kind != "c":
+        wide = widen(finite)
+        span = " to ".join(dict.fromkeys(number(finite[at]) for at in (wide.argmin(), wide.argmax())))
+    counts = (np.count_nonzero(nan), np.count_nonzero(~is_finite & ~nan))
+    return (
+        f"{mlir_name(output.dtype)}{list(output.shape)}",
+        span,
+        *(f"{copies * count:,}" for count in counts),
+    )

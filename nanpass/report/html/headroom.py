@@ -1,0 +1,68 @@
+"""Each layer's largest value against its type's limit, as a bar chart."""
+
+import math
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element
+
+from nanpass.report.diagnostic import counted
+from nanpass.report.html.markup import folded, tag
+from nanpass.report.layer_ranges import LayerRange, LayerRanges
+from nanpass.report.numbers import tidy
+from nanpass.report.ranges import times
+
+_FIRST_ROWS, _MOST_ROWS = 16, 400
+_LIMIT_AT = 80  # percent of a bar's track; the rest is for what does not fit
+_DECADES = 6  # enough for f16 and FP8. Beside them, f32 and bf16 have all the room that they need
+
+
+def headroom_chart(ranges: LayerRanges) -> Element:
+    if not ranges:
+        return tag("section", tag("h2", "Headroom"), tag("p", "No op computed a floating-point value."))
+    decades = _decades(ranges)
+    limit = f"the limit of {ranges.limit}" if ranges.limit else "its type's limit"
+    rest = ranges[_FIRST_ROWS:_MOST_ROWS]
+    left_out = len(ranges) - _MOST_ROWS
+    return tag(
+        "section.headroom",
+        tag("h2", "Headroom"),
+        tag("p", f"By how many times each layer's largest value could grow before {limit}, tightest first."),
+        tag("div.scale", tag("div", _ticks(decades)), aria_hidden="true"),
+        _bars(ranges[:_FIRST_ROWS], decades),
+        folded(counted(len(rest), "more layer"), _bars(rest, decades)) if rest else None,
+        tag("p.small", f"Not shown: {counted(left_out, 'layer')} with more room.") if left_out > 0 else None,
+    )
+
+
+def _decades(rows: Sequence[LayerRange]) -> int:
+    finite = [math.log10(row.headroom) for row in rows if 0 < row.headroom < math.inf]
+    if not finite or min(finite) < _DECADES:
+        return _DECADES
+    return _DECADES * (int(max(finite)) // _DECADES + 1)
+
+
+def _ticks(decades: int) -> list[Element]:
+    powers = range(decades, -1, -decades // 3)
+    return [
+        tag("span", f"1e{power}×" if power else "limit", style=f"left:{_position(power, decades):.1f}%")
+        for power in powers
+    ]
+
+
+def _position(power: float, decades: int) -> float:
+    return min(max(_LIMIT_AT * (1 - power / decades), 0), 100)
+
+
+def _bars(rows: Sequence[LayerRange], decades: int) -> Element:
+    return tag("ol.bars", [_bar(row, decades) for row in rows])
+
+
+def _bar(row: LayerRange, decades: int) -> Element:
+    width = _position(math.log10(row.headroom), decades) if row.headroom else 100
+    verdict = times(row.headroom).replace("x", "×") if row.headroom < math.inf else "all zero"
+    return tag(
+        "li.over" if row.headroom < 1 else "li",
+        tag("span", tag("b", row.layer + " (backward)" * row.backward)),
+        tag("div", tag("div", style=f"width:{width:.1f}%")),
+        tag("samp", tidy(verdict) if row.headroom else "NaN or inf"),
+        tag("small", f"up to {tidy(f'{row.largest:.5g}')} in {row.op}, {row.type}"),
+    )

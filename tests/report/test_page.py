@@ -1,0 +1,269 @@
+"""The HTML page, in headless Chromium."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from browser import show, start_chromium
+from support import FAULTS, MODELS, need_module
+
+import nanpass
+from nanpass.cli.run import main
+from nanpass.origins.findings import Cause, Link
+
+Keys = need_module("selenium.webdriver").Keys
+inf, nan = np.inf, np.nan
+
+SOURCE = "def f(x):\n    p = 1 - x\n    return log(p)  # the end\n"
+# For each cell of the first picture, the fill of the topmost shape at its middle.
+CELLS = """
+const svg = document.querySelector("svg.cells"), box = svg.viewBox.baseVal;
+const shapes = [...svg.querySelectorAll("[fill]:not([fill*=several])")].reverse();
+const fill = (x, y) => shapes.find(s => s.isPointInFill(new DOMPoint(x + .5, y + .5))).getAttribute("fill");
+return Array.from({length: box.height}, (_, y) =>
+    Array.from({length: box.width}, (_, x) => fill(x, y).slice(5, -1)));
+"""
+# The colour of each piece of text, and the first opaque background behind it.
+COLOURS = """
+const behind = e => {
+    const colour = getComputedStyle(e).backgroundColor;
+    return colour.startsWith("rgba") ? behind(e.parentElement) : colour;
+};
+return [...document.body.querySelectorAll("*")]
+    .filter(e => [...e.childNodes].some(n => n.nodeType == Node.TEXT_NODE))
+    .map(e => [getComputedStyle(e).color, behind(e)].map(c => c.match(/\\d+/g).map(Number)));
+"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    driver = start_chromium()
+    yield driver
+    driver.quit()
+
+
+@pytest.fixture
+def view(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "net.py").write_text(SOURCE)
+
+    def view(report, **how):
+        report.to_html(tmp_path / "page.html")
+        show(browser, tmp_path / "page.html", **how)
+
+    yield view
+    assert browser.get_log("browser") == []  # a refused or failed request would be there
+
+
+def texts(browser, selector):
+    return [element.text for element in browser.find_elements("css selector", selector)]
+
+
+def log_of(x, *, scope="head", file="net.py"):
+    """The report on log(1 - x)."""
+    type_ = "tensor<" + "".join(f"{size}x" for size in np.shape(x)) + "f32>"
+    quoted = ["".join(f"\\{byte:02X}" for byte in text.encode()) for text in (scope, file)]
+    module = nanpass.parse(f"""func.func @main(%x: {type_}) -> {type_} {{
+      %one = arith.constant dense<1.0> : {type_}
+      %p = arith.subf %one, %x : {type_} loc("{quoted[1]}":2:8 to :13)
+      %y = math.log %p {{nanpass.scope = "{quoted[0]}"}} : {type_} loc("{quoted[1]}":3:11 to :17)
+      return %y : {type_}
+    }}""")
+    return nanpass.explain(module, np.float32(x))
+
+
+def sample(folder):
+    with np.load(folder / "inputs.npz") as arrays:
+        return nanpass.explain(nanpass.load(folder / "model.mlir"), *arrays.values())
+
+
+def test_a_path_runs_from_the_cause_through_the_origin_to_the_result(browser, view):
+    view(log_of([0.5, 3]))
+    assert texts(browser, "h1") == ["nanpass 1 error"] and "holds your data" in texts(browser, "header")[0]
+    assert texts(browser, ".path > li > code") == ["arith.subf", "math.log", "func.return"]
+    assert texts(browser, ".path > li > samp") == ["-2", "NaN", "NaN"]
+    assert texts(browser, ".origin small") == ["head net.py:3"]
+    assert texts(browser, "mark") == ["1 - x", "log(p)"]
+    assert texts(browser, ".origin pre") == ["return log(p)  # the end"]
+
+
+def with_path(events):
+    report = log_of([3])
+    path = tuple(Link(event=event, op=f"op{n}", value="1", message="") for n, event in enumerate(events))
+    cause = Cause(kind="exact", op="first", message="", path=path)
+    return replace(report, findings=(replace(report.findings[0], cause=cause),))
+
+
+def test_runs_of_moves_are_folded_and_can_be_opened(browser, view):
+    view(with_path(["move", "step", "move", "move", "move", "step"]))
+    assert list(filter(None, texts(browser, ".path code")))[1:-2] == ["op0", "op1", "op5"]
+    assert texts(browser, ".folded") == ["3 moves"]
+    browser.find_element("css selector", ".folded summary").click()
+    assert texts(browser, ".path code")[1:-2] == [f"op{n}" for n in range(6)]
+
+
+def test_every_step_of_a_long_path_is_shown_or_counted(browser, view):
+    view(with_path(["step"] * 5000))
+    assert texts(browser, ".folded summary") == ["4,994 steps"]
+    browser.find_element("css selector", ".folded summary").click()
+    assert texts(browser, ".folded .folded") == [f"{5000 - len(texts(browser, '.step')):,} more"]
+
+
+def test_each_kind_of_element_has_its_own_sign(browser, view):
+    report = log_of([[3, 1, -inf], [0, 0.5, nan]])
+    view(replace(report, findings=tuple(f for f in report.findings if f.message == "log(-2) is NaN")))
+    cells = browser.execute_script(CELLS)
+    assert cells == [["nan", "pale-minus", "pale-plus"], ["zero", "finite", "pale-nan"]]
+    outline = "return document.querySelector(`#${arguments[0]} path`).getAttribute('d')"
+    assert len({browser.execute_script(outline, name) for name in ("nan", "plus", "minus", "zero")}) == 4
+
+
+def marked_cells(browser, view, shape, index):
+    x = np.full(shape, 0.5)
+    x[index] = 3
+    view(log_of(x))
+    return np.array(browser.execute_script(CELLS)) == "nan"
+
+
+def test_one_masked_row_of_every_head_is_one_row(browser, view):
+    marked = marked_cells(browser, view, (2, 8, 240, 64), np.s_[:, :, 125, :])
+    assert marked.shape == (24, 32) and marked.sum() == 32 and marked[12].all()
+    assert "[:, :, 125, :]" in texts(browser, "figcaption")[0]
+
+
+@pytest.mark.parametrize(("shape", "index"), [((4, 16, 9, 9), np.s_[:, 5]), ((4, 9, 9, 16), np.s_[..., 5])])
+def test_one_bad_channel_is_one_line(browser, view, shape, index):
+    marked = marked_cells(browser, view, shape, index)
+    marked = marked if marked.shape[0] == 16 else marked.T
+    assert marked[5].all() and marked.sum() == 9
+
+
+@pytest.mark.parametrize("shape", [(1,), (1, 1), (1_000_003,), (1009, 997), (3, 1, 101, 7, 103)])
+def test_pooling_loses_no_lone_element(browser, view, shape):
+    marked = marked_cells(browser, view, shape, tuple(size - 1 for size in shape))
+    assert marked.sum() == 1 and marked[-1, -1]
+
+
+def test_the_chart_puts_each_layer_against_its_limit(browser, view):
+    module = nanpass.parse("""func.func @main(%x: f32) -> f32 {
+      %a = arith.addf %x, %x {nanpass.scope = "fits"} : f32
+      %b = arith.mulf %a, %a {nanpass.scope = "too large"} : f32
+      return %b : f32
+    }""")
+    report = nanpass.explain(module, np.float32(327.52))
+    view(report)
+    assert texts(browser, "h1")[0].startswith("nanpass ok:") and texts(browser, "h2") == ["Results"]
+    report.ranges("f16")
+    view(report)
+    assert texts(browser, ".bars b") == ["too large", "fits"] and texts(browser, ".over b") == ["too large"]
+    assert texts(browser, ".bars samp") == ["0.153×", "100×"]  # 65504 / 655.04², and 65504 / 655.04
+    over, fits = (bar.rect for bar in browser.find_elements("css selector", ".bars div div"))
+    *_, hundred, limit = (tick.rect for tick in browser.find_elements("css selector", ".scale span"))
+    assert fits["x"] + fits["width"] == pytest.approx(hundred["x"] + hundred["width"] / 2, abs=2)
+    assert over["x"] + over["width"] > limit["x"] + limit["width"] / 2
+
+
+def of_each_severity(report):
+    findings = (replace(report.findings[0], severity=each) for each in ("error", "warning", "note"))
+    return replace(report, findings=tuple(findings))
+
+
+def luminance(colour):
+    """As WCAG 2 defines it."""
+    linear = np.array(colour) / 255
+    linear = np.where(linear <= 0.04045, linear / 12.92, ((linear + 0.055) / 1.055) ** 2.4)
+    return linear @ [0.2126, 0.7152, 0.0722]
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("width", [1280, 400])
+def test_it_fits_the_window_with_enough_contrast(browser, view, width, scheme):
+    report = of_each_severity(log_of(np.arange(5000).reshape(50, 100), scope="a.very.long.name" * 20))
+    report.ranges()
+    view(report, width=width, scheme=scheme)
+    browser.execute_script("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert browser.execute_script("const e = document.documentElement; return e.scrollWidth <= e.clientWidth")
+    pairs = np.array([list(map(luminance, pair)) for pair in browser.execute_script(COLOURS)]) + 0.05
+    assert (pairs.max(1) / pairs.min(1)).min() >= 4.5
+    assert ((pairs[:, 0] > pairs[:, 1]) == (scheme == "dark")).all()
+
+
+def test_a_finding_is_chosen_by_keyboard(browser, view):
+    view(of_each_severity(log_of([3])))
+    assert [bool(text) for text in texts(browser, ".origin")] == [True, False, False]
+    for key in (Keys.TAB, Keys.ENTER, Keys.TAB, Keys.SPACE):
+        browser.switch_to.active_element.send_keys(key)
+    assert [bool(text) for text in texts(browser, ".origin")] == [False, True, False]
+    assert browser.switch_to.active_element.value_of_css_property("outline-style") == "solid"
+
+
+def test_users_text_stays_text(browser, view, tmp_path):
+    text = "</style></title><img src=x onerror=alert(1)><u>&amp;\"'é"
+    (tmp_path / "<u>.py").write_text(f"\n\n{text}\n", "utf-8")
+    report = replace(log_of([3], scope=text, file="<u>.py"), remarks=(text,))
+    report = replace(report, failure=nanpass.ProgramError(text))
+    report.ranges()
+    view(report)
+    assert not browser.find_elements("css selector", "img, u, script")
+    for selector in (".origin pre", ".origin b", ".failure", ".over b"):
+        assert texts(browser, selector) == [text]
+    assert "<u>.py:3" in texts(browser, ".origin small")[0] and text in texts(browser, "header p")[1]
+
+
+def test_a_notebook_gets_the_page_in_a_frame(browser, view, tmp_path):
+    cell = log_of([3], scope='"></iframe><u>')._repr_html_()
+    (tmp_path / "notebook.html").write_text(f'<meta charset="utf-8"><h1>Mine</h1>{cell}', "utf-8")
+    show(browser, tmp_path / "notebook.html")
+    assert texts(browser, "h1, u") == ["Mine"]
+    browser.switch_to.frame(0)
+    assert texts(browser, ".origin b") == ['"></iframe><u>']
+    browser.switch_to.default_content()
+
+
+def test_a_thousand_findings_in_ten_thousand_ops_all_have_a_path(browser, view, tmp_path):
+    type_, lines = "tensor<24x32xf32>", []
+    for layer in range(1000):
+        scope = f'{{nanpass.scope = "model.decoder.layers.{layer}.self_attn.out_proj"}}'
+        place = f'loc("/home/someone/projects/a-long-name/models/decoder.py":{layer + 1}:4)'
+        for step, op in enumerate(["arith.negf"] * 9 + ["math.log"]):
+            operand = f"%v{layer}_{step - 1}" if step else "%x"
+            lines.append(f"%v{layer}_{step} = {op} {operand} {scope} : {type_} {place}")
+    results, types = ", ".join(f"%v{layer}_9" for layer in range(1000)), ", ".join([type_] * 1000)
+    body = "\n".join([*lines, f"return {results} : {types}"])
+    module = nanpass.parse(f"func.func @main(%x: {type_}) -> ({types}) {{\n{body}\n}}")
+    report = nanpass.explain(module, np.random.default_rng(0).normal(size=(24, 32)).astype(np.float32))
+    report.ranges()
+    view(report)
+    assert len(report.findings) == 1000 and (tmp_path / "page.html").stat().st_size < 2_000_000
+    assert browser.execute_script("return document.querySelectorAll('.finding .origin').length") == 1000
+    assert browser.find_element("css selector", "svg.cells").is_displayed()
+
+    many = replace(report, findings=tuple(replace(f) for f in report.findings * 10))
+    assert len((page := many.to_html()).encode()) < 2_000_000
+    shown = page.count('class="origin"')
+    assert f"Not shown: {10_000 - shown:,} more findings" in page
+
+
+def test_every_sample_gets_a_page_also_after_pickling():
+    need_module("iree.compiler")
+    for folder in [*sorted(FAULTS.iterdir()), MODELS / "torch_mlp"]:
+        report = sample(folder)
+        page, bare = report.to_html(), pickle.loads(pickle.dumps(report)).to_html()
+        assert page.count('"origin"') == bare.count('"origin"') == len(report.findings), folder.name
+        assert page.count("<figure") == sum(bool(finding.shape) for finding in report.findings), folder.name
+
+
+def test_the_command_writes_the_page(browser, tmp_path, capsys):
+    model, page = tmp_path / "m.mlir", tmp_path / "page.html"
+    model.write_text("func.func @main(%x: f32) -> f32 {\n%y = math.log %x : f32\nreturn %y : f32\n}")
+    run = [str(model), "--inputs", "f32=-1", "--html"]
+    assert main([*run, str(page), "--ranges"]) == 1
+    show(browser, page)
+    assert texts(browser, "h2") == ["Findings", "Headroom", "Results"]
+    assert texts(browser, ".origin pre") == ["%y = math.log %x : f32"]
+    for wrong in ([str(model)], [str(page), "--json", str(page)], [str(page), "--first"]):
+        assert main([*run, *wrong]) == 2
+    assert "math.log" in model.read_text() and page.read_text("utf-8").startswith("<!DOCTYPE html>")
+    capsys.readouterr()
+    assert main([*run, "-"]) == 1 and capsys.readouterr().out.endswith("</html>\n")
