@@ -5,8 +5,8 @@ from typing import IO
 
 from nanpass.errors import NanpassError
 from nanpass.reader import parse, to_text
+from nanpass.repair.finder import NoRepair, find_repair
 from nanpass.repair.repair_text import describe_no_repair, describe_repair
-from nanpass.repair.search import NoRepair, find_repair
 from nanpass.report.report import Report
 from nanpass.report.sources import Sources
 from nanpass.terminal import one_line

@@ -68,7 +68,7 @@ def parser() -> Parser:
         metavar="WHAT",
         help="accept the findings at an op (math.exp), a line (net.py:6) or a layer; may be repeated",
     )
-    flag("-v", "--verbose", action="store_true", help="list the notes too")
+    flag("-v", "--verbose", action="store_true", help="show every finding in full, notes too")
     flag("--ranges", action="store_true", help="print each op's range and the headroom left in its type")
     flag(
         "--source-root",

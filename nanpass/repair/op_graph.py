@@ -81,13 +81,15 @@ class OpGraph:
     def _consumers(self, op: Operation) -> Ops:
         values = [
             *op.results,
-            *(value for route in self._carriers.after(op.results) for value in route.values),
+            *(value for channel in self._carriers.after(op.results) for value in channel.values),
         ]
         return {unit_of(use.operation) for value in values for use in value.uses} & self.nodes.keys()
 
     def _producers(self, op: Operation) -> Ops:
         values = [value for value in values_read(op) if self._widths.is_narrow(value)]
-        values += [user.operands[at] for route in self._carriers.before(values) for user, at in route.slots]
+        values += [
+            user.operands[at] for channel in self._carriers.before(values) for user, at in channel.slots
+        ]
         return {unit_of(maker) for maker in _makers(values)} & self.nodes.keys() - {op}
 
     def within(

@@ -1,9 +1,10 @@
 """What `--fix` says."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from nanpass.ir.locations import Place, describe
-from nanpass.repair.search import NoRepair, Repair
+from nanpass.origins.findings import Cause, Finding
+from nanpass.repair.finder import NoRepair, Repair
 from nanpass.report.report import Report
 from nanpass.report.sources import Sources, users_place
 from nanpass.terminal import one_line
@@ -24,11 +25,12 @@ def describe_repair(repair: Repair, path: str, sources: Sources) -> str:
     text = [f"repair: {path} computes {len(repair.sites)} of the {repair.float_ops} float ops in {wide}"]
     text += _listed(f"lines to keep in {wide}", (lines[key] for key in sorted(lines)))
     text += _listed(f"layers to keep in {wide}", layers)
-    results = "equal" if repair.distance == 0 else f"differ by {100 * repair.distance:.2g}% from"
-    text.append("  = proof: on these inputs it has no error or warning")
+    percent = float(f"{100 * repair.distance:.2g}")
+    results = f"differ by {percent:g}% from" if percent else "equal"
+    text.append(f"  = proof: on these inputs it has no error or warning (found in {repair.runs} runs)")
     text.append(f"  = accuracy: its results {results} those of a run in f64")
     if not repair.is_close:
-        text.append("  = note: that difference is rounding in earlier ops, which values this large magnify")
+        text.append("  = note: values this large magnify the rounding of earlier ops; better scale them down")
     return "\n".join(map(one_line, text))
 
 
@@ -36,20 +38,21 @@ def describe_no_repair(outcome: NoRepair, path: str, original: Report) -> str:
     causes = (finding.cause for finding in original.findings if finding.severity != "note")
     lost = next((cause for cause in causes if cause is not None and cause.kind == "constant"), None)
     reason = "not every op can be widened" if outcome.obstacles else "no wider type helps"
+    remains = "what remains" if outcome.obstacles else "widened to f64"
     text = [f"no repair: {reason}, so {path} is not written"]
     for suspect in outcome.trial.suspects[:1]:
         finding = suspect.finding
-        text.append(f"  = widened to f64: {finding.message}{_where(finding.source_places)}")
+        text.append(f"  = {remains}: {finding.message}{_where(finding)}")
         if suspect.is_at_edge and not outcome.obstacles:
             text.append(
                 "  = hint: the true value is too large for the type in which the program gives it; "
                 "scale it down, or change the signature"
             )
     if not outcome.trial.suspects:
-        text.append(f"  = widened to f64: {outcome.trial.report.failure}")
+        text.append(f"  = {remains}: {outcome.trial.report.failure}")
     if lost is not None:
         text.append(
-            f"  = hint: the exporter had already rounded a constant away{_where(lost.source_places)}; "
+            f"  = hint: the exporter had already rounded a constant away{_where(lost)}; "
             "compute that line in a wider type in the source"
         )
     reasons = {reason: op for op, reason in reversed(outcome.obstacles.items())}
@@ -57,8 +60,8 @@ def describe_no_repair(outcome: NoRepair, path: str, original: Report) -> str:
     return "\n".join(map(one_line, text))
 
 
-def _where(places: Sequence[Place]) -> str:
-    place = users_place(places)
+def _where(subject: Finding | Cause) -> str:
+    place = users_place(subject.source_places) or subject.file_place
     return "" if place is None else f" ({place.file}:{place.line})"
 
 

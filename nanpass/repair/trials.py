@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation
 
 from nanpass import api
+from nanpass.errors import LimitError, ProgramError
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.values import Value
 from nanpass.repair.op_graph import OpGraph, Ops, fresh_tree, numbered
@@ -72,8 +73,16 @@ class Trials:
             tree.merge()
         with redirect_stdout(io.StringIO()):  # what the program prints, it has printed once already
             run = replace(self._run, module=module)
-            report = api.trace(run) if peaks is None else api.trace(run, observe, causes=False)
+            report = _trace_candidate(run) if peaks is None else api.trace(run, observe, causes=False)
         if report.failure is None and report.outputs is not None:
             failure = failure_in_results(find_entry(module, self._run.entry), report.outputs)
             report = replace(report, failure=failure)
         return Trial(module, report, wide, widened, left_out, suspects(report, self._graph, numbers))
+
+
+def _trace_candidate(run: Run) -> Report:
+    """A loop may never converge if only a part of it is wide. That rules out only this candidate."""
+    try:
+        return api.trace(run)
+    except LimitError as limit:
+        return Report((), None, ProgramError(str(limit)))

@@ -47,7 +47,7 @@ class WidenPass(NanpassPass):
         omissions = Omissions(self.name)
         for op, reason in widening.left_out.items():
             omissions.add(op, f"not widened: {reason}")
-        for op in widening.narrowing_routes():
+        for op in widening.unfollowed():
             omissions.add(op, "the values that it hands on keep their narrow type")
         omissions.warn()
         widening.apply()

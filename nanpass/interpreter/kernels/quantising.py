@@ -19,10 +19,10 @@ from nanpass.semantics.arithmetic import MULTIPLY
 from nanpass.semantics.bits import native
 from nanpass.semantics.roles import Role
 
-Conversion = Callable[[Machine, Tensor], Tensor]
+_Convert = Callable[[Machine, Tensor], Tensor]
 
 
-def quantiser(type_: Attribute, rounding: Callable[[Array], Array] = np.rint) -> Conversion:
+def quantiser(type_: Attribute, rounding: Callable[[Array], Array] = np.rint) -> _Convert:
     """Saturating is what quantising is for, so only a NaN or an inf is lost in it. A NaN gives 0."""
     form = quantisation_of(element_type(type_))
 
@@ -41,7 +41,7 @@ def quantiser(type_: Attribute, rounding: Callable[[Array], Array] = np.rint) ->
     return lambda machine, value: machine.apply(primitive, value)
 
 
-def dequantiser(type_: Attribute) -> Conversion:
+def dequantiser(type_: Attribute) -> _Convert:
     form = quantisation_of(element_type(type_))
     centre, scale = Primitive(Role.CAST, partial(_centred, form)), applying(MULTIPLY, form.expressed)
 

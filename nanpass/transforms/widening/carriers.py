@@ -1,12 +1,12 @@
-"""The routes on which a value goes from one op to another without being computed with.
+"""The channels by which a value goes from one op to another without being computed with.
 
 A reshape, a select, a call or a loop hands elements on exactly, in whichever type it is given. The operands
-and values that must then have one type form a `Route`. In
+and values that must then have one type form a `Channel`. In
 
     %y = stablehlo.reshape %x
     %z = func.call @f(%y)
 
-one route holds the reshape's operand and `%y`, and another the call's operand and the argument of `@f`.
+one holds the reshape's operand and `%y`, and another the call's operand and the argument of `@f`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,7 +23,7 @@ from nanpass.transforms.widening.eligibility import Widths, obstacle
 
 
 @dataclass(eq=False)
-class Route:
+class Channel:
     slots: list[Slot] = field(default_factory=list)
     """Where elements enter."""
     values: list[SSAValue] = field(default_factory=list)
@@ -32,7 +32,7 @@ class Route:
 
 class Carriers:
     def __init__(self, tree: CallTree, widths: Widths) -> None:
-        self._routes: dict[Slot | SSAValue, Route] = {}
+        self._channels: dict[Slot | SSAValue, Channel] = {}
         self._ops: set[Operation] = set()
         flow, copies = Flow(tree.module), set(tree.callees.values())
         for op in tree.ops:
@@ -53,35 +53,35 @@ class Carriers:
         if not values:
             return
         self._ops.update(op for op, _ in slots)
-        route = Route(list(slots), [value for value in values if value not in self._routes])
-        for known in dict.fromkeys(self._routes[value] for value in values if value in self._routes):
-            route.slots += known.slots
-            route.values += known.values
-        self._routes.update(dict.fromkeys([*route.slots, *route.values], route))
+        channel = Channel(list(slots), [value for value in values if value not in self._channels])
+        for known in dict.fromkeys(self._channels[value] for value in values if value in self._channels):
+            channel.slots += known.slots
+            channel.values += known.values
+        self._channels.update(dict.fromkeys([*channel.slots, *channel.values], channel))
 
     def carries(self, op: Operation) -> bool:
         return op in self._ops
 
-    def after(self, values: Iterable[SSAValue]) -> Iterator[Route]:
-        """The routes that these values' elements can go on to."""
+    def after(self, values: Iterable[SSAValue]) -> Iterator[Channel]:
+        """The channels that these values' elements can go on to."""
         pending, seen = list(values), set()
         while pending:
             for use in pending.pop().uses:
-                route = self._routes.get((use.operation, use.index))
-                if route is not None and route not in seen:
-                    seen.add(route)
-                    pending += route.values
-                    yield route
+                channel = self._channels.get((use.operation, use.index))
+                if channel is not None and channel not in seen:
+                    seen.add(channel)
+                    pending += channel.values
+                    yield channel
 
-    def before(self, values: Iterable[SSAValue]) -> Iterator[Route]:
-        """The routes that these values' elements can have come by."""
+    def before(self, values: Iterable[SSAValue]) -> Iterator[Channel]:
+        """The channels that these values' elements can have come by."""
         pending, seen = list(values), set()
         while pending:
-            route = self._routes.get(pending.pop())
-            if route is not None and route not in seen:
-                seen.add(route)
-                pending += (op.operands[position] for op, position in route.slots)
-                yield route
+            channel = self._channels.get(pending.pop())
+            if channel is not None and channel not in seen:
+                seen.add(channel)
+                pending += (op.operands[position] for op, position in channel.slots)
+                yield channel
 
 
 def _is_followed(op: Operation, flow: Flow, copies: set[Operation]) -> bool:

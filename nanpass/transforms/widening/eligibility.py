@@ -90,7 +90,7 @@ def unit_of(op: Operation) -> Operation:
 
 def takes_either_type(op: Operation) -> bool:
     """A check, or an op that asks for a size. It looks at the wide value if there is one."""
-    return is_instrumentation(op) or (role_of(op) is Role.SHAPE and not op.regions)
+    return is_instrumentation(op) or (role_of(op) is Role.SHAPE and bool(op.operands))
 
 
 def computes(op: Operation) -> bool:

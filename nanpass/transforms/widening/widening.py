@@ -7,8 +7,8 @@
                                            %n = truncate %l : f32 to f16
 
 if the `exp` and the `log` are chosen. First the values and operands that are to be wide are collected: those
-of the chosen ops, and of the routes between them. Then a conversion goes wherever a value and an operand that
-takes it disagree.
+of the chosen ops, and of the channels between them. Then a conversion goes wherever a value and an operand
+that takes it disagree.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -23,7 +23,7 @@ from nanpass.ir.ops import loop_nest_body, op_name, terminators
 from nanpass.semantics.roles import Role
 from nanpass.transforms.widening.call_tree import CallTree
 from nanpass.transforms.widening.carriers import Carriers
-from nanpass.transforms.widening.conversions import Conversions
+from nanpass.transforms.widening.edges import Edges
 from nanpass.transforms.widening.eligibility import (
     Widths,
     computes,
@@ -53,7 +53,7 @@ class Widening:
                 parts = [part for part in tree.parts(unit) if part not in seen]
                 seen.update(parts)
                 self._choose(parts)
-        self._choose_routes()
+        self._choose_channels()
 
     def _choose(self, ops: Collection[Operation]) -> None:
         kept: set[Operation] = set()
@@ -89,15 +89,15 @@ class Widening:
         self._values.update(dict.fromkeys(filter(self._widths.is_narrow, values)))
         self._slots.update((slot, None) for slot in slots if self._widths.is_narrow(_operand(slot)))
 
-    def _choose_routes(self) -> None:
+    def _choose_channels(self) -> None:
         """Those on which a wide value can reach a chosen op."""
         fed = set(self._carriers.after(self._values))
-        for route in list(self._carriers.before(map(_operand, self._slots))):
-            if route in fed:
-                self._values.update(dict.fromkeys(route.values))
-                self._slots.update(dict.fromkeys(route.slots))
+        for channel in list(self._carriers.before(map(_operand, self._slots))):
+            if channel in fed:
+                self._values.update(dict.fromkeys(channel.values))
+                self._slots.update(dict.fromkeys(channel.slots))
 
-    def narrowing_routes(self) -> Iterator[Operation]:
+    def unfollowed(self) -> Iterator[Operation]:
         """The loops and calls that nanpass cannot follow, where a wide value is narrowed on its way."""
         for value in self._values:
             for use in value.uses:
@@ -108,7 +108,7 @@ class Widening:
                     yield owner
 
     def apply(self) -> None:
-        conversions = Conversions(self._tree.ops)
+        edges = Edges(self._tree.ops)
         extended = [slot for slot in self._slots if _operand(slot) not in self._values]
         narrowed = [
             ((use.operation, use.index), value.type)
@@ -121,16 +121,16 @@ class Widening:
             wide = Rewriter.replace_value_with_new_type(value, self._widths.widened(value.type))
             if isinstance(value, BlockArgument) and isinstance(wide, BlockArgument):
                 wide.location = value.location
-        edges = [(slot, self._widths.widened(_operand(slot).type)) for slot in extended]
-        for (op, position), type_ in [*edges, *narrowed]:
-            op.operands[position] = conversions.converted(op.operands[position], type_, op)
+        widened = [(slot, self._widths.widened(_operand(slot).type)) for slot in extended]
+        for (op, position), type_ in [*widened, *narrowed]:
+            op.operands[position] = edges.converted(op.operands[position], type_, op)
 
         for op in self.ops:
             op.properties.pop("algorithm", None)  # of a `dot_general`: it names narrow types of its own
         for op in rounding:
             if op.operands[0].type == op.results[0].type:
                 Rewriter.replace_op(op, [], [op.operands[0]])
-        for op in conversions.replaced:
+        for op in reversed(edges.replaced):
             if op.results[0].first_use is None:
                 Rewriter.erase_op(op)
         for function in self._tree.callees.values():
@@ -143,9 +143,7 @@ def _operand(slot: Slot) -> SSAValue:
 
 def _only_rounds(op: Operation) -> bool:
     """Such an op has nothing to do once its operand and its result are of the wide type."""
-    if op_name(op) == "stablehlo.reduce_precision":
-        return True
-    return role_of(op) is Role.CAST
+    return role_of(op) is Role.CAST or op_name(op) == "stablehlo.reduce_precision"
 
 
 def _restate_signature(function: Operation) -> None:

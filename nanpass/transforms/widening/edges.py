@@ -23,19 +23,37 @@ from nanpass.transforms.widening.eligibility import STABLEHLO, dialect_of
 _LITERALS = ("arith.constant", "stablehlo.constant")
 
 
-class Conversions:
+class Edges:
     """Each conversion stands just after the value's definition, and serves all its users."""
 
     def __init__(self, ops: Iterable[Operation]) -> None:
         self._dialects = {dialect_of(op) for op in ops if not is_instrumentation(op)}
         self._made: dict[SSAValue, SSAValue] = {}
         self.replaced: list[Operation] = []
-        """The constants and empty tensors that were made again, and may be of no more use."""
+        """The constants, empty tensors and fills that were made again, and may be of no more use."""
 
     def converted(self, value: SSAValue, type_: Attribute, user: Operation) -> SSAValue:
+        if value.type == type_:
+            return value
         if value not in self._made:
-            self._made[value] = self._remade(value, type_) or self._convert(value, type_, user)
+            again = self._remade(value, type_) or self._filled_again(value, type_)
+            self._made[value] = again or self._convert(value, type_, user)
         return self._made[value]
+
+    def _filled_again(self, value: SSAValue, type_: Attribute) -> SSAValue | None:
+        """IREE compiles a pooling wrongly if it starts from a converted tensor, and not from a fill."""
+        fill = value.owner
+        if not isinstance(fill, Operation) or op_name(fill) != "linalg.fill":
+            return None
+        number, output = fill.operands
+        if number.type != element_type(value.type):
+            return None
+        number, output = (
+            self.converted(number, element_type(type_), fill),
+            self.converted(output, type_, fill),
+        )
+        self.replaced.append(fill)
+        return LinalgBuilder(OpBuilder.after(fill)).fill_into(output, number)
 
     def _remade(self, value: SSAValue, type_: Attribute) -> SSAValue | None:
         """Compilers know a reduction by its literal, and an empty tensor has nothing to convert."""

@@ -10,7 +10,7 @@ import nanpass
 from nanpass.compare.compiled import explain_compiled
 from nanpass.reader import from_mlir
 from nanpass.repair.agreement import distance
-from nanpass.repair.search import NoRepair, Repair, find_repair
+from nanpass.repair.finder import NoRepair, Repair, find_repair
 
 HALF = np.float16
 

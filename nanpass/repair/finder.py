@@ -44,10 +44,10 @@ class NoRepair:
 
 def find_repair(run: Run, report: Report) -> Repair | NoRepair:
     """`report` is that of `run`, and fails. The run's module is not changed."""
-    return _Search(run, report).result()
+    return _Finder(run, report).result()
 
 
-class _Search:
+class _Finder:
     def __init__(self, run: Run, report: Report) -> None:
         self._graph = graph = OpGraph(run.module, run.entry)
         self._trials, self._peaks = Trials(run, graph), Peaks(graph)
