@@ -81,6 +81,11 @@ def parser() -> Parser:
     flag = parser.add_argument_group("what to write").add_argument
     flag("--outputs", metavar="FILE", help="the results, as a .npz with the keys out0, out1, ...")
     flag("--json", metavar="FILE", help="the report as JSON; - is standard output")
+    flag(
+        "--html",
+        metavar="FILE",
+        help="the report as one page, with a chart if --ranges is given; - is standard output",
+    )
     flag("--reproducer", metavar="DIR", help="the first finding's op alone, with the operands that it saw")
     flag(
         "--fix",
@@ -139,6 +144,8 @@ def _refuse_conflicts(options: argparse.Namespace) -> None:
         raise InputError("give --inputs or --random-inputs, not both")
     if options.first and (options.allow or options.reproducer is not None):
         raise InputError("--allow and --reproducer act on findings, and --first traces none")
+    if options.first and options.html is not None:
+        raise InputError("--html shows findings, and --first traces none")
     if is_compiled and options.ranges:
         raise InputError("--ranges needs --backend numpy: compiled code keeps no values between ops")
     if is_compiled and options.flush_subnormals and options.backend != "xla":

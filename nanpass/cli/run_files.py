@@ -14,5 +14,10 @@ def files_read(options: argparse.Namespace) -> list[str]:
 
 def files_written(options: argparse.Namespace) -> dict[str, str]:
     """By flag."""
-    paths = {"--outputs": options.outputs, "--json": options.json, "--fix": options.fix}
+    paths = {
+        "--outputs": options.outputs,
+        "--json": options.json,
+        "--html": options.html,
+        "--fix": options.fix,
+    }
     return {flag: path for flag, path in paths.items() if path is not None}

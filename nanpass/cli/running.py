@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -62,13 +63,7 @@ def execute(command: str, options: argparse.Namespace) -> int:
         if report.failure is None and report.outputs is not None:  # lowered checks return their verdict
             report = replace(report, failure=failure_in_results(entry, report.outputs))
 
-        if "--json" in written:
-            written["--json"].write(report.to_json().encode())
-        if "--outputs" in written and report.outputs is not None:
-            write_arrays(written["--outputs"], "out", report.outputs)
-        elif "--outputs" in written:
-            written["--outputs"].close()
-            note(f"the run stopped early, so {options.outputs} is not written")
+        _write_report(report, options, written, note)
         if options.reproducer is not None:
             _write_reproducer(report, options, files, note)
         repair = ""
@@ -134,6 +129,22 @@ def _run(
         return Report((), api.results_of(run, observer), None)
     except ProgramError as failure:
         return Report((), None, failure)
+
+
+def _write_report(
+    report: Report, options: argparse.Namespace, files: dict[str, IO[bytes]], note: Notify
+) -> None:
+    if "--json" in files:
+        files["--json"].write(report.to_json().encode())
+    if "--html" in files:
+        if options.ranges:
+            report.ranges()  # the page charts the ranges that were last taken
+        files["--html"].write(report.to_html().encode())
+    if "--outputs" in files and report.outputs is not None:
+        write_arrays(files["--outputs"], "out", report.outputs)
+    elif "--outputs" in files:
+        files["--outputs"].close()
+        note(f"the run stopped early, so {options.outputs} is not written")
 
 
 def _write_reproducer(report: Report, options: argparse.Namespace, files: ExitStack, note: Notify) -> None:
