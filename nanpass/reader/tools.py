@@ -12,6 +12,7 @@ from nanpass.child_process import ChildCrashed, ChildProcess
 
 STABLEHLO_DIALECTS = frozenset({"stablehlo", "chlo", "vhlo", "mhlo", "sdy"})
 _TORCH_DIALECTS = frozenset({"torch", "tm_tensor"})
+_IREE_DIALECTS = frozenset({"util", "hal", "flow", "stream", "iree_tensor_ext", "iree_linalg_ext"})
 EXPORTED_DIALECTS = STABLEHLO_DIALECTS | _TORCH_DIALECTS | {"tosa", "linalg"}
 
 
@@ -114,6 +115,8 @@ def installed_tools(dialects: Collection[str], *, from_torch: bool = False) -> l
         order = [JAXLIB, IREE, TORCH_MLIR_OPT]
     elif from_torch or _TORCH_DIALECTS.intersection(dialects):
         order = [TORCH_MLIR_OPT, TORCH_MLIR, MLIR_OPT_22, IREE, MLIR_OPT]
+    if _IREE_DIALECTS.intersection(dialects):
+        order = [IREE, *(tool for tool in order if tool is not IREE)]
     tools = [tool for tool in order if tool.is_installed()]
     # A tool takes generic ops of a dialect that it lacks on trust, so it must not overrule one that has it.
     return [tool for tool in tools if tool.lacks.isdisjoint(dialects)] or tools
