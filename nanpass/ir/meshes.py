@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.ir.attributes import attribute
@@ -82,6 +82,12 @@ def shardings(op: Operation, name: str) -> list[Sharding]:
         )
         for mesh, dimensions, rest in _SHARDING.findall(str(attribute(op, name)))
     ]
+
+
+def first_mesh(per_value: Attribute) -> str | None:
+    """That of the first part of a `#sdy.sharding_per_value`: a symbol, or a mesh written in place."""
+    found = _SHARDING.search(str(per_value))
+    return found and found[1]
 
 
 def manual_axes(op: Operation) -> list[str]:

@@ -1,6 +1,5 @@
 """Gives ops and functions one more result or operand, and keeps the attributes that count them valid."""
 
-import re
 from collections.abc import Callable
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, StringAttr
@@ -8,6 +7,7 @@ from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues
 
 from nanpass.ir.attributes import decoded
 from nanpass.ir.build.attributes import foreign_attribute, segment_sizes
+from nanpass.ir.meshes import first_mesh
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import shape_of
 from nanpass.transforms.lowering.checks.probes import refusal
@@ -73,18 +73,12 @@ def _with_empty_dictionary(old: ArrayAttr[Attribute]) -> Attribute:
 
 def with_sharding(per_value: Attribute, dimensions: list[str], mesh: str | None = None) -> Attribute:
     """Adds a value to a `#sdy.sharding_per_value<[<@mesh, [{"x"}, {}]>, …]>`, by default on the same mesh."""
-    text, mesh = str(per_value), mesh or mesh_of(per_value)
+    text, mesh = str(per_value), mesh or first_mesh(per_value)
     if mesh is None:
         return per_value
     others = text[: text.rindex("]")]
     separator = "" if others.endswith("[") else ", "
     return foreign_attribute(f"{others}{separator}<{mesh}, [{', '.join(dimensions)}]>]>")
-
-
-def mesh_of(per_value: Attribute) -> str | None:
-    """The first value's mesh: a symbol, or a mesh written in place."""
-    found = re.search(r'<\[\s*<(@"[^"]*"|@[^,]+|mesh<[^>]*>)', str(per_value))
-    return found and found[1]
 
 
 def _with_replicated(sharding: str, count: int) -> Attribute:
