@@ -74,7 +74,6 @@ def _pipeline(lists: Sequence[str]) -> "Callable[[ModuleOp], None]":
 
 
 def _main(arguments: argparse.Namespace) -> int:
-    from nanpass.cli.expectations import Expectations
     from nanpass.reader import loading, write_text
     from nanpass.reader.source import VerifyError
 
@@ -85,7 +84,11 @@ def _main(arguments: argparse.Namespace) -> int:
         output = io.TextIOWrapper(binary, "utf-8", "surrogateescape", newline="")
         data, name = loading.read_file(arguments.input)
         text = data if isinstance(data, str) else ""  # bytecode has no comments
-        expected = Expectations(text, name) if arguments.verify_diagnostics else None
+        expected = None
+        if arguments.verify_diagnostics:
+            from nanpass.cli.expectations import Expectations
+
+            expected = Expectations(text, name)
         chunks = loading.split_chunks(text) if text and arguments.split_input_file else [data]
         for index, chunk in enumerate(chunks):
             output.write("// -----\n" if index else "")

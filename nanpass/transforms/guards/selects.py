@@ -8,7 +8,6 @@ from xdsl.ir import Operation, SSAValue
 from nanpass.analysis.checkable import may_be_bad
 from nanpass.dialects.casts import CastOp
 from nanpass.dialects.constants import ConstantOp
-from nanpass.dialects.elementwise import ReplaceNanOp
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.elementwise import ElementwiseBuilder
 from nanpass.ir.types import element_type
@@ -59,6 +58,8 @@ def guard_own_cast(cast: CastOp, saturate: bool) -> list[Operation]:
         return [cast]
     if (tests := nan_guards(cast)) or not may_be_bad(cast.input):
         return tests
+    from nanpass.dialects.elementwise import ReplaceNanOp  # slow to import, and rarely needed
+
     builder = OpBuilder.before(cast)
     zero = builder.add(ConstantOp.of(_stand_in(cast.input), element_type(cast.input.type)))
     replace = builder.add(ReplaceNanOp(cast.input, zero.result))
