@@ -8,7 +8,7 @@ from xdsl.ir import Attribute
 
 from nanpass.errors import LimitError, UnsupportedError
 from nanpass.ir.exact import Dense, ExactFloat, Resource
-from nanpass.ir.types import dtype_of, shape_of
+from nanpass.ir.types import dtype_of, is_quantised, shape_of
 from nanpass.scalars.elements import Array, DType, bit_width, is_float
 
 
@@ -38,6 +38,8 @@ def to_array(attr: Attribute) -> Array:
 
 def from_array(array: Array, type_: Attribute) -> Attribute:
     """The attribute of a scalar, tensor or vector type that holds `array`. A 0-d array gives a splat."""
+    if is_quantised(type_):
+        raise UnsupportedError(f"no constant can be written in the quantised type {type_}")
     array = np.asarray(array, dtype_of(type_))
     if isinstance(type_, builtin.ShapedType):
         whole = np.broadcast_to(array, shape_of(type_)) if array.ndim else array
