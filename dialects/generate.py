@@ -129,8 +129,10 @@ error: exp(100) overflows f32, whose maximum is 3.4e38
 %result = nanpass.name %operand, %operand, key = value, flag {other attributes} : type
 ```
 
-The type is a single type if all operands and results have it, and a function type otherwise. In generic form
-each key is a plain attribute: a keyword is a string, a list an `array<i64>` and a flag a unit attribute.
+After the colon stands a single type if all operands and results have it, and a function type otherwise.
+In generic form, each key becomes a plain attribute. A keyword becomes a string, a list an `array<i64>`,
+and a flag a unit attribute.
+
 Stock MLIR reads the generic form with `--allow-unregistered-dialect`, or with the IRDL file:
 
 ```console
@@ -142,13 +144,14 @@ $ mlir-opt --irdl-file=dialects/nanpass.irdl.mlir generic.mlir
 
 | Elements | Types | Ops |
 |---|---|---|
-| Bool | `i1` | Logic, masks and casts. A Bool is not a number: `nanpass.cast` makes it one |
+| Bool | `i1` | Logic, masks and casts. There is no arithmetic on Bool; convert it with `nanpass.cast` first |
 | Integers | `iN`, read as signed, and `uiN`, for N of 2, 4, 8, 16, 32 and 64 | Arithmetic, which wraps |
 | Floats | `f64`, `f32`, `f16`, `bf16`, and FP8 | Arithmetic, computed in at least f32 and rounded once |
 | Storage floats | `f8E8M0FNU`, FP6 and FP4 | Casts, selects, NaN tests and changes of shape; no arithmetic |
 
 Ops that work element by element take scalars, vectors and ranked tensors, and do not broadcast. Sizes may be
-dynamic. If two that must agree do not, the interpreter reports it, and lowered code is undefined.
+dynamic. If two sizes that must agree differ at run time, the interpreter reports an error, but what lowered
+code does is undefined.
 [Number formats](number-formats.md) describes each type.
 
 ## Lowering

@@ -27,11 +27,13 @@ class CastOp(NanpassOp):
     | a number | Bool | x ≠ 0, so true for NaN | not allowed |
     | integer | integer | the low bits | the nearest value |
     | float | integer | x truncated; **poison** if that does not fit | the nearest value; 0 for NaN |
-    | a number | float | x rounded to nearest even, once; on overflow inf, else NaN | ±maximum on overflow |
+    | a number | float | x rounded to nearest even, once; inf or NaN on overflow | ±maximum on overflow |
     | a number | FP6, FP4 | x rounded to nearest even; ±maximum on overflow; 0 for NaN | the same |
     | float | E8M0 | a power of two, at least 2^-127; NaN for x ≤ 0 and on overflow | the nearest value |
 
-    An inf counts as an overflow. `rounding` is required for E8M0, which has no agreed rounding, and allowed
+    An inf counts as an overflow, and an overflow gives NaN in a float type that has no inf.
+
+    `rounding` is required for E8M0, which has no agreed rounding, and allowed
     for no other type: `nearest_exponent` rounds log2 x, as the typed scalar does; `nearest_value` rounds x,
     ties up, as XLA does; `down` and `up` take the power of two at or below x, and at or above it.
 

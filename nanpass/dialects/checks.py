@@ -57,9 +57,10 @@ def holds_floats(type_: Attribute) -> bool:
 
 @irdl_op_definition
 class HeldOp(IRDLOperation):
-    """Records what a value holds, such as a memref that an op will overwrite, for the `reads` of a check.
+    """Records whether a value holds a NaN or an inf. The record can stand in the `reads` of a later check.
 
-    Bit 0 of the result is set if an element is NaN, and bit 1 if one is inf.
+    That is needed for a memref that an op overwrites before the check runs. Bit 0 of the result is set if
+    an element is NaN, and bit 1 if one is inf.
 
         %held = nanpass.held %buffer : memref<4xf32>
     """
@@ -82,9 +83,9 @@ class HeldOp(IRDLOperation):
 class CheckOp(IRDLOperation):
     """Fails on the first NaN or inf of a scalar, vector, tensor or memref, in row-major order.
 
-    `nan_only` and `inf_only` look for one kind. With `reads`, the check fails on a NaN only if none of those
-    values holds a NaN, and on an inf only if none holds an inf. `inserted` marks the checks that
-    `nanpass-insert-checks` made.
+    `nan_only` and `inf_only` look for one kind. `reads` lists the values from which this one was computed,
+    so that the check fails only on what is new: on a NaN if none of them holds a NaN, and on an inf if none
+    holds an inf. `inserted` marks the checks that `nanpass-insert-checks` made.
 
         nanpass.check %logits, "logits" : tensor<4xf32>
         nanpass.check %masked, "scores" nan_only : tensor<4xf32>

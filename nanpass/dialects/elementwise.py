@@ -54,10 +54,16 @@ AddOp = define(BinaryOp, "add", Kind.NUMBER, "lhs + rhs. Integers wrap.")
 SubOp = define(BinaryOp, "sub", Kind.NUMBER, "lhs − rhs. Integers wrap.")
 MulOp = define(BinaryOp, "mul", Kind.NUMBER, "lhs × rhs. Integers wrap.")
 DivOp = define(
-    BinaryOp, "div", Kind.NUMBER, "lhs / rhs. Integers truncate; by 0, or overflowing, is undefined."
+    BinaryOp,
+    "div",
+    Kind.NUMBER,
+    "lhs / rhs. Integers truncate; division by 0 and overflow are undefined.",
 )
 RemOp = define(
-    BinaryOp, "rem", Kind.NUMBER, "The remainder, with the sign of lhs. An integer by 0 is undefined."
+    BinaryOp,
+    "rem",
+    Kind.NUMBER,
+    "The remainder, with the sign of lhs. For integers, a divisor of 0 is undefined.",
 )
 MaximumOp = define(BinaryOp, "maximum", Kind.NUMBER, "The greater; NaN if either is, and +0 is above −0.")
 MinimumOp = define(BinaryOp, "minimum", Kind.NUMBER, "The lesser; NaN if either is, and −0 is below +0.")

@@ -16,7 +16,7 @@ from nanpass.scalars.closeness import epsilon
 class ExpectCloseOp(NanpassOp):
     """Fails unless |actual − expected| < `tolerance` everywhere, with the difference taken in the type.
 
-    The tolerance defaults to the type's epsilon, which is 1 for integers. NaN and inf are close to nothing.
+    The tolerance defaults to the type's epsilon, which is 1 for integers. A NaN or an inf always fails.
 
         nanpass.expect_close %y, %reference, tolerance = 0.001, label = "logits" : tensor<4xf32>
     """

@@ -64,7 +64,7 @@ class MatmulOp(NanpassOp):
 
 
 class ReduceOp(NanpassOp):
-    """Folds the given axes away. Floats narrower than f32 are folded in f32 and rounded once.
+    """Reduces along the given axes. Floats narrower than f32 are reduced in f32 and rounded once.
 
     %sums = nanpass.reduce_sum %x, axes = [1] : (tensor<2x3xf32>) -> tensor<2xf32>
     """
@@ -94,13 +94,13 @@ class ReduceOp(NanpassOp):
         require_shape("the result", self.result.type, kept, element_type(self.input.type))
 
 
-ReduceSumOp = define(ReduceOp, "reduce_sum", Kind.NUMBER, "The sum; 0 of no elements.")
-ReduceProdOp = define(ReduceOp, "reduce_prod", Kind.NUMBER, "The product; 1 of no elements.")
+ReduceSumOp = define(ReduceOp, "reduce_sum", Kind.NUMBER, "The sum. An empty axis gives 0.")
+ReduceProdOp = define(ReduceOp, "reduce_prod", Kind.NUMBER, "The product. An empty axis gives 1.")
 ReduceMaxOp = define(
-    ReduceOp, "reduce_max", Kind.NUMBER, "The `maximum`; the type's least value of no elements."
+    ReduceOp, "reduce_max", Kind.NUMBER, "The `maximum`. An empty axis gives the type's least value."
 )
 ReduceMinOp = define(
-    ReduceOp, "reduce_min", Kind.NUMBER, "The `minimum`; the type's greatest value of no elements."
+    ReduceOp, "reduce_min", Kind.NUMBER, "The `minimum`. An empty axis gives the type's greatest value."
 )
 ReduceAnyOp = define(ReduceOp, "reduce_any", Kind.BOOL, "Whether any element is true.")
 ReduceAllOp = define(ReduceOp, "reduce_all", Kind.BOOL, "Whether every element is true.")
