@@ -55,7 +55,7 @@ def describe_no_repair(outcome: NoRepair, path: str, original: Report) -> str:
             f"  = hint: the exporter had already rounded a constant away{_where(lost)}; "
             "compute that line in a wider type in the source"
         )
-    reasons = {reason: op for op, reason in reversed(outcome.obstacles.items())}
+    reasons = {reason: op for op, reason in outcome.obstacles.items()}  # each one's last op is nearest
     text += (f"  = not widened: {describe(op)}: {reason}" for reason, op in reasons.items())
     return "\n".join(map(one_line, text))
 
