@@ -1,7 +1,8 @@
 """Whether two ops, each of its own program, are the same op."""
 
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import starmap, zip_longest
+from operator import eq
 
 from xdsl.ir import Operation, SSAValue
 
@@ -37,7 +38,7 @@ def _changes(
         for block, other_block in zip(*([b for r in op.regions for b in r.blocks] for op in (one, other))):
             twins.update(zip(block.args, other_block.args))
         twins.update(zip(one.results, other.results))
-        if _header(one) != _header(other) or list(map(twins.get, one.operands)) != list(other.operands):
+        if not _are_of_one_form(one, other) or list(map(twins.get, one.operands)) != list(other.operands):
             yield one, other
         for references in zip(symbol_references(one), symbol_references(other)):
             target, other_target = symbols.lookup(one, references[0]), symbols.lookup(other, references[1])
@@ -46,6 +47,11 @@ def _changes(
                 yield from _changes(target, other_target, symbols, seen)
 
 
-def _header(op: Operation) -> object:
-    named = {key: attr for key, attr in (op.attributes | op.properties).items() if key not in _NAMES_A_SYMBOL}
-    return op_name(op), named, [element_type(type_) for type_ in op.result_types]
+def _are_of_one_form(one: Operation, other: Operation) -> bool:
+    """A linalg op has no results once it is bufferised, and is still the same op."""
+
+    def attributes(op: Operation) -> object:
+        return {key: it for key, it in (op.attributes | op.properties).items() if key not in _NAMES_A_SYMBOL}
+
+    types = zip(map(element_type, one.result_types), map(element_type, other.result_types))
+    return op_name(one) == op_name(other) and attributes(one) == attributes(other) and all(starmap(eq, types))

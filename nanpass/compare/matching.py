@@ -9,7 +9,6 @@ put in its place, the other program must go on to give more of the reference's v
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -53,7 +52,7 @@ class _Walk:
         while True:
             one, two = pair
             grown = pair if self.judge.differs(one, two.array) else grown
-            if one.op is not None and two.op is not None and are_same(one.op, two.op):
+            if _have_one_op(one, two):
                 groups, earlier = ([one], [two]), self._differing_operand(pair)
                 if earlier is not None and self._is_another_value(earlier[1]):
                     replaced, earlier = earlier[0], None
@@ -87,8 +86,8 @@ class _Walk:
         """Whether the reference has this very value too, in another part. Then its op is not at fault."""
 
         def count(graph: Graph) -> int:
-            equal = (it.op for it in graph.nodes.values() if are_equal(it.array, node.array))
-            return sum(op is node.op or bool(op and node.op and are_same(op, node.op)) for op in equal)
+            equal = (it for it in graph.nodes.values() if are_equal(it.array, node.array))
+            return sum(it.op is node.op or _have_one_op(it, node) for it in equal)
 
         return count(self.reference) >= count(self.other)
 
@@ -101,18 +100,24 @@ class _Walk:
         return None
 
     def _guesses(self, twins: Twins, lost: list[Node], new: list[Node]) -> Iterator[Pair]:
-        """By structure, two values match if they are computed from the same values on which both agree."""
+        """Values may match by source location, by the agreed values that they start from, or by op."""
         roots = _roots(self.reference, lost, twins.twin) | _roots(self.other, new, twins.twin)
         places = {node: _places(self.reference, node) for node in lost}
         places |= {node: _places(self.other, node) for node in new}
         for one in lost[:-1]:
-            alike = [two for two in new[:-1] if are_alike(one.array, two.array)]
-            placed = [two for two in alike if places[one] & places[two]]
-            built = [
-                two for two in alike if roots[one] == roots[two] and (roots[one] or _kind(one) == _kind(two))
-            ]
-            best = sorted({*placed, *built}, key=lambda t: (t not in placed, t not in built, t.position))
-            yield from ((one, two) for two in islice(best, _MOST_GUESSES_FOR_A_VALUE))
+            likeness = {
+                two: (
+                    bool(places[one] & places[two]),
+                    roots[one] == roots[two] and bool(roots[one] or _kind(one) == _kind(two)),
+                    _have_one_op(one, two),
+                )
+                for two in new[:-1]
+                if are_alike(one.array, two.array)
+            }
+            best = sorted(
+                (two for two in likeness if any(likeness[two])), key=likeness.__getitem__, reverse=True
+            )
+            yield from ((one, two) for two in best[:_MOST_GUESSES_FOR_A_VALUE])
 
     def _is_confirmed(self, pair: Pair, twins: Twins, lost: list[Node], new: list[Node]) -> bool:
         one, two = pair
@@ -128,6 +133,10 @@ class _Walk:
         if (end := trial.nodes.get(new[-1].key)) and twins.agree(lost[-1], end.array):
             return True
         return any(twins.agree(node, array) for array in arrays for node in later.near(array))
+
+
+def _have_one_op(one: Node, two: Node) -> bool:
+    return one.op is not None and two.op is not None and are_same(one.op, two.op)
 
 
 def _kind(node: Node) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
@@ -15,7 +16,9 @@ from nanpass.compare.executions import Execution, execute_like
 from nanpass.compare.programs import agreement, concluded, new_fault
 from nanpass.compare.verdict_text import Sides, stage_name
 from nanpass.compare.verdicts import Comparison, Gap
-from nanpass.errors import LimitError, NanpassError, ReadError, UnsupportedError
+from nanpass.errors import InputError, LimitError, NanpassError, ReadError, UnsupportedError
+from nanpass.interpreter.entry import find_entry
+from nanpass.interpreter.program import Program
 from nanpass.interpreter.tables import find_row
 from nanpass.ir.functions import is_defined_function, is_function
 from nanpass.ir.ops import op_name, walk
@@ -38,6 +41,7 @@ class Pipeline:
         limits: Limits | None,
     ) -> None:
         self._name, self._limits, self._sections = name, limits, sections(text)
+        self._entry = entry
         self._snapshots = list(snapshots(self._sections, entry, given))
         self._problems: dict[int, str] = {}
         self._contrasts: dict[int, Contrast] = {}
@@ -81,6 +85,8 @@ class Pipeline:
         if functions and not any(map(is_defined_function, functions)):
             self._unknown_ops.add(name := op_name(functions[0]))
             raise UnsupportedError(f"{name} is not supported")
+        with suppress(InputError):  # an unknown op is the reason that the next stages will share
+            Program(find_entry(module, self._entry), self._limits)
         return module
 
     def _note(self, at: int, error: NanpassError) -> None:
