@@ -50,8 +50,8 @@ def parser() -> Parser:
     flag(
         "--fail-on",
         choices=("error", "warning"),
-        default="error",
-        help="the least severe new finding that counts as a difference (default: error)",
+        default="warning",
+        help="the least severe new finding that counts as a difference (default: warning)",
     )
     flag("--flush-subnormals", action="store_true", help="have the interpreter treat subnormals as zero")
 

@@ -32,7 +32,7 @@ def diff(
     entry: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
-    fail_on: str = "error",
+    fail_on: str = "warning",
     flush_subnormals: bool = False,
     limits: Limits | None = None,
 ) -> Comparison:

@@ -4,7 +4,7 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -50,8 +50,8 @@ class Snapshot:
             _splice(lines, part, may_add=self.module is None)
         used = dict.fromkeys(name for line in lines for name in _USED_WEIGHT.findall(line.text))
         if missing := [name for name in used if name not in self.weights]:
-            remedy = "print it without eliding constants" if self.module else MODULE_SCOPE
-            raise ReadError(f"the weights `{missing[0]}` are not in the dump; {remedy}")
+            remedy = "; print it without eliding constants" * (self.module is not None)
+            raise ReadError(f"the weights `{missing[0]}` are not in the dump{remedy}")
         entries = ",".join(self.weights[name] for name in used)
         return (
             [*lines, Line(0, "{-# dialect_resources: { builtin: {" + entries + "} } #-}")] if used else lines
@@ -78,70 +78,85 @@ def snapshots(sections: Sequence[Section], entry: str | None, given: ModuleOp | 
     module = None
     if given is not None:
         module = section([Line(0, line) for line in to_text(given, generic=True).split("\n")])
-    every = [module, *sections] if module else sections
-    entry = entry_name(every, entry)
-    first_weights = {name: text for each in reversed(every) for name, text in each.weights.items()}
-    weights: Mapping[str, str] = first_weights
-    parts: dict[Definition | None, Section] = {}
-    running: dict[
-        Definition | None, str
-    ] = {}  # the passes whose output has not been shown; None is the module
-    number = 0
-
-    def is_whole(each: Section) -> bool:
-        return bool(each.holds and each.holds.op == "builtin.module" and function_op(each.lines, entry))
-
+    state, numbers = _State(sections, module, entry), count(1)
     for position, own in enumerate(sections):
-        key = None if is_whole(own) else own.holds or Definition("", None)
-        name: str | None = own.pass_name
-        is_news = True
-        if own.is_before:  # it shows what the pass before it made
-            name = (
-                running.get(key) or next(reversed(running.values()), None)
-                if key is None
-                else running.get(key)
-            )
-            if key is not None and None in running:
-                name, module, parts = running[None], None, {}
-            last = parts.get(key) if key is not None or parts else module
-            is_news = name is not None or last is None or _texts(last) != _texts(own)
-        if key is None:
-            module, parts, running = own, {}, {}
-            weights = ChainMap(own.weights, first_weights)
-        elif module is None and not parts:
-            # A function that has not been shown yet is taken as it first will be.
-            for later in takewhile(lambda each: not is_whole(each), sections[position:]):
-                parts.setdefault(later.holds or Definition("", None), later)
-        elif parts.get(key) is own:
-            is_news = False
-        else:
-            parts.pop(key, None)
-            parts[key] = own
-        running = {it: started for it, started in running.items() if it not in (key, None)}
-        if own.is_before:
-            running[key] = own.pass_name
+        made_by, is_news = state.take(position)
         if is_news:
-            number += 1
-            function = None if own.is_before and key is None else own.scope
-            stage = Stage(number=number, name=name, line=own.line, function=function)
-            yield Snapshot(stage, own, module, tuple(parts.values()), weights)
+            stage = Stage(
+                number=next(numbers),
+                name=made_by.pass_name if made_by else None,
+                line=own.line,
+                function=made_by.scope if made_by else None,
+            )
+            yield Snapshot(stage, own, state.module, tuple(state.parts.values()), state.weights)
 
 
-def entry_name(sections: Sequence[Section], entry: str | None) -> str | None:
+class _State:
+    """What is known of the program at one point of the dump."""
+
+    def __init__(self, sections: Sequence[Section], module: Section | None, entry: str | None) -> None:
+        every = [module, *sections] if module else sections
+        self._sections, self._entry = sections, _entry_name(every, entry)
+        self._first_weights = {name: text for each in reversed(every) for name, text in each.weights.items()}
+        self.module, self.weights = module, ChainMap(self._first_weights)
+        self.parts: dict[Definition | None, Section] = {}
+        self._running: dict[Definition | None, Section] = {}
+        """The passes whose input has been shown and whose output has not, by what they run on."""
+
+    def take(self, position: int) -> tuple[Section | None, bool]:
+        """Gives the section of the pass that made this one's IR, and whether that IR is a new stage."""
+        own = self._sections[position]
+        part = self._part(own)
+        made_by: Section | None = own
+        is_news = self.parts.get(part) is not own
+        if own.is_before:  # it shows what the pass before it made
+            earlier = [it for key, it in self._running.items() if None in (key, part) or key == part]
+            made_by = next(reversed(earlier), None)
+            last = self.parts.get(part) if self.parts else self.module
+            is_news &= made_by is not None or last is None or _texts(last) != _texts(own)
+        if part is None:
+            self.module, self.parts, self._running = own, {}, {}
+            self.weights = ChainMap(own.weights, self._first_weights)
+        elif self._running.pop(None, None) or not (self.module or self.parts):
+            self._look_ahead(position)
+        else:
+            self.parts.pop(part, None)  # a function may lie inside an earlier part, so the order counts
+            self.parts[part] = own
+        self._running.pop(part, None)
+        if own.is_before:
+            self._running[part] = own
+        return made_by, is_news
+
+    def _part(self, section: Section) -> Definition | None:
+        """What the section shows. None is the whole program."""
+        holds = section.holds or Definition("", None)
+        return None if holds.op == "builtin.module" and _defines(section.lines, self._entry) else holds
+
+    def _look_ahead(self, position: int) -> None:
+        """Nothing is known of the other functions yet, so each is taken as it will first be shown."""
+        self.module, self.parts = None, {}
+        for later in self._sections[position:]:
+            if (part := self._part(later)) is None:
+                # Only passes on functions run until then, and those leave the globals alone.
+                self.module = later if later.is_before else None
+                return
+            self.parts.setdefault(part, later)
+
+
+def _entry_name(sections: Sequence[Section], entry: str | None) -> str | None:
     """The name that the user gave, or `main`, or else that of the first public function."""
     if entry is not None:
         return entry.rpartition("::")[2].removeprefix("@")
-    if any(function_op(each.lines, "main") for each in sections):
+    if any(_defines(each.lines, "main") for each in sections):
         return "main"
     lines = (line for each in sections for line in each.lines if "private" not in line.text)
     found = (definition(line.text) for line in lines)
     return next((it.symbol for it in found if it and it.op.endswith(".func")), None)
 
 
-def function_op(lines: Sequence[Line], symbol: str | None) -> str | None:
-    """The op that defines the function, such as `func.func`."""
-    found = (definition(line.text) for line in lines if symbol and symbol in line.text)
-    return next((it.op for it in found if it and it.symbol == symbol and it.op.endswith(".func")), None)
+def _defines(lines: Sequence[Line], function: str | None) -> bool:
+    found = (definition(line.text) for line in lines if function and function in line.text)
+    return any(it and it.symbol == function and it.op.endswith(".func") for it in found)
 
 
 def _texts(section: Section) -> list[str]:

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from nanpass.compare.bisection import first_true
 from nanpass.compare.contrast import Contrast, Reference
 from nanpass.compare.dump_sections import sections
-from nanpass.compare.dump_stages import read_lines, snapshots
+from nanpass.compare.dump_stages import MODULE_SCOPE, read_lines, snapshots
 from nanpass.compare.executions import Execution, execute_like
 from nanpass.compare.programs import agreement, concluded, new_fault
 from nanpass.compare.verdict_text import Sides, stage_name
@@ -25,7 +25,7 @@ from nanpass.ir.ops import op_name, walk
 from nanpass.limits import Limits
 from nanpass.report.diagnostic import counted
 
-_GIVE_INPUT = "to check it too, name the pipeline's input before the dump, or add --mlir-print-ir-before-all"
+_GIVE_INPUT = "name the pipeline's input before the dump"
 
 
 class Pipeline:
@@ -94,6 +94,9 @@ class Pipeline:
         if op is not None and find_row(op_name(op)) is None and not is_function(op):
             self._unknown_ops.add(op_name(op))
         self._problems[at] = str(error).partition("\n")[0]
+        snapshot = self._snapshots[at]
+        if isinstance(error, ReadError) and snapshot.module is None and not snapshot.own.has_failed:
+            self._problems[at] += f". The dump shows only functions here, so {_GIVE_INPUT}, or {MODULE_SCOPE}"
 
     def _execute(self, at: int) -> Execution:
         if at == self._first:
@@ -169,7 +172,10 @@ class Pipeline:
         first, last = self._sections[0], self._sections[-1]
         remarks = []
         if self._first >= 0 and not first.is_before:
-            remarks.append(f"the dump does not show what {first.pass_name} was given; {_GIVE_INPUT}")
+            remarks.append(
+                f"the dump does not show what {first.pass_name} was given. To check it too, "
+                f"{_GIVE_INPUT}, or add --mlir-print-ir-before-all"
+            )
         if last.is_before:
             remarks.append(
                 f"the dump does not show what {last.pass_name} made; add --mlir-print-ir-after-all"

@@ -1,7 +1,7 @@
 """Traces a JAX function on the interpreter."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import jax
@@ -26,6 +26,8 @@ from nanpass.report.own_sources import with_sources
 from nanpass.report.report import Report
 from nanpass.report.saved_step import Run
 
+_IF_COMPILED = "If the jitted function gives a NaN all the same, XLA makes it: try nanpass.jax.checked"
+
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Runs `function(*args, **kwargs)` on the interpreter, and reports where each NaN or inf came from.
@@ -33,6 +35,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     Arrays and Python floats, also inside pytrees, are the program's arguments. Anything else, such as an
     int, a bool or a string, reaches `function` as it is. The report's `outputs` are the result's leaves.
     What `function` writes to a Flax NNX model is traced as a result, and the model is left as it was.
+    A NaN that only XLA's fusions and rewrites make is not seen here; `checked` finds it.
     """
     refuse_transformation("explain")
     function = getattr(function, "nanpass_unchecked", function)
@@ -54,7 +57,16 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
         )
         report = api.trace(run)
     returned = len(jax.tree.leaves(traced.out_info[0]))
-    return with_sources(replace(report, outputs=report.outputs and report.outputs[:returned]))
+    report = with_sources(replace(report, outputs=report.outputs and report.outputs[:returned]))
+    return _InterpretedReport(**{each.name: getattr(report, each.name) for each in fields(report)})
+
+
+class _InterpretedReport(Report):
+    """Whoever asked has usually seen a NaN, so "ok" must not be the last word."""
+
+    def render(self, *, colour: bool = False, verbose: bool = False) -> str:
+        text = super().render(colour=colour, verbose=verbose)
+        return text if self.fails("warning") else f"{text}. {_IF_COMPILED}"
 
 
 def _held_unless_traced(leaf: object) -> object:
