@@ -7,7 +7,7 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
 from nanpass.dialects.checks import holds_floats
-from nanpass.ir.types import element_type
+from nanpass.ir.types import element_type, is_quantised
 
 _NAMES_FLOATS = re.compile(r"(?<![a-wyz])(b?f16|t?f32|f64|f80|f128|f8E\w+)(?![a-z\d])|\b(float|double)\b")
 # Without its element type, torch's tensor may hold anything.
@@ -21,10 +21,6 @@ def type_name(type_: Attribute) -> str:
 def is_opaque(type_: Attribute) -> bool:
     """Whether the type, such as a tuple or a pointer, could hold floats where a check cannot look."""
     return isinstance(type_, builtin.TupleType) or type_name(type_).startswith(("llvm.", "ptr."))
-
-
-def is_quantised(type_: Attribute) -> bool:
-    return type_name(element_type(type_)).startswith("quant.")
 
 
 def hides_floats(type_: Attribute) -> bool:

@@ -11,7 +11,7 @@ import nanpass
 from nanpass import NanCheckError
 from nanpass.backends import process, requirements
 from nanpass.cli.run import main
-from nanpass.compare import compiled
+from nanpass.compare import compiled, compiler
 from nanpass.compare.compiled import explain_compiled, run_first
 from nanpass.errors import BackendError, InputError, LimitError
 from nanpass.reader import parse, to_text
@@ -84,7 +84,7 @@ def test_a_norm_that_underflows_is_inf_on_xla_only(xla, tmp_path, monkeypatch):
     assert np.isposinf(np.load(tmp_path / "o.npz")["out0"]).all()
 
 
-def test_an_inf_that_only_the_compiler_makes_names_the_check(xla):
+def test_an_inf_that_only_the_compiler_makes_names_its_op(xla):
     # XLA computes a / b / c as a / (b * c), and that product underflows.
     x = np.array([1e-30, 1e-25, 1e-25], np.float32)
     module = exported(lambda x: x[0] / x[1] / x[2], x)
@@ -92,20 +92,23 @@ def test_an_inf_that_only_the_compiler_makes_names_the_check(xla):
     report = explain_compiled(module, [x], backend=xla)
     (finding,) = report.findings
     assert (finding.severity, finding.op, finding.value) == ("error", "stablehlo.divide", "+inf")
-    assert "the compiled check `stablehlo.divide at " in finding.message
-    assert "cannot explain" in str(report)
+    assert "gives inf on XLA, but " in finding.message
+    assert finding.hint.startswith("compiled together, stablehlo.divide at ")
     assert np.isposinf(report.outputs[0]).all()
 
 
 def test_an_unexplained_output_is_an_error_even_where_the_check_fails_in_both_runs(xla, monkeypatch):
     def with_one_more_inf(*request):
         outcome = process.execute(*request)
+        if len(outcome.results) == 1:  # a trial of the search, which has no status
+            return outcome
         return replace(outcome, results=(np.array([np.inf, np.inf], np.float32), outcome.results[1]))
 
-    monkeypatch.setattr(compiled, "execute", with_one_more_inf)
+    monkeypatch.setattr(compiler, "execute", with_one_more_inf)
     x = np.array([np.inf, 1], np.float32)
     findings = explain_compiled(exported(lambda x: -x, x), [x], backend=xla).findings
     assert [(finding.severity, finding.index) for finding in findings] == [("error", (1,)), ("warning", (0,))]
+    assert "cannot explain" in findings[0].message
 
 
 CHUNKS = """
@@ -199,7 +202,7 @@ def test_a_crash_in_the_back_end_is_an_error(xla, monkeypatch, tmp_path):
 
 
 def test_a_program_that_stops_is_replayed(xla, monkeypatch):
-    monkeypatch.setattr(compiled, "execute", lambda *_: process.Outcome((), True, stopped="it crashed"))
+    monkeypatch.setattr(compiler, "execute", lambda *_: process.Outcome((), True, stopped="it crashed"))
     module = exported(lambda x: x.astype(np.int32), np.float32(0))
     report = explain_compiled(module, [np.float32("nan")], backend=xla)
     assert (report.findings[0].op, report.outputs) == ("argument", None)
