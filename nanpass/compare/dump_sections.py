@@ -93,14 +93,16 @@ def _first_op(lines: Iterable[Line]) -> Iterator[Line]:
             break
     else:
         return
-    is_open = line.text.endswith("{")
+    is_open, has_aliased_locations = line.text.endswith("{"), False
     for line in remaining:
         if is_open and line.text.startswith((" ", "^", "}")):
             is_open = not line.text.startswith("}") or line.text.endswith("{")
+            has_aliased_locations |= "loc(#loc" in line.text
             yield line
         elif not is_open and line.text:
+            # Those aliases come after the op. Any others belong to the tool's own output.
             alias = _ALIAS.match(line.text)
-            if alias is None or alias[1] in aliases or not alias[1].startswith("#loc"):
+            if not (has_aliased_locations and alias and alias[1].startswith("#loc")) or alias[1] in aliases:
                 return
             aliases.add(alias[1])
             yield line

@@ -158,7 +158,8 @@ class Pipeline:
             return Comparison(verdict="unknown", message=message, findings=errors, remarks=remarks)
         remarks = (*comparison.remarks, *remarks)
         if last < len(stages) - 1:
-            message = f"the results agree up to {stage_name(stages[last])}, but no later stage could be run"
+            known = next((stage for stage in stages[last::-1] if stage.name), stages[last])
+            message = f"the results agree up to {stage_name(known)}, but no later stage could be run"
         elif start is not None and self._first > 0:
             message = f"the results agree from {stage_name(start)} on, but no earlier stage could be run"
         else:

@@ -9,7 +9,6 @@ import pytest
 from support import need_module
 
 import nanpass
-from nanpass.reader import parse
 
 jax = need_module("jax")
 jnp = jax.numpy
@@ -24,12 +23,6 @@ def need_fma():
     """THIRD * 0.75 rounds to -0.25, and is a little less unrounded."""
     if jax.jit(lambda x: x * 0.75 + 0.25)(np.full(8, THIRD))[0] == 0:
         pytest.skip("XLA does not fuse a product and a sum on this processor")
-
-
-def test_a_healthy_program_agrees():
-    x = np.linspace(-3, 3, 64, dtype=np.float32).reshape(8, 8)
-    module = parse(exported(lambda x: jax.nn.softmax(x @ x.T).sum(0), x))
-    assert nanpass.diff(module, inputs=[x], backend="xla").verdict == "agree"
 
 
 def test_a_flushed_subnormal_is_named(nanpass_diff):

@@ -26,7 +26,8 @@ BUFFERIZE = (
     "one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map}"
 )
 OUT_PARAMS = "buffer-results-to-out-params{modify-public-functions}"
-PIPELINE = f"func.func(cse,convert-elementwise-to-linalg),{BUFFERIZE},{OUT_PARAMS},func.func(convert-linalg-to-loops)"
+TO_LINALG, TO_LOOPS = "func.func(cse,convert-elementwise-to-linalg)", "func.func(convert-linalg-to-loops)"
+PIPELINE = f"{TO_LINALG},{BUFFERIZE},{OUT_PARAMS},{TO_LOOPS}"
 AFTER, BEFORE = "--mlir-print-ir-after-all", "--mlir-print-ir-before-all"
 
 
@@ -78,10 +79,10 @@ def test_the_pass_is_named_in_each_style_of_dump(flags, compare):
 
 
 def test_a_dump_of_inputs_blames_the_pass_before(compare):
-    text = dump(PIPELINE, BEFORE)
+    text = dump(f"{PIPELINE},symbol-dce", BEFORE)
     status, said = compare(text)
     assert status == 0
-    assert "does not show what convert-linalg-to-loops made" in said
+    assert "does not show what symbol-dce made" in said
     assert "first differ after one-shot-bufferize (line" in compare(planted(text, "memref"))[1]
 
 
@@ -102,17 +103,19 @@ def test_the_first_pass_is_checked_against_the_input(compare):
 def test_other_output_and_windows_encodings_change_nothing(compare):
     text = planted(dump(PIPELINE, AFTER), "memref")
     warning = "a.mlir:3:8: warning: odd\n  %y = math.exp %x : f32\n       ^\nfunc.func @main() {\n}\n"
-    noisy = "$ mlir-opt a.mlir\n" + warning.join(parts(text)).replace("  return", "[debug] {\n  return")
+    noisy = "$ mlir-opt a.mlir\n" + warning.join(parts(text)).replace(
+        "\n    return", "\n[debug] {\n    return"
+    )
     for saved in (noisy, noisy.replace("\n", "\r\n").encode("utf-16")):
         assert "first differ after one-shot-bufferize" in compare(saved)[1]
 
 
 def test_a_result_may_be_left_in_the_argument_that_it_came_from(compare):
-    text = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+    text = """func.func private @main(%x: tensor<4xf32>) -> tensor<4xf32> {
       %y = linalg.map { math.sin } ins(%x : tensor<4xf32>) outs(%x : tensor<4xf32>)
       return %y : tensor<4xf32>
     }"""
-    log = dump(f"cse,{BUFFERIZE},drop-equivalent-buffer-results{{modify-public-functions}}", AFTER, text=text)
+    log = dump(f"cse,{BUFFERIZE},drop-equivalent-buffer-results", AFTER, text=text)
     assert "memref<4xf32>) {" in parts(log)[-1]
     assert compare(log)[0] == 0
     assert "after drop-equivalent-buffer-results" in compare(planted(log, "drop-equivalent"))[1]
@@ -185,7 +188,7 @@ def test_a_dump_of_iree(compare):
     flags = [
         "--iree-hal-target-device=local",
         "--iree-hal-local-target-device-backends=vmvx",
-        "--compile-to=stream",
+        "--compile-to=dispatch-creation",
     ]
     command = [Path(sys.executable).with_name("iree-compile"), "-", *flags, AFTER, "-o", "/dev/null"]
     text = subprocess.run(command, input=PROGRAM, capture_output=True, text=True, check=True).stderr

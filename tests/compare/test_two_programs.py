@@ -40,7 +40,7 @@ def sample(name):
     return load(MODELS / name / "model.mlir"), [inputs[f"arg{n}"] for n in range(len(inputs))]
 
 
-@pytest.mark.parametrize("name", ["jax_lstm_scan", "jax_mlp_adam", "torch_mlp", "torch_mlp_tosa"])
+@pytest.mark.parametrize("name", ["jax_lstm_scan", "jax_quant_int8", "torch_mlp", "torch_mlp_tosa"])
 def test_one_random_op_is_named_whenever_the_results_differ(name):
     module, arrays = sample(name)
     expected, found = nanpass.run(module, *arrays), 0
@@ -118,7 +118,8 @@ def test_a_slight_change_is_named_with_the_op_at_which_it_grows():
 
 
 def summing(*lines):
-    scalar = f"%s = stablehlo.reduce({lines[-1].split()[0]} init: %z) applies stablehlo.add across dimensions = [0]"
+    last = lines[-1].split()[0]
+    scalar = f"%s = stablehlo.reduce({last} init: %z) applies stablehlo.add across dimensions = [0]"
     return program(
         *lines,
         "%z = stablehlo.constant dense<0.0> : tensor<f32>",
