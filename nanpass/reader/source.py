@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
@@ -77,6 +78,8 @@ class Source:
         if len(after) > _CONTEXT:
             after = after[:_CONTEXT] + "..."
         indent = re.sub(r"[^\t]", " ", before)
+        if after[:1].isspace() and not after[:1].isascii():  # it looks like any other space
+            reason += f" (there is a {unicodedata.name(after[0], 'control character').lower()} here)"
         if len(reason) > 1000:
             reason = reason[:1000] + "..."
         return kind(

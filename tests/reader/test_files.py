@@ -90,6 +90,11 @@ def test_resources_that_are_not_weights_are_kept(core):
     assert " ".join(to_text(parse(PLAIN + section)).split()).endswith(section)
 
 
+def test_a_space_from_a_web_page_is_named():
+    with pytest.raises(ReadError, match="there is a no-break space here"):
+        parse(PLAIN.replace("%x :", "%x\u00a0:"))
+
+
 def test_a_syntax_error_has_a_line_and_a_caret():
     with pytest.raises(ReadError) as caught:
         parse(PLAIN.replace("%x :", "%x ;"), "m.mlir")
