@@ -1,6 +1,7 @@
 """Takes the weights out of a file before any parser sees it, and decodes each blob once. Writes them back."""
 
 import binascii
+import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +17,7 @@ _ENTRY = re.compile(_SKIP + rf'(?:(#-\}})|(\}})|([\w$.-]++|{STRING})\s*+:\s*+(\{
 _STRING = re.compile(STRING)
 _INLINE = 'dense<"0x'
 _LONG = 1 << 14
-_HEX_STEP = 1 << 20
+_HEX_STEP = 1 << 18
 _CONSTANT = re.compile(
     r'\s*%[\w$.-]+ = "?(?:stablehlo\.constant|arith\.constant|tosa\.const)(?: |"\(\) <\{values? = )'
 )
@@ -57,7 +58,7 @@ def _without_long_constants(text: str, start: int, end: int, resources: Resource
             continue
         name = f"nanpass.inline.{len(resources.blobs)}"
         with suppress(ValueError):  # the parser says what is wrong
-            resources.blobs[name] = Blob(binascii.a2b_hex(text[digits:offset]), inline=True)
+            resources.blobs[name] = Blob(_from_hex(text, digits, offset), inline=True)
             yield from (text[start:found], f"dense_resource<{name}")
             start = offset + 1
     yield text[start:end]
@@ -115,9 +116,17 @@ def _read_blob(text: str, start: int, key: str) -> tuple[Blob, int]:
         if not text.startswith('"0x', start) or end < start + 11:
             raise ValueError
         alignment = int.from_bytes(binascii.a2b_hex(text[start + 3 : start + 11]), "little")
-        return Blob(binascii.a2b_hex(text[start + 11 : end]), alignment), end + 1
+        return Blob(_from_hex(text, start + 11, end), alignment), end + 1
     except ValueError:
         raise _Malformed(start, f"the weights `{key}` are not a hex string") from None
+
+
+def _from_hex(text: str, start: int, end: int) -> bytes:
+    """A piece at a time, since one slice would copy up to gigabytes of text."""
+    data = io.BytesIO()
+    for offset in range(start, end, _HEX_STEP):
+        data.write(binascii.a2b_hex(text[offset : min(offset + _HEX_STEP, end)]))
+    return data.getvalue()
 
 
 def write_resources(stream: IO[str], blobs: dict[str, Blob], others: dict[tuple[str, ...], str]) -> None:
