@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from xdsl.dialects.builtin import SymbolRefAttr
@@ -105,10 +106,20 @@ class MemRef:
 
     def positions(self) -> Array:
         """Each element's position in the storage."""
-        axes = np.indices(self.shape, sparse=True)
-        return np.asarray(sum((axis * stride for axis, stride in zip(axes, self.strides)), self.offset))
+        is_small = math.prod(self.shape) <= _MOST_CACHED_OFFSETS
+        return np.asarray((_cached_offsets if is_small else _offsets)(self.shape, self.strides) + self.offset)
 
 
+def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    return np.asarray(sum(axis * stride for axis, stride in zip(np.indices(shape, sparse=True), strides)))
+
+
+# A tiled program reads and writes views of the same few small shapes over and over.
+_MOST_CACHED_OFFSETS = 4096
+_cached_offsets = lru_cache(64)(_offsets)
+
+
+@lru_cache(256)
 def _row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -171,13 +171,15 @@ _ONLY_ELEMENT = np.asarray(2, np.uint8)
 class Tracked(Annotated):
     """An array with marked elements. An array without any stays bare."""
 
-    __slots__ = ("marks", "saturated")
+    __slots__ = ("marks", "saturated", "plain_nans")
 
     def __init__(self, array: Array, marks: Marks, saturated: Array | None = None) -> None:
         super().__init__(array)
         self.marks = marks
         self.saturated = saturated
         """The array as it would be had each overflow given ±max; None if that is no different."""
+        self.plain_nans: Array | None = None
+        """Where the marks of NaNs are, once `shortcut` has found that any others are of tainted values."""
 
 
 def marks_of(value: Value) -> Marks:

@@ -15,6 +15,8 @@ class StoredMarks:
     def __init__(self, data: Array) -> None:
         self._data = data
         self.marks: Marks = {}
+        self._runs: dict[object, list[Mark]] = {}
+        """The marks, by `Mark.group`."""
         self._saturated: Array | None = None
         self._writes = 0
         """How many elements have been written since empty masks were last thrown away."""
@@ -23,8 +25,7 @@ class StoredMarks:
     def of_whole(data: Array, value: Tensor, shape: tuple[int, ...]) -> "StoredMarks":
         """For an allocation that `value` has just filled, in row-major order."""
         stored = StoredMarks(data)
-        for mark, mask in marks_of(value).items():
-            stored.marks[mark] = np.broadcast_to(mask, shape).flatten()
+        stored._keep({mark: np.broadcast_to(mask, shape).flatten() for mark, mask in marks_of(value).items()})
         if isinstance(value, Tracked) and value.saturated is not None:
             stored._saturated = np.broadcast_to(value.saturated, shape).flatten()
         return stored
@@ -54,14 +55,21 @@ class StoredMarks:
         # Every allocation starts out marked as unwritten, and should cost nothing more once it is filled.
         self._writes += getattr(positions, "size", 1)
         if self._writes >= self._data.size:
-            self.marks, self._writes = {mark: mask for mark, mask in self.marks.items() if mask.any()}, 0
+            self._keep({mark: mask for mark, mask in self.marks.items() if mask.any()})
+
+    def _keep(self, marks: Marks) -> None:
+        self.marks, self._runs, self._writes = marks, {}, 0
+        for mark in marks:
+            self._runs.setdefault(mark.group, []).append(mark)
 
     def _add(self, mark: Mark, mask: Array, positions: Array | int) -> None:
         if mark not in self.marks:
             # Else a loop that stores a bad scalar at each step would keep a whole mask for each.
-            alike = [old for old in self.marks if old.group == mark.group]
-            if len(alike) >= MOST_RUNS:
-                mark, mask = alike[0], mask != 0
+            runs = self._runs.setdefault(mark.group, [])
+            if len(runs) < MOST_RUNS:
+                runs.append(mark)
+            else:
+                mark, mask = runs[0], mask != 0
         known = self.marks.get(mark)
         known = np.zeros(self._data.shape, mask.dtype) if known is None else known
         known = self.marks[mark] = known.astype(np.result_type(known, mask), copy=False)

@@ -13,7 +13,7 @@ import numpy as np
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor, peek
 from nanpass.origins.fates import PRODUCTS
-from nanpass.origins.marks import ALL, Marks, State, Tracked, add, is_whole, joined, tracked, union
+from nanpass.origins.marks import ALL, Marks, State, Tracked, add, is_whole, joined, union
 from nanpass.origins.reach import reached
 from nanpass.origins.recorder import Recorder
 from nanpass.scalars.blocks import compact
@@ -22,6 +22,9 @@ from nanpass.scalars.elements import Array
 from nanpass.scalars.scan import all_finite
 from nanpass.semantics.roles import Role
 
+_PLAIN = (State.NAN, State.TAINTED)
+_NONE = np.asarray(False)
+
 
 def shortcut(
     recorder: Recorder, primitive: Primitive, operands: Sequence[Tensor], result: Array
@@ -29,41 +32,47 @@ def shortcut(
     """The result with its marks, or None where there is no shortcut."""
     if primitive.holds is not None or recorder.machine.step.assumes or not result.size:
         return None
-    if (marks := _carried(primitive, operands, result)) is None:
+    if (carried := _carried(primitive, operands, result)) is None:
         return None
-    old = [mask for mark, mask in marks.items() if mark.state is State.NAN] if marks else []
+    marks, explained = carried
     if is_finite(result):
-        return None if old else tracked(result, marks)
+        return _plain(result, marks, _NONE) if explained is _NONE else None
     if (nan := _only_nans(result)) is None:
         return None
     if primitive.function in PRODUCTS and recorder.history.follows_select(list(map(peek, operands))):
         return None
-    if old:
-        if nan is ALL and is_whole(old[0]):
-            return Tracked(result, marks)
-        explained = union(old)
+    new = nan
+    if explained is not _NONE:
+        if nan is ALL and is_whole(explained):
+            return _plain(result, marks, ALL)
         if np.count_nonzero(explained > nan):
             return None
-        if not np.count_nonzero(nan := np.asarray(nan > explained)):
-            return Tracked(result, marks)
-    if result.ndim:  # so that each element gets a number of its own
-        nan = np.broadcast_to(nan, np.broadcast_shapes(nan.shape, compact(result).shape))
-    return Tracked(result, joined(marks, recorder.computed_nans(primitive, operands, result, nan)))
+        if not np.count_nonzero(new := np.asarray(nan > explained)):
+            return _plain(result, marks, nan)
+    if result.ndim and new.shape != result.shape:  # so that each element gets a number of its own
+        new = np.broadcast_to(new, np.broadcast_shapes(new.shape, compact(result).shape))
+    return _plain(result, joined(marks, recorder.computed_nans(primitive, operands, result, new)), nan)
 
 
-def _carried(primitive: Primitive, operands: Sequence[Tensor], result: Array) -> Marks | None:
-    """The operands' marks on the result, if they are only of NaNs and tainted values."""
+def _plain(result: Array, marks: Marks, nans: Array) -> Tensor:
+    if not marks:
+        return result
+    value = Tracked(result, marks)
+    value.plain_nans = nans
+    return value
+
+
+def _carried(primitive: Primitive, operands: Sequence[Tensor], result: Array) -> tuple[Marks, Array] | None:
+    """The operands' marks on the result, and where those of NaNs are."""
     role = primitive.role
     marks: Marks = {}
+    explained = _NONE
     for position, operand in enumerate(operands):
         if not isinstance(operand, Tracked):
             continue
-        if operand.saturated is not None or not _passes_plainly(primitive):
+        if not _passes_plainly(primitive) or (nans := _plain_nans(operand)) is None:
             return None
         own = operand.marks
-        for mark in own:
-            if mark.state is not State.NAN and mark.state is not State.TAINTED:
-                return None
         if role is Role.SELECT and position and operands[0].size == 1:
             if bool(peek(operands[0])) != (position == 1):
                 continue
@@ -71,8 +80,23 @@ def _carried(primitive: Primitive, operands: Sequence[Tensor], result: Array) ->
             arrays, own = list(map(peek, operands)), {}
             for mark, mask in operand.marks.items():
                 add(own, mark, reached(primitive, position, mask, arrays, result))
+            nans = _where_nans(own)
         marks = joined(marks, own)
-    return marks
+        if nans is not _NONE and explained is not ALL:
+            explained = nans if explained is _NONE or nans is ALL else np.asarray(explained | nans)
+    return marks, explained
+
+
+def _plain_nans(value: Tracked) -> Array | None:
+    """Where its NaNs are, or None if it has marks of anything but NaNs and tainted values."""
+    if value.plain_nans is None and value.saturated is None and all(m.state in _PLAIN for m in value.marks):
+        value.plain_nans = _where_nans(value.marks)
+    return value.plain_nans
+
+
+def _where_nans(marks: Marks) -> Array:
+    masks = [mask for mark, mask in marks.items() if mark.state is State.NAN]
+    return _NONE if not masks else ALL if is_whole(masks[0]) else union(masks)
 
 
 def _passes_plainly(primitive: Primitive) -> bool:

@@ -76,12 +76,15 @@ def read_lanes(
 ) -> Tensor:
     """The elements at `indices`, which broadcast to `active`. A lane that is not active is not read."""
     otherwise = np.zeros((), source.dtype) if otherwise is None else otherwise
-    if not active.any():
+    if not (count := np.count_nonzero(active)):
         return broadcast(machine, otherwise, active.shape)
-    if not active.all():
-        first = np.argmax(active)
+    if count < active.size:
+        first = active.argmax()
         indices = [
-            np.where(active, index, np.broadcast_to(index, active.shape).flat[first]) for index in indices
+            index
+            if isinstance(index, int)
+            else np.where(active, index, np.broadcast_to(index, active.shape).flat[first])
+            for index in indices
         ]
     if isinstance(source, MemRef):
         lanes = machine.read(source.storage, storage_positions(source, indices))
@@ -89,7 +92,9 @@ def read_lanes(
         check_indices(indices, source.shape)
         lanes = move(machine, itemgetter(tuple(indices)), source)
     lanes = broadcast(machine, lanes, active.shape)
-    return lanes if active.all() else machine.apply(Primitive(Role.SELECT, select), active, lanes, otherwise)
+    if count == active.size:
+        return lanes
+    return machine.apply(Primitive(Role.SELECT, select), active, lanes, otherwise)
 
 
 def write_lanes(

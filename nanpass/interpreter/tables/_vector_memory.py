@@ -39,13 +39,14 @@ class _Transfer:
         results = decoded(op, "permutation_map").results
         self.axes = [expr.position if isinstance(expr, AffineDimExpr) else None for expr in results]
         self.in_bounds = decoded(op, "in_bounds", [False] * len(self.shape))
+        self.offsets = np.indices(self.shape, sparse=True)
 
     def lanes(
         self, machine: Machine, memory: Shaped, start: Sequence[Tensor], masks: Sequence[Tensor]
     ) -> _Accesses:
         indices: list[Any] = list(integers(machine, start))
         active = np.ones(self.shape, bool)
-        for axis, offsets, in_bounds in zip(self.axes, np.indices(self.shape, sparse=True), self.in_bounds):
+        for axis, offsets, in_bounds in zip(self.axes, self.offsets, self.in_bounds):
             if axis is not None:
                 indices[axis] = indices[axis] + offsets
                 if not in_bounds:
