@@ -8,7 +8,6 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.interpreter.body import values_read
-from nanpass.interpreter.kernels.buffers import contents
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Annotated, MemRef, Tensor, Value, peek
 from nanpass.origins.history import History
@@ -22,7 +21,7 @@ from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
 from nanpass.semantics.roles import Role
 
-_SHAPED = (np.ndarray, Annotated, MemRef)
+_TENSORS = (np.ndarray, Annotated)
 
 
 class Recorder:
@@ -112,8 +111,10 @@ class Recorder:
         origin.subject = op if alone else host
         for value in self._read_from_outside(origin.subject):
             seen = machine.frame.get(id(value))
-            if isinstance(seen, _SHAPED):
-                origin.seen[value] = peek(contents(machine, seen))
+            if isinstance(seen, _TENSORS):
+                origin.seen[value] = peek(seen)
+            elif isinstance(seen, MemRef):  # not through the machine, to which a read may be an origin
+                origin.seen[value] = np.array(seen.storage.data[seen.positions()])
         if host.results and (host is not op or not isinstance(machine.step.action, Primitive)):
             origin.awaits_place = True
             self._unplaced.setdefault(host, []).append(origin)

@@ -31,7 +31,10 @@ class Unwritten:
         site = self._machine.running_site()
         mask = numbered(np.ones(array.shape, bool)) if site in self.numbered_sites else ALL
         origin = self._machine.new_origin(site, Fault.UNDEFINED, primitive, (), array, mask)
-        origin.subject = site.op
+        if mask is not ALL:
+            origin.subject = site.op
+            sizes = ((size, self._machine.frame.get(id(size))) for size in site.op.operands)
+            origin.seen = {size: held for size, held in sizes if isinstance(held, np.ndarray)}
         return tracked(array, {Mark(origin, State.TAINTED, Severity.ERROR): mask})
 
     @cached_property

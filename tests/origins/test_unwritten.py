@@ -11,6 +11,7 @@ from support import MODELS, need_module
 
 import nanpass
 from nanpass.reader import load, parse, to_text
+from nanpass.report.reproducer import reproducer
 
 PRELUDE = """
   %c0 = arith.constant 0 : index
@@ -130,6 +131,13 @@ def test_run_gives_zeros_and_the_json_says_undefined():
     module = function("%r = arith.addf %t, %t : tensor<4xf32>", "tensor<4xf32>")
     assert nanpass.run(module)[0].tolist() == [0, 0, 0, 0]
     assert json.loads(nanpass.explain(module).to_json())["findings"][0]["value"] == "undefined"
+
+
+def test_the_reproducer_is_the_allocation_alone():
+    body = "%u = tensor.empty(%c3) : tensor<?xf32>\n%r = tensor.extract %u[%c1] : tensor<?xf32>"
+    files = reproducer(nanpass.explain(function(body)).findings[0])
+    (found,) = nanpass.explain(parse(files["reproducer.mlir"].decode())).findings
+    assert (found.op, found.value, found.shape) == ("tensor.empty", "undefined", (3,))
 
 
 def test_a_printed_element_is_used_and_is_printed_once(capsys):

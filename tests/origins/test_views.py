@@ -59,3 +59,15 @@ def test_a_view_past_the_end_is_refused():
     module = function("%r = memref.view %pool[%c8][] : memref<12xi8> to memref<2xf32>", "memref<2xf32>")
     with pytest.raises(ProgramError, match="from byte 8 up to 16, is out of bounds for 12 bytes"):
         nanpass.run(module, np.float32(1))
+
+
+def test_a_nan_among_the_given_bytes_comes_from_the_op_that_reads_it():
+    module = parse("""func.func @main(%bytes: memref<8xi8>) -> f32 {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %floats = memref.view %bytes[%c0][] : memref<8xi8> to memref<2xf32>
+      %r = memref.load %floats[%c1] : memref<2xf32>
+      return %r : f32
+    }""")
+    (finding,) = nanpass.explain(module, np.array([1, np.nan], np.float32).view(np.int8)).findings
+    assert (finding.severity, finding.op, finding.value) == ("error", "memref.load", "nan")
