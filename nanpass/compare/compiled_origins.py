@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 from xdsl.ir import Operation
@@ -18,10 +19,11 @@ from nanpass.errors import NanpassError
 from nanpass.ir.ops import op_name, walk
 from nanpass.origins.findings import Finding
 from nanpass.report.saved_step import Run
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import Array, can_be_bad
 from nanpass.scalars.scan import first_bad
 
 HINT = "a compiler may reorder, fuse or approximate arithmetic; look for a value near its type's limits"
+_MOST_TARGETS = 4
 
 
 def compiled_origin(
@@ -30,24 +32,29 @@ def compiled_origin(
     """`outputs` are the back end's, and `subject` is the op whose compiled check failed."""
     with suppress(NanpassError), Compiler(backend) as compiler:
         graph = graph_of(replay)
-        target = next(_targets(graph, outputs, subject), None)
-        if target and (culprit := isolate(compiler, Judge(graph, Tolerance()), target, bad_only=True)):
-            return _finding(culprit, backend)
+        judge = Judge(graph, Tolerance())
+        for target in islice(dict.fromkeys(_targets(graph, outputs, subject)), _MOST_TARGETS):
+            if culprit := isolate(compiler, judge, target, bad_only=True):
+                return _finding(culprit, backend)
     return None
 
 
 def _targets(graph: Graph, outputs: Sequence[Array], subject: Operation | None) -> Iterator[Node]:
-    """Values that are bad when compiled."""
+    """Values that are, or may be, bad when compiled."""
     for node, output in zip(filter(None, graph.returned), outputs):
         if first_bad(output) and bad_on_one_side(node.array, output).any():
             yield node
 
-    def is_subject(op: Operation) -> bool:  # the checked module is a copy, which shares the locations
-        return subject is not None and op.location is subject.location and op_name(op) == op_name(subject)
+    def is_subject(op: Operation | None) -> bool:
+        """The checked module is a copy, which shares the locations."""
+        return bool(op and subject and op.location is subject.location and op_name(op) == op_name(subject))
 
-    yield from (
-        node for node in reversed(graph.nodes.values()) if node.op and any(map(is_subject, walk(node.op)))
-    )
+    for node in graph.nodes.values():
+        if node.op is not None and any(map(is_subject, walk(node.op))):
+            yield from (it for it in (node, *node.sources) if can_be_bad(it.array.dtype))
+        elif node.op is not None and is_subject(graph.outline.sites[node.op].op.parent_op()):
+            # The check is on an argument of a function, which has been inlined.
+            yield from (it for it in node.sources if it in graph.varying and can_be_bad(it.array.dtype))
 
 
 def _finding(culprit: Culprit, backend: str) -> Finding | None:

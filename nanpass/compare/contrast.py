@@ -1,7 +1,7 @@
 """Holds all that one run left behind against the reference's run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from nanpass.compare.culprit import Culprit
@@ -23,6 +23,8 @@ class Output:
     element: Mismatch
     is_bad: bool
     """Whether it has a NaN or an inf on one side only."""
+    key: str = field(repr=False)
+    """In `Execution.outputs`."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -79,15 +81,17 @@ class Reference:
         )
 
     def against_arrays(self, arrays: Mapping[str, Array]) -> Contrast:
-        differing, close = [], []
-        for name, expected in self.execution.outputs.items():
-            actual = arrays[name]
+        differing: list[Output] = []
+        close: list[Output] = []
+        for key, expected in self.execution.outputs.items():
+            actual = arrays[key]
+            if are_equal(expected, actual):
+                continue
             is_bad = bool((bad := bad_on_one_side(expected, actual)).any())
-            if (found := bad if is_bad else self._differing(name, actual)).any():
-                differing.append(Output(name=name, element=mismatch(expected, actual, found), is_bad=is_bad))
-            elif not are_equal(expected, actual):
-                element = mismatch(expected, actual, unequal(expected, actual))
-                close.append(Output(name=name, element=element, is_bad=False))
+            found = bad if is_bad else self._differing(key, actual)
+            element = mismatch(expected, actual, found if found.any() else unequal(expected, actual))
+            output = Output(name=self.execution.label(key), element=element, is_bad=is_bad, key=key)
+            (differing if found.any() else close).append(output)
         return Contrast(differing=sorted(differing, key=lambda output: not output.is_bad), close=close)
 
     def _differing(self, name: str, actual: Array) -> Array:
@@ -121,7 +125,7 @@ class Reference:
                     f"it gives {len(other.returned)} results, and the reference {len(own.returned)}"
                 )
         if missing := [name for name in own.outputs if names.get(name) not in other.outputs]:
-            raise InputError(f"it has no counterpart of {missing[0]} in the reference")
+            raise InputError(f"nothing in it stands for {missing[0]}")
         return names
 
     def culprit(self, name: str, before: Execution, after: Execution) -> Culprit | None:

@@ -16,7 +16,7 @@ from nanpass.compare.graph import Graph, Node, graph_of
 from nanpass.errors import InputError, NanpassError
 from nanpass.interpreter.entry import find_entry, fit_arguments, fit_arrays
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.parameters import Parameter, Parameters
+from nanpass.interpreter.parameters import Parameter, Parameters, result_names
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.values import peek
 from nanpass.ir.attributes import decoded
@@ -52,6 +52,10 @@ class Execution:
             return graph_of(self.run)
         except NanpassError:
             return None
+
+    def label(self, output: str) -> str:
+        """The name that the exporter gave a result, such as `result['loss']`."""
+        return dict(zip(self.returned, result_names(self.entry))).get(output) or output
 
     def nodes(self, output: str) -> list[Node]:
         if self.graph is None:

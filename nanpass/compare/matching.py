@@ -18,7 +18,7 @@ from nanpass.compare.equivalence import are_same
 from nanpass.compare.graph import Graph, Node, ancestors
 from nanpass.compare.judge import Judge
 from nanpass.compare.outlining import outside_values
-from nanpass.compare.tolerance import EXACT, Tolerance, are_equal
+from nanpass.compare.tolerance import EXACT, Tolerance, are_equal, relative_error
 from nanpass.compare.twins import Shelf, Twins, are_alike
 from nanpass.errors import NanpassError
 from nanpass.interpreter.values import Value
@@ -29,6 +29,7 @@ from nanpass.scalars.elements import is_float
 # Each test of a guess runs the other program once.
 _MOST_GUESSES = 40
 _MOST_GUESSES_FOR_A_VALUE = 5
+_FAR_WORSE = 10
 
 Pair = tuple[Node, Node]
 """A value of the reference, and the value of the other program that should equal it."""
@@ -52,8 +53,9 @@ class _Walk:
         while True:
             one, two = pair
             grown = pair if self.judge.differs(one, two.array) else grown
-            if _have_one_op(one, two):
-                groups, earlier = ([one], [two]), self._differing_operand(pair)
+            operands = self._unequal_operands(pair) if _have_one_op(one, two) else None
+            if operands is not None and not _offset_each_other(operands, pair):
+                groups, earlier = ([one], [two]), min(operands, key=self._urgency, default=None)
                 if earlier is not None and self._is_another_value(earlier[1]):
                     replaced, earlier = earlier[0], None
             else:
@@ -67,20 +69,20 @@ class _Walk:
                 return Culprit(next(sides), next(sides), self.judge, replaced=replaced)
             pair = earlier
 
-    def _differing_operand(self, pair: Pair) -> Pair | None:
-        """The earliest that is out of tolerance, or else the earliest that is not equal."""
+    def _urgency(self, pair: Pair) -> tuple[bool, int]:
+        """Least for the earliest value that is out of tolerance."""
+        return not self.judge.differs(pair[0], pair[1].array), pair[1].position
+
+    def _unequal_operands(self, pair: Pair) -> list[Pair]:
         one, two = pair
         assert one.op is not None and two.op is not None
         firsts = map(self.reference.reads[one.op].get, outside_values(one.op))
         seconds = map(self.other.reads[two.op].get, outside_values(two.op))
-        pairs = [
+        return [
             (first, second)
             for first, second in zip(firsts, seconds)
             if first and second and first in one.sources and not are_equal(first.array, second.array)
         ]
-        return min(
-            pairs, key=lambda p: (not self.judge.differs(p[0], p[1].array), p[1].position), default=None
-        )
 
     def _is_another_value(self, node: Node) -> bool:
         """Whether the reference has this very value too, in another part. Then its op is not at fault."""
@@ -126,13 +128,23 @@ class _Walk:
             trial = self.other.patched({two.key: patch.reshape(two.array.shape)})
         except NanpassError:
             return False
-        later = Shelf([it for it in lost if it.position > one.position and not twins.agree(one, it.array)])
-        arrays = (
-            trial.nodes[it.key].array for it in new if it.position > two.position and it.key in trial.nodes
-        )
-        if (end := trial.nodes.get(new[-1].key)) and twins.agree(lost[-1], end.array):
-            return True
-        return any(twins.agree(node, array) for array in arrays for node in later.near(array))
+        end = trial.nodes.get(new[-1].key)
+        if end is None or twins.agree(lost[-1], end.array):
+            return end is not None
+        before, after = (relative_error(lost[-1].array, it.array) for it in (new[-1], end))
+        if after > _FAR_WORSE * before:  # the other program meant its value to be different
+            return False
+        later = Shelf(it for it in lost if it.position > one.position and not twins.agree(one, it.array))
+        redone = filter(None, (trial.nodes.get(it.key) for it in new if it.position > two.position))
+        return any(twins.agree(node, it.array) for it in redone for node in later.near(it.array))
+
+
+def _offset_each_other(operands: list[Pair], results: Pair) -> bool:
+    """Whether the operands may be meant to differ, as those of `a * b` and `(2 * a) * (b / 2)` are."""
+    *errors, of_result = (
+        relative_error(one.array, two.array) for one, two in (*dict.fromkeys(operands), results)
+    )
+    return sum(error > _FAR_WORSE * of_result for error in errors) > 1
 
 
 def _have_one_op(one: Node, two: Node) -> bool:

@@ -123,7 +123,7 @@ class Pipeline:
         good = max((at for at in self._contrasts if at < bad), default=self._first)
         after = self._execute(bad)  # its findings have this stage's lines, and not those of one with its text
         contrast, stage = self.reference.against(after), self._snapshots[bad].stage
-        name = next((output.name for output in contrast.differing), None)
+        name = next((output.key for output in contrast.differing), None)
         culprit = self.reference.culprit(name, self._execute(good), after) if name else None
         comparison = concluded(self.reference, contrast, culprit, Sides.of(None, is_dump=True))
         what = "the results first differ" if contrast.differing else new_fault(contrast)

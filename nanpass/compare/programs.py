@@ -22,7 +22,7 @@ def compare_programs(reference: Reference, module: ModuleOp) -> Comparison:
         contrast = reference.against(other)
     except InputError as error:
         raise InputError(f"the other program does not fit the reference: {error}") from None
-    name = next((output.name for output in contrast.differing), None)
+    name = next((output.key for output in contrast.differing), None)
     culprit = reference.culprit(name, reference.execution, other) if name else None
     return concluded(reference, contrast, culprit, Sides.of(None))
 
@@ -36,7 +36,7 @@ def compare_backend(reference: Reference, backend: str) -> Comparison:
         contrast = reference.against_arrays(dict(zip(execution.returned, results, strict=True)))
         if contrast.differing and reference.judge is not None:
             worst = contrast.differing[0]
-            culprit = isolate(compiler, reference.judge, *execution.nodes(worst.name), bad_only=worst.is_bad)
+            culprit = isolate(compiler, reference.judge, *execution.nodes(worst.key), bad_only=worst.is_bad)
     return replace(concluded(reference, contrast, culprit, Sides.of(backend)), backend=backend)
 
 
@@ -85,4 +85,4 @@ def agreement(reference: Reference, contrast: Contrast, sides: Sides) -> str:
 def _why_no_op(sides: Sides) -> str:
     if sides.other:
         return "no op can be named: the difference is gone when any part of the program is compiled by itself"
-    return "no op can be named: nanpass follows values only through a function of one block"
+    return "no op can be named: the function has several blocks, returns a tuple, or is too large to follow"

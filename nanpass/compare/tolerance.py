@@ -88,6 +88,17 @@ def bad_on_one_side(reference: Array, other: Array) -> Array:
     return np.asarray(~finite & unequal(reference, other))
 
 
+def relative_error(reference: Array, other: Array) -> float:
+    """Of all elements together. It is inf if one side has a NaN or an inf that the other does not."""
+    if reference.size != other.size or bad_on_one_side(reference, other.reshape(reference.shape)).any():
+        return math.inf
+    with np.errstate(all="ignore"):
+        expected, actual = as_double(reference).ravel(), as_double(other).ravel()
+        finite = np.isfinite(expected)
+        error = np.abs(actual - expected)[finite].sum()
+        return float(error and error / np.abs(expected[finite]).sum())
+
+
 def as_double(array: Array) -> Array:
     return _computable(array).astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 

@@ -50,7 +50,8 @@ def render(comparison: "Comparison", colour: bool) -> str:
     sides = Sides.of(comparison.backend, comparison.stage is not None)
     is_fine = comparison.verdict == "agree"
     head = f"ok: {one_line(comparison.message)}" if is_fine else writer.headline("error", comparison.message)
-    results = [("result", _result(it.name, it.element, sides)) for it in comparison.results[:_MOST_LISTED]]
+    ends = sides if comparison.stage is None else Sides(" at the start", "")
+    results = [("result", _result(it.name, it.element, ends)) for it in comparison.results[:_MOST_LISTED]]
     if len(comparison.results) > _MOST_LISTED:
         results.append(("result", f"{len(comparison.results) - _MOST_LISTED:,} more differ"))
     faults = [writer.headline("error", comparison.failure)] if comparison.failure else []

@@ -107,6 +107,15 @@ def test_a_wrong_expansion_is_matched_by_what_follows_it():
     assert (comparison.difference.reference_op.name, len(comparison.difference.group)) == ("math.sinh", 4)
 
 
+def test_a_value_that_is_meant_to_differ_is_not_blamed():
+    start = ["%two = arith.constant dense<2.0>", "%s = math.sin %x"]
+    nearly = ["%k = arith.constant dense<2.01>", "%a = arith.mulf %x, %k", "%b = arith.divf %s, %two"]
+    difference = diff(
+        program(*start, "%c = arith.mulf %x, %s"), program(*start, *nearly, "%c = arith.mulf %a, %b")
+    ).difference
+    assert [op.file_place.line for op in difference.group] == [5, 6, 7]
+
+
 def slightly(factor):
     return program(f"%k = arith.constant dense<{factor}>", "%a = arith.mulf %x, %k", "%b = math.floor %a")
 
@@ -228,7 +237,7 @@ def test_the_reproducer_shows_the_same_difference(reference, other, nanpass_diff
         (
             program("%a = math.exp %x"),
             f"func.func @main(%x: {T}) {{\n  return\n}}",
-            "no counterpart of result 0",
+            "stands for result 0",
         ),
         (program("%a = math.exp %x"), program(f'%a = "my.op"(%x) : ({T}) -> {T}'), "my.op at b.mlir:2"),
         (f"func.func @main(%x: {T}) {{\n  return\n}}",) * 2 + ("nothing that could be compared",),
