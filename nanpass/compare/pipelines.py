@@ -106,15 +106,14 @@ class Pipeline:
     def _differs(self, at: int) -> bool | None:
         if at not in self._contrasts and at not in self._problems:
             try:
-                same = self._by_text.setdefault(
-                    hash(tuple(it.text for it in self._snapshots[at].lines())), at
-                )
+                text = tuple(line.text for line in self._snapshots[at].lines())
+                same = self._by_text.setdefault(hash(text), at)
                 if same in self._problems:
                     self._problems[at] = self._problems[same]
+                elif same in self._contrasts:
+                    self._contrasts[at] = self._contrasts[same]
                 else:
-                    self._contrasts[at] = self._contrasts.get(same) or self.reference.against(
-                        self._execute(at)
-                    )
+                    self._contrasts[at] = self.reference.against(self._execute(at))
             except NanpassError as error:
                 self._note(at, error)
         return self._contrasts[at].differs if at in self._contrasts else None
@@ -138,15 +137,11 @@ class Pipeline:
         start = stages[self._first] if self._first >= 0 else None
         remarks = self._limits_of_the_dump()
         if not self._contrasts:
-            why = (
-                "no other stage could be run"
-                if len(stages) > self._first + 1
-                else "the dump has no other stage"
-            )
-            message = (
-                f"nothing can be compared with {f'the stage at line {start.line}' if start else 'the input'}"
-            )
-            return Comparison(verdict="unknown", message=f"{message}: {why}", remarks=remarks)
+            is_alone = len(stages) == self._first + 1
+            why = "the dump has no other stage" if is_alone else "no other stage could be run"
+            what = f"the stage at line {start.line}" if start else "the input"
+            message = f"nothing can be compared with {what}: {why}"
+            return Comparison(verdict="unknown", message=message, remarks=remarks)
         last = max(self._contrasts)
         comparison = concluded(self.reference, self._contrasts[last], None, Sides.of(None))
         count = counted(len(self._contrasts), "stage")

@@ -58,7 +58,9 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
         report = api.trace(run)
     returned = len(jax.tree.leaves(traced.out_info[0]))
     report = with_sources(replace(report, outputs=report.outputs and report.outputs[:returned]))
-    return _InterpretedReport(**{each.name: getattr(report, each.name) for each in fields(report)})
+    return _InterpretedReport(
+        **{each.name: getattr(report, each.name) for each in fields(report) if each.init}
+    )
 
 
 class _InterpretedReport(Report):

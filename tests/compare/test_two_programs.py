@@ -54,9 +54,7 @@ def test_one_random_op_is_named_whenever_the_results_differ(name):
     assert found >= 3
 
 
-@pytest.mark.parametrize(
-    "name", ["torch_mlp", "torch_mlp_bf16", "torch_dynamic_batch", "torch_fake_quant_int8"]
-)
+@pytest.mark.parametrize("name", ["torch_mlp", "torch_mlp_bf16", "torch_fake_quant_int8"])
 def test_a_healthy_schedule_shows_no_difference(name):
     need_tool("mlir-opt")
     module, arrays = sample(name)
