@@ -74,11 +74,10 @@ def trace(what: Run, observer: Observer | None = None, *, causes: bool = True) -
     """`explain`, for nanpass's own use."""
     program = Program(find_entry(what.module, what.entry), what.limits)
     arguments = fit_arguments(program.entry, what.arrays)
-    tracer = Tracer(program, flush_subnormals=what.flush_subnormals, observer=observer)
+    tracer = Tracer(program, flush_subnormals=what.flush_subnormals, observer=observer, describe=finding)
     tracer.callbacks = what.callbacks.again()
     outputs = tracer.trace(arguments)
-    with np.errstate(all="ignore"):
-        findings = tuple(map(finding, tracer.ledger.verdicts()))
+    findings = tracer.findings()
     outputs = None if outputs is None else _own(outputs, arguments)
     report = Report(findings, outputs, tracer.failure).allowing(what.allow)
     if tracer.limit is not None:

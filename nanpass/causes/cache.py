@@ -50,6 +50,16 @@ class Cache:
         for key in ((node, False), (node, True)):
             self._bytes[shelf] -= self._held[shelf].pop(key, (None, 0))[1]
 
+    def hand_over(self, node: Node) -> None:
+        """Gives the node its arrays to keep, so that it needs its operands no more."""
+        node.real = self._directly((node, False))
+        node.shadow = self._directly((node, True)) if node.has_shadow else None
+        self.drop(node)
+
+    def _directly(self, key: _Key) -> Array:
+        found = self._find(key)
+        return self._computed(key, list(map(self._get, _needs(key)))) if found is None else found
+
     def _find(self, key: _Key) -> Array | None:
         node, is_shadow = key
         if (array := node.shadow if is_shadow else node.real) is not None:
@@ -81,11 +91,17 @@ class Cache:
             if (found := self._find(key)) is not None:
                 ready[key] = found
             else:
-                missing[key] = shadows.needs(key[0]) if key[1] else [(x, False) for x in key[0].operands]
+                missing[key] = _needs(key)
                 pending += missing[key]
         uses = Counter(need for needs in missing.values() for need in needs)
-        for key in sorted(missing, key=lambda key: (key[0].number, key[1])):
+        order = sorted(missing, key=lambda key: (key[0].number, key[1]))
+        to_come = sum(map(_most_bytes, order))
+        for key in order:
             ready[key] = self._computed(key, [ready[need] for need in missing[key]])
+            # A walk goes on with the last ones. To hold all would push out what it has just used.
+            to_come -= _most_bytes(key)
+            if (3 * to_come < self.room or key[0].role.mixes_elements) and self._find(key) is None:
+                self._hold(key, ready[key])
             for need in missing[key]:
                 uses[need] -= 1
                 if not uses[need]:
@@ -97,11 +113,16 @@ class Cache:
         assert node.primitive is not None
         self.spend(node.size)
         if not is_shadow:
-            array = self._compute(node.primitive, operands)[node.result]
-        elif (shadow := shadows.shadow(node, operands)) is not None:
-            array = shadow
-        else:
-            array = shadows.as_type(self.real(node), shadows.shadow_type(node.dtype))
-        if self._find(key) is None:
-            self._hold(key, array)
-        return array
+            return self._compute(node.primitive, operands)[node.result]
+        shadow = shadows.shadow(node, operands)
+        return shadows.as_type(self.real(node), shadows.shadow_type(node.dtype)) if shadow is None else shadow
+
+
+def _needs(key: _Key) -> list[_Key]:
+    node, is_shadow = key
+    return shadows.needs(node) if is_shadow else [(each, False) for each in node.operands]
+
+
+def _most_bytes(key: _Key) -> int:
+    node, is_shadow = key
+    return node.size * (shadows.shadow_type(node.dtype) if is_shadow else node.dtype).itemsize

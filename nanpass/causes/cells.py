@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nanpass.causes.nodes import Node, OverBudget
+from nanpass.causes.nodes import Node
 from nanpass.causes.shadows import as_type, exactly
-from nanpass.causes.taping import MOST_KEPT, TapingMachine
+from nanpass.causes.taping import TapingMachine
 from nanpass.origins.backward import Index, before_broadcast, before_move
 from nanpass.origins.sites import Site
 from nanpass.scalars.elements import BOOL, Array, DType, bit_width, is_float
@@ -93,19 +93,29 @@ class Cell:
         """What the real operands give without rounding."""
         return self.exactly([each.real for each in self.operands])
 
-    @cached_property
-    def before(self) -> "Cell | None":
+    def _before(self) -> "Cell | None":
         """The same element before this node moved it; None if the node does something else."""
         node, cache = self.node, self.machine.cache
         if node.is_forgotten or not node.only_moves:
             return None
         if node.role is Role.CAST or (len(node.operands) == 1 and node.operands[0].size == 1):
             return self.of(node.operands[0], before_broadcast(node.operands[0].shape, self._padded()))
+        if node.is_update:
+            at = self.in_update()
+            return self.of(node.operands[0], self.at) if at is None else self.of(node.operands[1], at)
         assert node.primitive is not None
         cache.spend(sum(each.size for each in node.operands))
         indices = {at: cache.real(node.operands[at]) for at in node.indices}
         position, at = before_move(node.primitive, [each.shape for each in node.operands], indices, self.at)
         return self.of(node.operands[position], at)
+
+    def in_update(self) -> Index | None:
+        """Its index in the block that an update writes. A loop's stack is too large to number each time."""
+        _, block, *starts = self.node.operands
+        room = (size - own for size, own in zip(self.node.shape, block.shape))
+        first = (min(max(int(self.machine.cache.real(x)), 0), most) for x, most in zip(starts, room))
+        at = tuple(index - start for index, start in zip(self.at, first))
+        return at if all(0 <= index < size for index, size in zip(at, block.shape)) else None
 
     def _padded(self) -> Index:
         return (0,) * (len(self.node.operands[0].shape) - len(self.at)) + self.at
@@ -114,7 +124,7 @@ class Cell:
     def moves(self) -> list["Cell"]:
         """Itself, and then each earlier place of the element. The last is where it was made."""
         cells = [self]
-        while (before := cells[-1].before) is not None:
+        while (before := cells[-1]._before()) is not None:
             cells.append(before)
         return cells
 
@@ -145,10 +155,6 @@ class Cell:
             return False
         array = self.machine.cache.real(self.given.node)
         return not any(size > 1 and stride for size, stride in zip(array.shape, array.strides))
-
-    def check_is_kept(self) -> None:
-        if self.node.is_forgotten:
-            raise OverBudget(f"it lies over {MOST_KEPT:,} steps back in a loop")
 
 
 def _truncates(cast: Cell) -> bool:

@@ -32,7 +32,9 @@ def lost_epsilon(cell: Cell, user: Cell | None) -> Culprit | None:
     bound = next((each for each in literals if each.real == cell.real), None)
     if bound is None or len(others) != 1 or bound.given is None or not is_float(bound.given.node.dtype):
         return None
-    if bound.given.real != bound.real or not _is_written_here(bound, cell):
+    if bound.given.real != bound.real:  # the program rounds it itself
+        return Culprit(Kind.CONSTANT, cell, Trouble.UNTRUE, lost=bound.given)
+    if not _is_written_here(bound, cell):
         return None
     dtype = bound.given.node.dtype
     if cell.computes(ADD):
@@ -42,7 +44,7 @@ def lost_epsilon(cell: Cell, user: Cell | None) -> Culprit | None:
     else:
         is_lost = _rounds_away(dtype, float(cell.real)) or _mirrors_an_epsilon(cell, others[0])
         is_lost = is_lost and _is_idle(cell, others[0], bound)
-    return Culprit(Kind.CONSTANT, cell, Trouble.UNTRUE, lost=bound) if is_lost else None
+    return Culprit(Kind.CONSTANT, cell, Trouble.UNTRUE) if is_lost else None
 
 
 def _rounds_away(dtype: DType, bound: float) -> bool:

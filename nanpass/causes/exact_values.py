@@ -3,9 +3,9 @@
 import numpy as np
 
 from nanpass.causes.cells import Cell
-from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble
+from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble, is_untrue
 from nanpass.causes.saturations import lost_addend
-from nanpass.causes.terms import Terms, is_sum
+from nanpass.causes.terms import Terms, is_sum, terms_of
 from nanpass.scalars.elements import BOOL, FLOATS, is_float
 from nanpass.semantics.roles import Role
 
@@ -31,7 +31,7 @@ def step_back(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
             else None
         )
     alike = [at for at, each in enumerate(cell.operands) if _passes_on(cell, at, trouble)]
-    alike.sort(key=lambda at: (cell.operands[at].is_literal, -at if trouble is Trouble.EDGE else at))
+    alike.sort(key=lambda at: (*_rank(cell.operands[at], trouble), -at if trouble is Trouble.EDGE else at))
     return _onward(cell.operands[alike[0]], here) if alike else here
 
 
@@ -45,13 +45,18 @@ def chosen(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
     if terms is not None:
         equal = np.flatnonzero(terms.real == cell.real)
         return _onward(terms.factors(equal[0])[0], here) if len(equal) else None
-    picked = sorted((x for x in cell.operands if x.real == cell.real), key=lambda x: x.is_literal)
+    picked = sorted((x for x in cell.operands if x.real == cell.real), key=lambda x: _rank(x, trouble))
     return _onward(picked[0], here) if picked else here if cell.operands else None
 
 
 def _onward(operand: Cell, here: Culprit) -> Outcome:
-    """An op that brings in a literal is where the value first appears."""
-    return here if operand.is_literal else Onward(operand, here.trouble)
+    """The value first appears where a literal brings it in, or where an operand has it only by its error."""
+    return here if any(_rank(operand, here.trouble)) else Onward(operand, here.trouble)
+
+
+def _rank(operand: Cell, trouble: Trouble) -> tuple[bool, bool]:
+    """Lowest for the operand that is best to follow."""
+    return trouble in (Trouble.ZERO, Trouble.NEGATIVE) and is_untrue(operand, trouble), operand.is_literal
 
 
 def _has(values: np.ndarray, trouble: Trouble, result: Cell) -> np.ndarray:
@@ -89,6 +94,8 @@ def _sum(cell: Cell, terms: Terms, here: Culprit) -> Outcome:
         return _zero_terms(terms, here)
     if trouble is Trouble.EDGE and (absorbed := lost_addend(cell, terms)) is not None:
         return absorbed
+    if (total := absorbing_side(cell)) is not None:
+        return Onward(total, Trouble.ABSORBED)
     if _may_be_noise(cell, terms):
         return None
     if trouble is Trouble.NEGATIVE and cell.node.role is not Role.CONTRACT:
@@ -96,17 +103,29 @@ def _sum(cell: Cell, terms: Terms, here: Culprit) -> Outcome:
         (term,) = terms.factors(least)
         is_to_blame = not np.any(np.delete(real, least) > -real[least]) and term.real < 0
         return _onward(term, here) if is_to_blame else here
-    variables = [each for each in cell.operands if not each.is_literal]
-    if len(variables) == 1 and (trouble is Trouble.ZERO or abs(variables[0].real) == abs(cell.real)):
-        return Onward(variables[0], Trouble.EDGE, here)  # `1 - p` is only a step if p was rounded to 1
+    # `1 - p` is only a step if p was rounded to 1, by so little that its shadow is 1 too.
+    computed = [each for each in cell.operands if each.given is None]
+    if len(computed) == 1 and (trouble is Trouble.ZERO or abs(computed[0].real) == abs(cell.real)):
+        return Onward(computed[0], Trouble.EDGE, here)
     return here
+
+
+def absorbing_side(difference: Cell) -> Cell | None:
+    """The `x + h` of `(x + h) - x`, if it has lost all of the h."""
+    sides = difference.operands if difference.real == 0 else []
+    for side, other in zip(sides, reversed(sides)):
+        total, x = side.uncast, other.uncast
+        has_x = any((each.uncast.node, each.uncast.at) == (x.node, x.at) for each in total.operands)
+        if has_x and lost_addend(total, terms_of(total)):
+            return side
+    return None
 
 
 def _zero_terms(terms: Terms, here: Culprit) -> Outcome:
     """In a sum of products, one operand must account for them all."""
     for term in range(min(len(terms.real), 2)):
         for factor, norm in zip(terms.factors(term), terms.norms(term)):
-            if not norm and not factor.is_literal:
+            if not norm and not any(_rank(factor, Trouble.ZERO)):
                 return Onward(factor, Trouble.ZERO)
     return here
 

@@ -1,6 +1,7 @@
 """One step back from a large or a tiny value: to the operand that accounts for most of its size."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -93,6 +94,7 @@ def _largest_term(cell: Cell, terms: Terms, trouble: Trouble) -> Cell | None:
 
 def grows_in_loop(visits: Sequence[Cell]) -> bool:
     """Whether an op's results, latest first, grow fast enough for its loop to account for their size."""
+    visits = visits[-2 * _LEAST_ITERATIONS :]
     last, first = visits[0], visits[-1]
     steps = iteration(last) - iteration(first)
     if len(visits) <= _LEAST_ITERATIONS or steps <= 0 or abs(first.real) >= abs(visits[1].real):
@@ -102,7 +104,7 @@ def grows_in_loop(visits: Sequence[Cell]) -> bool:
 
 def iteration(cell: Cell) -> int:
     """Of the innermost loop."""
-    return cell.node.place.iterations[-1] if cell.node.place and cell.node.place.iterations else 0
+    return cell.node.iterations[-1]
 
 
 def steepest(cells: Sequence[Cell]) -> int | None:
@@ -111,3 +113,11 @@ def steepest(cells: Sequence[Cell]) -> int | None:
         float(abs(cell.real / before.real)) if before.real else 0.0 for cell, before in zip(cells, cells[1:])
     ]
     return rises.index(max(rises)) if rises else None
+
+
+def with_greatest_leap(culprit: Culprit, cells: Sequence[Cell]) -> Culprit:
+    """Where a value first passed the ordinary matters less than where it then leapt. `cells` lead there."""
+    at = None if culprit.earlier or culprit.cell.given else steepest(cells)
+    if at is None or not abs(cells[at].real / cells[at + 1].real) > 2 * abs(culprit.cell.real) > 2:
+        return culprit
+    return replace(culprit, cell=cells[at])

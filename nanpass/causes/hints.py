@@ -6,7 +6,7 @@ from nanpass.causes.cells import Cell
 from nanpass.causes.outcomes import Kind, Trouble
 from nanpass.causes.phrases import roughly
 from nanpass.causes.saturations import sigmoid_operand
-from nanpass.causes.terms import is_sum, terms_of
+from nanpass.causes.terms import is_sum
 from nanpass.causes.walk import Way
 from nanpass.scalars.elements import mlir_name
 from nanpass.semantics.arithmetic import ADD, DIVIDE, MULTIPLY, POWER, SQUARE, SUBTRACT
@@ -27,8 +27,9 @@ def cause_hint(way: Way) -> str | None:
     if kind is Kind.CANCELLATION:
         return _cancellation(way)
     if kind is Kind.CONSTANT or _adds_epsilon(cell):
-        least = ml_dtypes.finfo(cell.node.dtype).eps if cell.real else ml_dtypes.finfo(cell.node.dtype).tiny
-        return f"use an epsilon of at least {roughly(float(least), 2)}, or {_widen(cell)}"
+        info = ml_dtypes.finfo(cell.node.dtype)
+        least = float(info.eps) * abs(cell.real) or float(info.smallest_normal)
+        return f"use an epsilon of at least {roughly(least, 2)}, or {_widen(cell)}"
     if sigmoid_operand(cell) is not None:
         if way.origin.computes(*_LOGS):
             return "use log_sigmoid, which never forms the probability"
@@ -71,12 +72,18 @@ def _is_guarded(way: Way) -> bool:
     return _is_clamped(way) or any(map(_adds_epsilon, (way.culprit.cell, *way.steps)))
 
 
-def _exponential(cell: Cell) -> bool:
-    """Whether the element is an exp, or one that has only been scaled and cast since."""
+def _subtracts_maximum(exponential: Cell) -> bool:
+    exponent = exponential.operands[0].uncast
+    primitive = exponent.operands[1].uncast.node.primitive if exponent.computes(SUBTRACT) else None
+    return primitive is not None and (primitive.picks or primitive.role is Role.SELECT)
+
+
+def _exponential(cell: Cell) -> Cell | None:
+    """The exp that the element is, or that has only been scaled and cast to give it."""
     cell = cell.source
     while cell.operands and (cell.node.role is Role.CAST or cell.computes(DIVIDE)):
         cell = cell.operands[0].source
-    return cell.computes(EXP, EXP2)
+    return cell if cell.computes(EXP, EXP2) else None
 
 
 def _underflow(way: Way) -> str:
@@ -84,13 +91,19 @@ def _underflow(way: Way) -> str:
     if cell.node.role is Role.CAST and _is_epsilon(cell):
         least = roughly(float(ml_dtypes.finfo(cell.node.dtype).tiny), 2)
         return f"use a value of at least {least}, or keep it in {mlir_name(cell.operands[0].node.dtype)}"
-    if _exponential(cell):
-        if any(x.node.role.mixes_elements and is_sum(x) for x in way.steps):
+    if (exponential := _exponential(cell)) is not None:
+        is_summed = any(x.node.role.mixes_elements and is_sum(x) for x in way.steps)
+        if is_summed and not _subtracts_maximum(exponential):
             return "subtract the maximum before exp, as logsumexp and softmax do"
         if any(each.computes(SQRT, RSQRT) for each in (*way.steps, origin)):
             return "move the root into the exponent: sqrt(exp(x)) is exp(x / 2)"
-        return "stay in log space, with log_softmax or logsumexp, so that the exp is never formed"
-    if origin.computes(*_LOGS) and cell.node.function is not None and cell.node.function.is_one_of(MULTIPLY):
+        if origin.computes(*_LOGS) or _subtracts_maximum(exponential):
+            return "stay in log space, with log_softmax or logsumexp, so that the exp is never formed"
+        return "bound the exponent from below" + (
+            "" if _is_guarded(way) else ", or add a minimum to the result"
+        )
+    function = cell.node.function
+    if origin.computes(*_LOGS) and function and function.is_one_of(MULTIPLY) and not _is_square(cell):
         return "add the logs, instead of taking the log of the product"
     if cell.node.role is Role.CAST:
         return (
@@ -103,7 +116,7 @@ def _underflow(way: Way) -> str:
 
 def _rounding(way: Way) -> str:
     cell, lost = way.culprit.cell, way.culprit.lost
-    if cell.computes(TANH):
+    if cell.computes(TANH) and way.origin.computes(*_LOGS):
         return "work with the value before the tanh: log(1 − tanh(x)²) is 2(log 2 − x − softplus(−2x))"
     if cell.computes(EXP) and cell.real == 1:
         return "use expm1, which keeps the small difference from 1"
@@ -131,8 +144,7 @@ def _cancellation(way: Way) -> str:
     cell = way.culprit.cell
     if cell.operands and _is_square(cell.operands[1]):
         return "subtract before squaring: a variance is the mean of (x − mean(x))²"
-    terms = terms_of(cell)
     remedy = "rearrange the formula so that it does not subtract nearly equal values"
-    if cell.real < 0 and not _is_clamped(way) and terms is not None:
+    if cell.real < 0 and not _is_clamped(way):
         return f"{remedy}, or clamp the result at 0"
     return f"{remedy}, or {_widen(cell).replace('this step', 'both sides')}"

@@ -8,11 +8,12 @@ walk goes on only while an op hands one operand's error on.
 import ml_dtypes
 import numpy as np
 
+from nanpass.causes import exact_values
 from nanpass.causes.cells import Cell, Number
 from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble
 from nanpass.causes.saturations import lost_addend, unrounded
 from nanpass.causes.shadows import exactly, shadow_type
-from nanpass.causes.terms import Terms, is_sum, terms_of
+from nanpass.causes.terms import Terms, is_sum
 from nanpass.scalars.elements import BOOL, is_float, is_integer
 
 # A step that makes the relative error so many times larger has amplified it.
@@ -22,6 +23,8 @@ _NOISE_IN_ULPS = 64
 
 
 def step_back(cell: Cell, terms: Terms | None) -> Outcome:
+    if terms is None and not cell.operands:
+        return _in_unknown_kernel(cell)
     exact = unrounded(cell, terms)
     if is_integer(cell.node.dtype) and abs(exact - cell.real) >= 0.5 + abs(exact) * 1e-9:
         is_cast_from_float = any(is_float(each.dtype) for each in cell.node.operands)
@@ -31,7 +34,7 @@ def step_back(cell: Cell, terms: Terms | None) -> Outcome:
     operand, inherited = _most_to_blame(cell, terms)
     own, whole = abs(cell.real - exact), abs(cell.real - cell.true)
     if terms is not None and cancels(cell, terms) and cell.error > cell.slight_error:
-        return _cancelled(cell, terms, operand)
+        return _cancelled(cell, terms, operand, inherited)
     absorbed = lost_addend(cell, terms)
     if terms and absorbed and absorbed.lost and abs(absorbed.lost.true) * len(terms.real) >= whole / 2:
         return absorbed
@@ -39,16 +42,16 @@ def step_back(cell: Cell, terms: Terms | None) -> Outcome:
     if operand is None or own > inherited:
         return rounding if own else None
     if cell.error <= cell.slight_error and cell.node.dtype != BOOL:
-        hands_on = (
-            not own or abs(abs(operand.real) - abs(cell.real)) <= cell.slight_error * abs(cell.real) / 8
-        )
-        return Onward(operand, Trouble.UNTRUE) if hands_on and inherited >= _NEARLY_ALL * whole else rounding
+        gap = abs(abs(operand.real) - abs(cell.real))
+        is_alike, is_sole = gap <= cell.slight_error * abs(cell.real) / 8, inherited >= _NEARLY_ALL * whole
+        hands_on = (is_sole and (is_alike or not own)) or not (gap or own)
+        return Onward(operand, Trouble.UNTRUE) if hands_on else rounding
     # An error that has crept up over many steps has no one cause.
     is_drift = operand.error <= operand.slight_error and cell.error < _AMPLIFIES * operand.error
     return None if is_drift else Onward(operand, Trouble.UNTRUE)
 
 
-def in_unknown_kernel(cell: Cell) -> Outcome:
+def _in_unknown_kernel(cell: Cell) -> Outcome:
     """Of an op whose steps are not known, the walk can only tell whether it made the error itself."""
     node, cache = cell.node, cell.machine.cache
     result = exactly(node, [cache.real(each) for each in node.operands]) if node.has_shadow else None
@@ -99,28 +102,18 @@ def _change(cell: Cell, position: int) -> Number:
     return Number(np.nan_to_num([abs(alone - cell.true), abs(mended - cell.unrounded)]).max())
 
 
-def _cancelled(cell: Cell, terms: Terms, worst: Cell | None) -> Outcome:
+def _cancelled(cell: Cell, terms: Terms, worst: Cell | None, inherited: Number) -> Outcome:
     """The sum has laid its terms' errors bare. It is the cause, unless one term was spoilt before."""
     scale = np.abs(terms.real).max()
-    noise = _NOISE_IN_ULPS * np.finfo(np.float64).eps * scale
-    if shadow_type(cell.node.dtype).itemsize > 8:
-        noise = _NOISE_IN_ULPS * np.finfo(Number).eps * scale
+    noise = _NOISE_IN_ULPS * np.finfo(shadow_type(cell.node.dtype)).eps * scale
     if cell.real == 0 and abs(cell.true) <= noise:  # it is the shadow that is inexact
-        return Culprit(Kind.EXACT, cell, Trouble.ZERO)
-    cancellation = Culprit(Kind.CANCELLATION, cell, Trouble.UNTRUE)
-    if worst is None:
-        return cancellation
-    if worst.error > worst.slight_error:
+        return exact_values.step_back(cell, terms, Trouble.ZERO)
+    if (total := exact_values.absorbing_side(cell)) is not None:
+        return Onward(total, Trouble.ABSORBED)
+    # An error that both sides share drops out of their difference.
+    if worst and worst.error > worst.slight_error and abs(cell.real - cell.true) >= inherited / 4:
         return Onward(worst, Trouble.UNTRUE)
     for side, other in (cell.operands, cell.operands[::-1]) if cell.operands else ():
         if side is worst and other.given is not None and (other.is_literal or cell.real == 0):
             return Onward(side, Trouble.UNTRUE)  # as in `1 - p`
-        if cell.real == 0 and _has_lost(side.uncast, cell.true):
-            return Onward(side, Trouble.UNTRUE)  # as in `(x + h) - x`
-    return cancellation
-
-
-def _has_lost(cell: Cell, difference: Number) -> bool:
-    absorbed = lost_addend(cell, terms_of(cell)) if cell.operands else None
-    lost = absorbed and absorbed.lost
-    return bool(lost and abs(abs(lost.true) - abs(difference)) <= abs(difference) / 2)
+    return Culprit(Kind.CANCELLATION, cell, Trouble.UNTRUE)

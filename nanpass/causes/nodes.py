@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xdsl.ir import BlockArgument
 
@@ -49,14 +49,16 @@ class Node:
     epsilon: float = 0.0
     """Of the narrowest float type that it was computed through."""
     real: Array | None = None
-    """Only where it cannot be computed again. `Cache` has the others."""
+    """Only of a scalar, and where it cannot be computed again. `Cache` has the others."""
     shadow: Array | None = None
+    is_update: bool = False
+    """It is its first operand, with its second at the position that the others give."""
     is_forgotten: bool = False
     """It lies too far back in a loop, and has lost its operands."""
+    role: Role = field(init=False)
 
-    @property
-    def role(self) -> Role:
-        return Role.UNKNOWN if self.primitive is None else self.primitive.role
+    def __post_init__(self) -> None:
+        self.role = Role.UNKNOWN if self.primitive is None else self.primitive.role
 
     @property
     def function(self) -> Function | None:
@@ -65,6 +67,21 @@ class Node:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def iterations(self) -> tuple[int, ...]:
+        return () if self.place is None else tuple(count for count in self.place.iterations if count >= 0)
+
+    @property
+    def statement(self) -> object:
+        """What the runs of one primitive in a loop have in common."""
+        return self.place and (
+            self.place.step.op,
+            self.place.calls,
+            self.place.device,
+            self.role,
+            self.result,
+        )
 
     @property
     def indices(self) -> Sequence[int]:

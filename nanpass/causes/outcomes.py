@@ -22,6 +22,8 @@ class Trouble(Enum):
 
     UNTRUE = auto()
     """Its true value would have done no harm."""
+    ABSORBED = auto()
+    """It is a sum that has lost the addend which a later subtraction was to give back."""
     ZERO = auto()
     NEGATIVE = auto()
     EDGE = auto()
@@ -41,7 +43,7 @@ class Culprit:
     cell: Cell
     trouble: Trouble
     lost: Cell | None = None
-    """The addend that a sum has lost."""
+    """The addend that a sum has lost, or the literal that was rounded."""
     earlier: Cell | None = None
     """Of a value that grows in a loop: the same element some iterations before."""
 
@@ -56,3 +58,14 @@ class Onward:
 
 # None: nanpass cannot tell.
 Outcome = Culprit | Onward | None
+
+
+def is_untrue(cell: Cell, trouble: Trouble) -> bool:
+    """Whether the element's true value is free of the trouble."""
+    if trouble is Trouble.NEGATIVE:
+        return bool(cell.true >= cell.real * cell.slight_error)
+    if trouble in (Trouble.ZERO, Trouble.CONDITION):
+        return bool(cell.true != cell.real)
+    if trouble is Trouble.EDGE:
+        return cell.error > (0 if cell.real % 1 == 0 else 0.5)
+    return trouble is not Trouble.INFINITE and cell.error > 0.5

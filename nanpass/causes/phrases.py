@@ -8,10 +8,12 @@ from nanpass.causes.cells import Cell, Number
 from nanpass.causes.outcomes import Culprit, Kind, Trouble
 from nanpass.causes.saturations import sigmoid_operand, unrounded
 from nanpass.causes.shadows import as_type
-from nanpass.causes.terms import is_sum, terms_of
+from nanpass.causes.terms import Terms, is_sum, terms_of
 from nanpass.ir.locations import location_name
+from nanpass.report.diagnostic import counted
 from nanpass.report.numbers import number, tidy
 from nanpass.scalars.elements import BOOL, FLOATS, is_float, mlir_name
+from nanpass.semantics.arithmetic import MULTIPLY
 from nanpass.semantics.roles import Role
 
 _OUTLIER = 10
@@ -41,25 +43,29 @@ def written(cell: Cell) -> str:
         return f"the cast of {operands[0]}"
     if node.role is Role.SELECT and operands:
         return f"select({', '.join(operands)})"
+    if node.role is Role.COMPARE and len(operands) == 2:
+        return f"the comparison of {operands[0]} with {operands[1]}"
     if (terms := terms_of(cell)) is not None and (function is not None or is_sum(cell)):
         if node.role is Role.CONTRACT:
-            return f"a sum of {terms.count:,} products"
-        fold = (
-            "sum"
-            if is_sum(cell)
-            else "product"
-            if function and function.symbol
-            else function and function.name
-        )
-        return (
-            f"the {'mean' if np.any(terms.groups[0].coefficients != 1) else fold} of {terms.count:,} values"
-        )
+            return f"a sum of {counted(terms.count, 'product')}"
+        return f"the {_fold(terms)} of {counted(terms.count, 'value')}"
     return cell.site.name + (f"({', '.join(operands)})" if operands else "")
 
 
+def _fold(terms: Terms) -> str:
+    function = terms.cell.node.function
+    if function is None or is_sum(terms.cell):
+        return "mean" if np.any(terms.groups[0].coefficients != 1) else "sum"
+    return (
+        "product"
+        if function.is_one_of(MULTIPLY)
+        else f"`{function.name}`"
+        if terms.cell.node.dtype == BOOL
+        else function.name
+    )
+
+
 def step_message(cell: Cell) -> str:
-    if cell.node.only_moves:
-        return f"{cell.site.name} moves {shown(cell)}"
     text = written(cell)
     return f"{text} {'gives' if text == cell.site.name else 'is'} {shown(cell)}"
 
@@ -71,7 +77,10 @@ def cause_message(culprit: Culprit) -> str:
     what, real, dtype = written(cell), shown(cell), mlir_name(cell.node.dtype)
     if kind is Kind.CONSTANT:
         literal = f"{'adds' if is_sum(cell) else 'clamps at'} a literal {real}"
-        return f"{what} {literal}: an epsilon here is too small for {dtype}, and was rounded away"
+        if culprit.lost is not None:
+            return f"{what} {literal}, which is what {shown(culprit.lost)} becomes in {dtype}"
+        meant = "a small epsilon" if cell.real == 0 else f"{real} less a small epsilon"
+        return f"{what} {literal}, which is what {meant} becomes in {dtype}"
     if kind is Kind.WRAPAROUND:
         return f"{what} wraps around to {real} in {dtype}; it is {_exactly(cell):.0f}"
     if kind is Kind.CANCELLATION:
@@ -80,6 +89,8 @@ def cause_message(culprit: Culprit) -> str:
         return _underflow(cell, what, dtype)
     if culprit.lost is not None:
         return f"{what} rounds to {real} in {dtype}, which loses the {roughly(culprit.lost.true, 2)}"
+    if cell.node.role is Role.CAST:
+        return f"{what} rounds to {real} in {dtype}"
     if cell.true == cell.real:
         return f"{what} rounds to {real} in {dtype}; it never quite gets there"
     if abs(_exactly(cell) - cell.true) <= abs(cell.real - cell.true) / 8:
@@ -96,11 +107,10 @@ def _underflow(cell: Cell, what: str, dtype: str) -> str:
     info, value = ml_dtypes.finfo(cell.node.dtype), _exactly(cell) or cell.true
     is_subnormal = abs(value) > float(info.smallest_subnormal) / 2
     if is_subnormal and cell.machine.flush_subnormals:
-        return f"{what} is flushed to 0, as subnormals of {dtype} are here; it is {roughly(value, 2)}"
-    if cell.node.role is Role.CAST or not value:
-        return (
-            f"{what} underflows to 0 in {dtype}, whose least is {roughly(float(info.smallest_subnormal), 2)}"
-        )
+        return f"{what} is flushed to 0, since {roughly(value, 2)} is subnormal in {dtype}"
+    if not value or any(each.real == value for each in cell.operands):
+        smallest = roughly(float(info.smallest_subnormal), 2)
+        return f"{what} underflows to 0 in {dtype}, whose smallest number is {smallest}"
     return f"{what} underflows to 0 in {dtype}; it is {roughly(value, 2)}"
 
 
@@ -115,7 +125,7 @@ def _beside(cell: Cell) -> str:
     whole = np.rint(cell.true)
     gap = cell.true - whole
     if not whole or abs(gap) > 1e-3:
-        return roughly(cell.true, 6)
+        return roughly(cell.true, 2 + min(max(int(-np.log10(cell.error)), 1), 15))
     if abs(gap) < 1e-6 * abs(cell.real - cell.true):
         return roughly(whole)
     return f"{roughly(whole)} {'−' if gap < 0 else '+'} {roughly(abs(gap), 2)}"
@@ -131,7 +141,7 @@ def _exact(culprit: Culprit) -> str:
     if culprit.earlier is not None:
         now, then = growth.iteration(cell), growth.iteration(culprit.earlier)
         course = f"{shown(culprit.earlier)} in iteration {then:,} to {shown(cell)} in iteration {now:,}"
-        return f"{written(cell)} grows with each iteration, from {course}{_from_arguments(cell)}"
+        return f"this value grows with each iteration, from {course}{_from_arguments(cell)}"
     if culprit.trouble is Trouble.LARGE:
         if not np.isfinite(cell.real) and (terms := terms_of(cell)) is not None:
             return f"{written(cell)} is too large, although none is above {roughly(np.abs(terms.real).max())}"

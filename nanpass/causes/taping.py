@@ -26,10 +26,10 @@ from nanpass.semantics.roles import Role
 MOST_ITERATIONS = 20_000
 TOO_LONG = f"a loop has run over {MOST_ITERATIONS:,} iterations"
 _MOST_NODES = 1_000_000
-MOST_KEPT = 10_000
+_MOST_KEPT = 10_000
 """Of the nodes that loops make, only so many keep their operands."""
 
-_LEAST_ROOM = 16 << 20
+_LEAST_ROOM = 4 << 20
 # So many arrays of the largest size may be held, since a layer's worth saves computing them over and over.
 _ARRAYS_HELD = 32
 # A buffer that a loop updates in place gets no shadow once that would copy more elements than these.
@@ -64,7 +64,8 @@ class TapingMachine(Machine):
         results, values = self.compute(primitive, arrays), []
         for position, result in enumerate(results):
             node = self._new(primitive, sources, result, position)
-            if primitive.indices and result is arrays[0] and len(arrays) - len(primitive.indices) > 1:
+            node.is_update = _is_update(primitive, arrays)
+            if node.is_update and result is arrays[0]:
                 self._updated_in_place(node, result)
             values.append(self._recorded(node, result))
         return values
@@ -136,7 +137,8 @@ class TapingMachine(Machine):
         node.has_shadow = has_shadow(node)
         node.epsilon = max([_epsilon(node.dtype), *(each.epsilon for each in operands)])
         # A callback or a random generator would not give the same again.
-        if not operands or (primitive.role is Role.OPAQUE and not isinstance(primitive, Foreign)):
+        is_unique = primitive.role is Role.OPAQUE and not isinstance(primitive, Foreign)
+        if is_unique or not operands or not array.ndim:
             node.real = array
         return node
 
@@ -146,7 +148,7 @@ class TapingMachine(Machine):
         self.cache.add(node, array)
         if self.iterations:
             self._in_loops.append(node)
-            if len(self._in_loops) > MOST_KEPT:
+            if len(self._in_loops) > _MOST_KEPT:
                 self._forget(self._in_loops.popleft())
         self._on_node(node)
         return self._standing_for(node, array)
@@ -167,13 +169,18 @@ class TapingMachine(Machine):
     def _forget(self, node: Node) -> None:
         """Later nodes may still need its arrays. Once those are forgotten too, nothing holds it."""
         if node.operands:
-            node.real = self.cache.real(node)
-            node.shadow = self.cache.true(node) if node.has_shadow else None
-            self.cache.drop(node)
+            self.cache.hand_over(node)
             node.operands, node.is_forgotten = (), True
 
 
 _NO_FRAME: dict[int, Value] = {}
+
+
+def _is_update(primitive: Primitive, arrays: Sequence[Array]) -> bool:
+    """Whether it takes an array, a block of it and a start for each axis, as `dynamic_update_slice` does."""
+    starts = primitive.indices
+    is_in_form = starts[:1] == (2,) and len(starts) == arrays[0].ndim == arrays[1].ndim == len(arrays) - 2
+    return is_in_form and not any(start.ndim for start in arrays[2:])
 
 
 @cache

@@ -5,6 +5,8 @@ import numpy as np
 from nanpass.causes import growth
 from nanpass.causes.cells import Cell, Number
 from nanpass.causes.outcomes import Onward, Outcome, Trouble
+from nanpass.causes.saturations import lost_addend
+from nanpass.causes.shadows import as_type
 from nanpass.causes.terms import terms_of
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import FLOATS, is_float
@@ -19,6 +21,8 @@ def first_step(origin: Cell) -> Outcome:
     node, operands = origin.node, origin.operands
     if node.role is Role.SELECT and operands:
         return Onward(operands[0], Trouble.CONDITION)
+    if node.role is Role.OPAQUE:
+        return lost_jitter(origin)
     terms = terms_of(origin)
     if terms is not None and not operands:
         operands = terms.factors(int(np.argmax(~np.isfinite(terms.real))))
@@ -68,12 +72,30 @@ def _outside_domain(origin: Cell) -> Outcome:
     )
 
 
-def is_untrue(cell: Cell, trouble: Trouble) -> bool:
-    """Whether the element's true value is free of the trouble."""
-    if trouble is Trouble.NEGATIVE:
-        return bool(cell.true >= cell.real * cell.slight_error)
-    if trouble in (Trouble.ZERO, Trouble.CONDITION):
-        return bool(cell.true != cell.real)
-    if trouble is Trouble.EDGE:
-        return cell.error > (0 if cell.real % 1 == 0 else 0.5)
-    return trouble is not Trouble.INFINITE and cell.error > 0.5
+def lost_jitter(routine: Cell) -> Outcome:
+    """Given the result or status of a routine that failed on a matrix: an addend lost on its diagonal."""
+    node, primitive = routine.node, routine.node.primitive
+    if (
+        primitive is None
+        or node.role is not Role.OPAQUE
+        or primitive.reach is None
+        or len(node.operands) != 1
+    ):
+        return None
+    (matrices,) = node.operands
+    if not matrices.has_shadow or len(matrices.shape) < 2 or matrices.shape[-1] != matrices.shape[-2]:
+        return None
+    true = as_type(routine.machine.cache.true(matrices), FLOATS["f64"])
+    result = routine.machine.compute(primitive, [true])[node.result][routine.at]
+    if not (np.isfinite(result) if is_float(node.dtype) else result == 0 != routine.real):
+        return None
+    batch = routine.at[: len(matrices.shape) - 2]
+    diagonal = (routine.of(matrices, (*batch, at, at)) for at in range(matrices.shape[-1]))
+    cell = max(diagonal, key=lambda each: each.error)
+    # JAX takes the mean of the matrix and its transpose first.
+    while cell.error and (loss := lost_addend(cell.source, terms_of(cell.source))) is None:
+        inexact = [each for each in cell.source.operands if each.error]
+        if not inexact or cell.source.real != cell.source.unrounded:
+            return None
+        cell = inexact[0]
+    return loss if cell.error else None

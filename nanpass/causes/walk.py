@@ -1,24 +1,26 @@
 """Walks back from one element of an origin to its cause."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nanpass.causes import exact_values, growth, lost_precision
+from nanpass.causes.bookmarks import Bookmark
 from nanpass.causes.cells import Cell
 from nanpass.causes.epsilons import lost_epsilon
 from nanpass.causes.nodes import Foreign
-from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble
-from nanpass.causes.saturations import saturated, underflowed
+from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble, is_untrue
+from nanpass.causes.saturations import lost_addend, saturated, underflowed
 from nanpass.causes.terms import Terms, is_sum, terms_of
-from nanpass.causes.troubles import first_step, is_untrue
+from nanpass.causes.troubles import first_step, lost_jitter
 from nanpass.scalars.elements import is_float
 from nanpass.semantics.roles import Role
 
 _SIZES = (Trouble.LARGE, Trouble.SMALL)
 _VALUES = (Trouble.UNTRUE, Trouble.ZERO, Trouble.EDGE)
+_MOST_ROUNDS = 32
 
 
 class Way(NamedTuple):
@@ -28,95 +30,112 @@ class Way(NamedTuple):
     origin: Cell
 
 
-def walk_back(origin: Cell) -> Way | None:
-    return _Walk(origin).run()
+class Pause(NamedTuple):
+    """The walk goes on in another run."""
+
+    walk: "Walk"
+    trouble: Trouble
+    bookmark: Bookmark
+
+    def resume(self, cell: Cell) -> "Way | Pause | None":
+        path = self.walk.path[:-1]
+        return replace(self.walk, path=path, visits=defaultdict(list)).go_on(Onward(cell, self.trouble))
 
 
-class _Walk:
-    def __init__(self, origin: Cell) -> None:
-        self._origin = origin
-        self._path: list[Cell] = []
-        """From the origin's operand backward."""
-        self._fused: list[Cell] = []
-        """The elements of fused operators that the walk has looked into."""
-        self._visits: defaultdict[object, list[Cell]] = defaultdict(list)
+def walk_back(origin: Cell) -> Way | Pause | None:
+    return Walk(origin).go_on(first_step(origin))
 
-    def run(self) -> Way | None:
-        outcome, otherwise = first_step(self._origin), None
+
+@dataclass
+class Walk:
+    origin: Cell
+    path: list[Cell] = field(default_factory=list)
+    """From the origin's operand backward."""
+    otherwise: Culprit | None = None
+    fused: list[Cell] = field(default_factory=list)
+    """The elements of fused operators that the walk has looked into."""
+    visits: defaultdict[object, list[Cell]] = field(default_factory=lambda: defaultdict(list))
+    """The elements in loops, by their statements."""
+
+    def go_on(self, outcome: Outcome) -> Way | Pause | None:
         while isinstance(outcome, Onward):
-            otherwise = otherwise or outcome.otherwise
-            outcome = self._step(outcome.cell, outcome.trouble)
-        if otherwise is not None and not (outcome and _says_more(outcome, otherwise)):
-            outcome = otherwise
-        if outcome is None or (self._origin.node.role is Role.SELECT and not _explains_choice(outcome)):
+            self.otherwise = self.otherwise or outcome.otherwise
+            user = next((each for each in reversed(self.path) if not each.node.only_moves), None)
+            self.path += outcome.cell.moves
+            cell = self.path[-1]
+            if cell.node.is_forgotten or self._is_carried(cell):
+                return Pause(self, outcome.trouble, Bookmark(cell, is_carried=not cell.node.is_forgotten))
+            outcome = self._step(cell, outcome.trouble, user)
+        if self.otherwise is not None and not (outcome and _says_more(outcome, self.otherwise)):
+            outcome = self.otherwise
+        if outcome is None or (self.origin.node.role is Role.SELECT and not _explains_choice(outcome)):
             return None
-        culprit = self._steepest(outcome) if outcome.trouble is Trouble.LARGE else outcome
-        if culprit.kind is Kind.EXACT and culprit.trouble in (Trouble.NEGATIVE, Trouble.EDGE):
-            # The user can make nothing of a step that only a decomposition has.
-            outer = (x for x in self._fused if x.site.op in culprit.cell.site.calls[:1])
-            culprit = replace(culprit, cell=next(outer, culprit.cell))
-        end = self._path.index(culprit.cell) if culprit.cell in self._path else 0
-        fused = set(self._fused)
-        return Way(culprit, [x for x in reversed(self._path[:end]) if x not in fused], self._origin)
+        return self._way_to(outcome)
 
-    def _step(self, cell: Cell, trouble: Trouble) -> Outcome:
-        user = next((each for each in reversed(self._path) if not each.node.only_moves), None)
-        self._path += cell.moves
-        cell = cell.source
-        cell.check_is_kept()
-        if cell.node.dtype.kind == "c":
+    def _step(self, cell: Cell, trouble: Trouble, user: Cell | None) -> Outcome:
+        node = cell.node
+        if node.dtype.kind == "c" or node.role is Role.EMPTY:
             return None
-        if cell.node.argument is not None or cell.node.role is Role.CONSTANT:
+        if node.argument is not None or node.role is Role.CONSTANT:
             return None if trouble is Trouble.UNTRUE else Culprit(Kind.EXACT, cell, trouble)
-        if cell.node.primitive is None or cell.node.role is Role.EMPTY:
+        if node.primitive is None:
             return None
         if (inner := _inside(cell, trouble)) is not None:
-            self._fused.append(cell)
+            self.fused.append(cell)
             return Onward(inner, trouble)
         terms = terms_of(cell)
+        if trouble is Trouble.ABSORBED:
+            return Onward(cell.operands[0], trouble) if node.role is Role.CAST else lost_addend(cell, terms)
         if trouble is Trouble.COMPARED:
-            return exact_values.step_back(cell, terms, trouble) if _keeps_value(cell) else None
-        if trouble in _VALUES and (
-            loss := lost_epsilon(cell, user) or saturated(cell) or underflowed(cell, terms)
-        ):
+            keeps_value = node.role.keeps_value or node.role is Role.PICK
+            return exact_values.step_back(cell, terms, trouble) if keeps_value else lost_jitter(cell)
+        loss = trouble in _VALUES and (
+            lost_epsilon(cell, user) or saturated(cell) or underflowed(cell, terms)
+        )
+        if loss:
             return loss
         if trouble is Trouble.UNTRUE or (_needs_shadow(cell, terms, trouble) and is_untrue(cell, trouble)):
-            if cell.operands or terms is not None:
-                return lost_precision.step_back(cell, terms)
-            return lost_precision.in_unknown_kernel(cell)
+            return lost_precision.step_back(cell, terms)
         if trouble not in _SIZES:
             return exact_values.step_back(cell, terms, trouble)
-        return self._in_loop(cell, trouble) or growth.step_back(cell, terms, trouble)
+        return self._growing(cell, trouble) or growth.step_back(cell, terms, trouble)
 
-    def _in_loop(self, cell: Cell, trouble: Trouble) -> Culprit | None:
-        """A value that grows with each iteration is not followed through them all."""
-        place = cell.node.place
-        if trouble is not Trouble.LARGE or place is None or not place.iterations:
-            return None
-        visits = self._visits[_key(cell)]
+    def _is_carried(self, cell: Cell) -> bool:
+        """Notes a visit, and tells whether the element has gone round its loop unchanged for long."""
+        if not cell.node.iterations:
+            return False
+        visits = self.visits[cell.node.statement]
         visits.append(cell)
-        if not growth.grows_in_loop(visits[-8:]):
+        recent = visits[-_MOST_ROUNDS:]
+        return len(recent) == _MOST_ROUNDS and all((x.at, x.real) == (cell.at, cell.real) for x in recent)
+
+    def _growing(self, cell: Cell, trouble: Trouble) -> Culprit | None:
+        """A value that grows with each iteration is not followed through them all."""
+        if trouble is not Trouble.LARGE or not cell.node.iterations:
             return None
-        latest, earlier = (self._path.index(each) for each in visits[-8:][:2])
-        cycle = [each for each in self._path[latest : earlier + 1] if not each.node.only_moves]
+        visits = self.visits[cell.node.statement]
+        if not growth.grows_in_loop(visits):
+            return None
+        latest, earlier = map(self.path.index, visits[-3:-1])
+        cycle = [each for each in self.path[latest : earlier + 1] if not each.node.only_moves]
         steepest = cycle[growth.steepest(cycle) or 0]
-        again = self._visits[_key(steepest)]
-        return Culprit(Kind.EXACT, steepest, trouble, earlier=again[-1] if again[-1:] != [steepest] else None)
+        earliest = self.visits[steepest.node.statement][-1:]
+        if earliest in ([], [steepest]):
+            steepest, earliest = visits[-3], [cell]
+        return Culprit(Kind.EXACT, steepest, trouble, earlier=earliest[0])
 
-    def _steepest(self, culprit: Culprit) -> Culprit:
-        """Where a value first passed the ordinary matters less than where it then leapt."""
-        if culprit.earlier is not None or culprit.cell.given is not None or culprit.cell not in self._path:
-            return culprit
-        cells = [x for x in self._path[: self._path.index(culprit.cell) + 1] if not x.node.only_moves]
-        at = growth.steepest(cells)
-        if at is None or not abs(cells[at].real / cells[at + 1].real) > 2 * abs(culprit.cell.real) > 2:
-            return culprit
-        return replace(culprit, cell=cells[at])
-
-
-def _key(cell: Cell) -> object:
-    place = cell.node.place
-    return place and (place.step.op, place.calls, cell.node.role, place.iterations[:-1])
+    def _way_to(self, culprit: Culprit) -> Way:
+        if culprit.cell not in self.path:  # the origin itself, or a place in its matrix
+            return Way(culprit, [], self.origin)
+        if culprit.kind is Kind.EXACT and culprit.trouble is Trouble.LARGE:
+            cells = [x for x in self.path[: self.path.index(culprit.cell) + 1] if not x.node.only_moves]
+            culprit = growth.with_greatest_leap(culprit, cells)
+        elif culprit.kind is Kind.EXACT and culprit.trouble in (Trouble.NEGATIVE, Trouble.EDGE):
+            # The user can make nothing of a sign that only a decomposition has.
+            outer = (x for x in self.fused if x.site.op in culprit.cell.site.calls[:1])
+            culprit = replace(culprit, cell=next(outer, culprit.cell))
+        fused, steps = set(self.fused), self.path[: self.path.index(culprit.cell)]
+        return Way(culprit, [each for each in reversed(steps) if each not in fused], self.origin)
 
 
 def _says_more(found: Culprit, otherwise: Culprit) -> bool:
@@ -127,10 +146,6 @@ def _says_more(found: Culprit, otherwise: Culprit) -> bool:
 def _explains_choice(found: Culprit) -> bool:
     """A loss does, and so does the argument behind the condition."""
     return found.kind is not Kind.EXACT or found.cell.node.argument is not None
-
-
-def _keeps_value(cell: Cell) -> bool:
-    return cell.node.role.keeps_value or cell.node.role is Role.PICK
 
 
 def _needs_shadow(cell: Cell, terms: Terms | None, trouble: Trouble) -> bool:

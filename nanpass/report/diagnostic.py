@@ -118,7 +118,7 @@ def _cause_remarks(cause: Cause) -> Iterator[tuple[str, str]]:
         yield "layer", cause.scope
     if cause.op != "argument":
         yield "op", _op(cause) + "".join(f", in loop iteration {count}" for count in cause.iterations)
-    steps = [link for link in cause.path if link.event != "move"]
+    steps = list({link.locations: link for link in cause.path if link.event != "move"}.values())
     if len(steps) > _MOST_STEPS:
         yield "then", _link(steps[0])
         yield "then", f"after more steps, {_link(steps[-1])}"

@@ -1,0 +1,62 @@
+"""A failing run with the search for its cause, beside the same traced run without it."""
+
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import nanpass
+from benchmarks import transformer
+from benchmarks.harness import Result, compare, summarise
+from nanpass import api
+
+PEER = "the traced run alone"
+STEPS = 10_000
+
+
+def _peak_megabytes(work: Callable[[], object]) -> float:
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def _rows(work: str, kind: str, function: Any, *arguments: Any, rounds: int = 3) -> Iterator[Result]:
+    report = nanpass.jax.explain(function, *arguments)
+    cause = report.findings[0].cause
+    assert report.run is not None and cause is not None and cause.kind == kind, report
+    ours, theirs = (partial(api.trace, report.run, causes=causes) for causes in (True, False))
+    yield compare(work, PEER, ours, theirs, target=5, rounds=rounds, warm_up=False)
+    peaks = _peak_megabytes(ours), _peak_megabytes(theirs)
+    yield summarise(f"{work}, peak memory", PEER, [peaks], target=3, unit="MB")
+
+
+def _saturating_loss(layers: Any, x: Any, target: Any) -> Any:
+    return -jnp.log(1 - jax.nn.sigmoid(5 * transformer.forward(layers, x) * target)).mean()
+
+
+def _grown() -> tuple[Any, ...]:
+    layers, x, target = transformer.arguments(np.float16)
+    layers[1]["up"] *= 1000
+    return layers, x, target
+
+
+def _decay(x: Any) -> Any:
+    return jnp.log(jax.lax.fori_loop(0, STEPS, lambda _, x: x * 0.99, x))
+
+
+def results() -> Iterator[Result]:
+    arguments = transformer.arguments()
+    yield from _rows("Cause of a negative in the transformer", "exact", transformer.faulty_step, *arguments)
+    saturating = jax.value_and_grad(_saturating_loss)
+    yield from _rows("Cause of a saturation in the transformer", "rounding", saturating, *arguments)
+    yield from _rows("Cause of an overflow in the f16 transformer", "exact", transformer.step, *_grown())
+    yield next(
+        _rows(f"Cause of a fault after {STEPS:,} loop steps", "underflow", _decay, np.ones(4096, "f4"))
+    )
