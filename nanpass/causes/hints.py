@@ -5,27 +5,30 @@ import ml_dtypes
 from nanpass.causes.cells import Cell
 from nanpass.causes.outcomes import Kind, Trouble
 from nanpass.causes.phrases import roughly
-from nanpass.causes.saturations import sigmoid_operand
+from nanpass.causes.saturations import follows_overflow, is_square, sigmoid_operand
 from nanpass.causes.terms import is_sum
 from nanpass.causes.walk import Way
 from nanpass.scalars.elements import mlir_name
-from nanpass.semantics.arithmetic import ADD, DIVIDE, MULTIPLY, POWER, SQUARE, SUBTRACT
+from nanpass.semantics.arithmetic import ADD, DIVIDE, MULTIPLY, POWER, SUBTRACT
 from nanpass.semantics.roles import Role
-from nanpass.semantics.transcendental import EXP, EXP2, LOG, LOG1P, LOG2, LOG10, RSQRT, SQRT, TANH
+from nanpass.semantics.transcendental import COS, EXP, EXP2, LOG, LOG1P, LOG2, LOG10, RSQRT, SQRT, TANH
 
 _LOGS = (LOG, LOG1P, LOG2, LOG10)
 _SMALL = 1e-2
-_DIVERGES = "the loop diverges, and a wider type would only delay that; check its step size or weights"
 
 
 def cause_hint(way: Way) -> str | None:
     kind, cell = way.culprit.kind, way.culprit.cell
     if kind is Kind.EXACT:
-        return None if way.culprit.earlier is None else _DIVERGES
+        return _exact(way)
     if kind is Kind.WRAPAROUND:
         return "convert to a wider integer type, or to a float, before this step"
     if kind is Kind.CANCELLATION:
         return _cancellation(way)
+    if kind is Kind.CONSTANT and cell.computes(POWER):
+        return f"keep the base and {_widen(cell).removeprefix('compute ')}"
+    if kind is Kind.UNDERFLOW and follows_overflow(cell):
+        return "mend the overflow that made the inf"
     if kind is Kind.CONSTANT or _adds_epsilon(cell):
         info = ml_dtypes.finfo(cell.node.dtype)
         least = float(info.eps) * abs(cell.real) or float(info.smallest_normal)
@@ -39,9 +42,28 @@ def cause_hint(way: Way) -> str | None:
 
 def keeps_origins_hint(way: Way) -> bool:
     """An origin's own hint guesses at the cause. It stands only for an exact one, if not yet taken."""
+    origin = way.origin
     if way.culprit.kind is not Kind.EXACT or cause_hint(way) is not None:
         return False
+    if origin.node.role is Role.CAST:
+        return origin.operands[0].uncast.node.role is not Role.PICK
+    if origin.computes(EXP):
+        return not _subtracts_maximum(origin)
     return way.culprit.trouble in (Trouble.LARGE, Trouble.SMALL, Trouble.INFINITE) or not _is_guarded(way)
+
+
+def _exact(way: Way) -> str | None:
+    cell, origin = way.culprit.cell, way.origin
+    if way.culprit.earlier is not None:
+        return "the loop diverges, and a wider type would only delay that; check its step size or weights"
+    if not any(each.real == 0 for each in origin.operands) or origin.node.function is None:
+        return None
+    last = [each for each in (*way.steps, origin) if not each.node.only_moves][-3:]
+    if origin.site.is_backward and any(x.computes(SQRT, RSQRT, POWER) and not is_square(x) for x in last):
+        return "a root has an infinite slope at 0; add an epsilon inside the root"
+    if cell.node.role is Role.PICK and cell.real == 0:
+        return "this bound lets 0 through; use a small positive one, or add an epsilon afterwards"
+    return None
 
 
 def _widen(cell: Cell) -> str:
@@ -103,7 +125,7 @@ def _underflow(way: Way) -> str:
             "" if _is_guarded(way) else ", or add a minimum to the result"
         )
     function = cell.node.function
-    if origin.computes(*_LOGS) and function and function.is_one_of(MULTIPLY) and not _is_square(cell):
+    if origin.computes(*_LOGS) and function and function.is_one_of(MULTIPLY) and not is_square(cell):
         return "add the logs, instead of taking the log of the product"
     if cell.node.role is Role.CAST:
         return (
@@ -130,19 +152,16 @@ def _rounding(way: Way) -> str:
         return f"the clamp that follows leaves no margin; move its bound inward, or {_widen(cell)}"
     if cell.node.role is Role.CAST:
         return f"keep this value in {mlir_name(cell.operands[0].node.dtype)} until after its last use"
+    if any(is_sum(each) and each.real == 0 and not each.site.is_backward for each in way.steps):
+        if cell.computes(COS):
+            return "use a form that does not subtract: 1 − cos(x) is 2 sin(x / 2)²"
+        return f"use a form that gives the difference directly, or {_widen(cell)}"
     return "clip the result to just inside its range"
-
-
-def _is_square(cell: Cell) -> bool:
-    cell = cell.uncast
-    if cell.computes(MULTIPLY):
-        return cell.operands[0].real == cell.operands[1].real
-    return cell.computes(SQUARE) or (cell.computes(POWER) and cell.operands[1].real == 2)
 
 
 def _cancellation(way: Way) -> str:
     cell = way.culprit.cell
-    if cell.operands and _is_square(cell.operands[1]):
+    if cell.operands and is_square(cell.operands[1].uncast):
         return "subtract before squaring: a variance is the mean of (x − mean(x))²"
     remedy = "rearrange the formula so that it does not subtract nearly equal values"
     if cell.real < 0 and not _is_clamped(way):

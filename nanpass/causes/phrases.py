@@ -6,17 +6,19 @@ import numpy as np
 from nanpass.causes import growth
 from nanpass.causes.cells import Cell, Number
 from nanpass.causes.outcomes import Culprit, Kind, Trouble
-from nanpass.causes.saturations import sigmoid_operand, unrounded
+from nanpass.causes.saturations import follows_overflow, sigmoid_operand, unrounded
 from nanpass.causes.shadows import as_type
 from nanpass.causes.terms import Terms, is_sum, terms_of
 from nanpass.ir.locations import location_name
 from nanpass.report.diagnostic import counted
 from nanpass.report.numbers import number, tidy
 from nanpass.scalars.elements import BOOL, FLOATS, is_float, mlir_name
-from nanpass.semantics.arithmetic import MULTIPLY
+from nanpass.semantics.arithmetic import MULTIPLY, POWER
 from nanpass.semantics.roles import Role
 
 _OUTLIER = 10
+_USUAL_MASK = 1e9
+_MOST_STEPS_TO_ARGUMENT = 4
 
 
 def shown(cell: Cell) -> str:
@@ -76,10 +78,11 @@ def cause_message(culprit: Culprit) -> str:
         return _exact(culprit)
     what, real, dtype = written(cell), shown(cell), mlir_name(cell.node.dtype)
     if kind is Kind.CONSTANT:
-        literal = f"{'adds' if is_sum(cell) else 'clamps at'} a literal {real}"
+        verb = "adds" if is_sum(cell) else "takes a power of" if cell.computes(POWER) else "clamps at"
+        literal = f"{verb} a literal {real}"
         if culprit.lost is not None:
             return f"{what} {literal}, which is what {shown(culprit.lost)} becomes in {dtype}"
-        meant = "a small epsilon" if cell.real == 0 else f"{real} less a small epsilon"
+        meant = "a small epsilon" if cell.real == 0 else f"a number very near {real}"
         return f"{what} {literal}, which is what {meant} becomes in {dtype}"
     if kind is Kind.WRAPAROUND:
         return f"{what} wraps around to {real} in {dtype}; it is {_exactly(cell):.0f}"
@@ -105,6 +108,8 @@ def _exactly(cell: Cell) -> Number:
 
 def _underflow(cell: Cell, what: str, dtype: str) -> str:
     info, value = ml_dtypes.finfo(cell.node.dtype), _exactly(cell) or cell.true
+    if follows_overflow(cell):
+        return f"{what} is 0 after an overflow; the true value is {roughly(cell.true)}"
     is_subnormal = abs(value) > float(info.smallest_subnormal) / 2
     if is_subnormal and cell.machine.flush_subnormals:
         return f"{what} is flushed to 0, since {roughly(value, 2)} is subnormal in {dtype}"
@@ -157,7 +162,16 @@ def _from_arguments(cell: Cell) -> str:
     operands = terms.factors(int(np.argmax(np.abs(terms.real)))) if terms else cell.operands
     givens = [each.given for each in operands if each.given and each.given.node.argument is not None]
     names = dict.fromkeys(_name(each, indexed=terms is None) for each in givens)
-    return f" (from {' and '.join(names)})" if names else ""
+    if names:
+        return f" (from {' and '.join(names)})"
+    # As in `1 - 0.9 ** t`, where all else is a literal.
+    for _ in range(_MOST_STEPS_TO_ARGUMENT):
+        variables = [each.source for each in cell.operands if not each.is_literal]
+        if len(variables) != 1:
+            break
+        if (cell := variables[0]).node.argument is not None:
+            return f", since {_name(cell, indexed=True)} is {shown(cell)}"
+    return ""
 
 
 def _name(cell: Cell, *, indexed: bool = False) -> str:
@@ -188,7 +202,10 @@ def _uniform_part(cell: Cell) -> str | None:
 def _given(cell: Cell, trouble: Trouble) -> str:
     name, value = _name(cell), shown(cell)
     if cell.is_literal:
-        return f"the {value} is a constant of the program"
+        text = f"the {value} is a constant of the program"
+        if np.isinf(cell.real) and (largest := float(ml_dtypes.finfo(cell.node.dtype).max)) < _USUAL_MASK:
+            text += f", which is what a literal beyond {largest:g} becomes in {mlir_name(cell.node.dtype)}"
+        return text
     if part := _uniform_part(cell):
         values = "zeros" if cell.real == 0 and cell.node.dtype != BOOL else value
         return f"{'' if part == 'all' else f'{part} of '}{name} is all {values}"
@@ -198,6 +215,6 @@ def _given(cell: Cell, trouble: Trouble) -> str:
         sizes = sizes[np.isfinite(sizes)]
         median = roughly(float(f"{np.median(sizes):.3g}"))
         if abs(cell.real) > _OUTLIER * np.median(sizes):
-            return f"{text}, where the median size in {name} is {median}"
+            return f"{text}, where the median size is {median}"
         return f"{name} holds large values: up to {roughly(sizes.max())}, with a median size of {median}"
     return text

@@ -31,6 +31,19 @@ def _is_one(cell: Cell) -> bool:
     return cell.real == 1 and cell.is_literal
 
 
+def is_square(cell: Cell) -> bool:
+    if cell.computes(MULTIPLY):
+        first, second = (each.source for each in cell.operands)
+        return (first.node, first.at) == (second.node, second.at)
+    return cell.computes(SQUARE) or (cell.computes(POWER) and bool(cell.operands[1].real == 2))
+
+
+def follows_overflow(cell: Cell) -> bool:
+    """Whether it is 0 only because an operand has overflowed, as `x / inf` is."""
+    overflowed = (np.isinf(each.real) and np.isfinite(each.true) for each in cell.operands)
+    return bool(cell.real == 0 != cell.true and sigmoid_operand(cell) is None and any(overflowed))
+
+
 def saturated(cell: Cell) -> Culprit | None:
     """The function has given a value that it only ever comes near."""
     function = cell.node.function if cell.operands else None
@@ -58,7 +71,7 @@ def underflowed(cell: Cell, terms: Terms | None) -> Culprit | None:
     else:
         exact = unrounded(cell, terms)
         is_lost = bool(0 < abs(exact) < float(ml_dtypes.finfo(cell.node.dtype).smallest_normal))
-    return Culprit(Kind.UNDERFLOW, cell, Trouble.UNTRUE) if is_lost else None
+    return Culprit(Kind.UNDERFLOW, cell, Trouble.UNTRUE) if is_lost or follows_overflow(cell) else None
 
 
 def unrounded(cell: Cell, terms: Terms | None) -> Number:

@@ -29,7 +29,7 @@ def first_step(origin: Cell) -> Outcome:
     if not operands or any(np.isnan(each.real) for each in operands):
         return None
     if infinite := [each for each in operands if np.isinf(each.real)]:
-        return Onward(infinite[0], Trouble.INFINITE)
+        return Onward(min(infinite, key=lambda each: each.is_literal), Trouble.INFINITE)
     if node.role is Role.CAST:
         return _cast(origin, operands[0])
     reason = Reason.OVERFLOW

@@ -20,7 +20,8 @@ from nanpass.semantics.roles import Role
 
 _SIZES = (Trouble.LARGE, Trouble.SMALL)
 _VALUES = (Trouble.UNTRUE, Trouble.ZERO, Trouble.EDGE)
-_MOST_ROUNDS = 32
+# A walk skips the rest of a loop after the most, or after the least if the rest is forgotten.
+_LEAST_ROUNDS, _MOST_ROUNDS = 3, 32
 
 
 class Way(NamedTuple):
@@ -58,14 +59,23 @@ class Walk:
     """The elements in loops, by their statements."""
 
     def go_on(self, outcome: Outcome) -> Way | Pause | None:
+        trouble = Trouble.UNTRUE
         while isinstance(outcome, Onward):
             self.otherwise = self.otherwise or outcome.otherwise
             user = next((each for each in reversed(self.path) if not each.node.only_moves), None)
             self.path += outcome.cell.moves
             cell = self.path[-1]
-            if cell.node.is_forgotten or self._is_carried(cell):
-                return Pause(self, outcome.trouble, Bookmark(cell, is_carried=not cell.node.is_forgotten))
-            outcome = self._step(cell, outcome.trouble, user)
+            if cell.node.is_forgotten:
+                if user is None or cell.node.is_update or not self._is_carried(user, _LEAST_ROUNDS):
+                    return Pause(self, outcome.trouble, Bookmark(cell, is_carried=False))
+                del self.path[self.path.index(user) + 1 :]
+                return Pause(self, trouble, Bookmark(user, is_carried=True))
+            trouble = outcome.trouble
+            if cell.node.iterations:
+                self.visits[cell.node.statement].append(cell)
+                if self._is_carried(cell, _MOST_ROUNDS):
+                    return Pause(self, trouble, Bookmark(cell, is_carried=True))
+            outcome = self._step(cell, trouble, user)
         if self.otherwise is not None and not (outcome and _says_more(outcome, self.otherwise)):
             outcome = self.otherwise
         if outcome is None or (self.origin.node.role is Role.SELECT and not _explains_choice(outcome)):
@@ -100,14 +110,10 @@ class Walk:
             return exact_values.step_back(cell, terms, trouble)
         return self._growing(cell, trouble) or growth.step_back(cell, terms, trouble)
 
-    def _is_carried(self, cell: Cell) -> bool:
-        """Notes a visit, and tells whether the element has gone round its loop unchanged for long."""
-        if not cell.node.iterations:
-            return False
-        visits = self.visits[cell.node.statement]
-        visits.append(cell)
-        recent = visits[-_MOST_ROUNDS:]
-        return len(recent) == _MOST_ROUNDS and all((x.at, x.real) == (cell.at, cell.real) for x in recent)
+    def _is_carried(self, cell: Cell, rounds: int) -> bool:
+        """Whether the element has gone round its loop unchanged so many times."""
+        recent = self.visits[cell.node.statement][-rounds:]
+        return len(recent) == rounds and all((x.at, x.real) == (cell.at, cell.real) for x in recent)
 
     def _growing(self, cell: Cell, trouble: Trouble) -> Culprit | None:
         """A value that grows with each iteration is not followed through them all."""

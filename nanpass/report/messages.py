@@ -5,7 +5,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from nanpass.interpreter.tables.stablehlo import host_callbacks
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
 from nanpass.origins import stated
@@ -89,7 +88,9 @@ def _elementwise(function: Function, origin: Origin, element: Sample) -> tuple[s
     shown, dtype = [number(operand) for operand in element.operands], origin.result.dtype
     text, value = function.written(shown), spelled(origin.fault)
     if not all(all_finite(np.asarray(operand)) for operand in element.operands):
-        if function is SUBTRACT and shown == ["-inf", "-inf"] and _row_is_masked(origin, element):
+        if function is SUBTRACT and shown == ["-inf", "-inf"]:
+            if not _row_is_masked(origin, element):
+                return f"{text} is {value}", "use a large finite number in the place of -inf"
             remedy = "leave one element of each row unmasked, or mask with a large finite number"
             return f"{text}: every element of this row is masked", remedy
         return f"{text} is {value}", "apply a mask with a select, not with arithmetic on an inf"
@@ -117,6 +118,8 @@ def _row_is_masked(origin: Origin, element: Sample) -> bool:
 def _across(origin: Origin) -> tuple[str, str | None]:
     value = spelled(origin.fault)
     if origin.role not in (Role.CONTRACT, Role.REDUCE):
+        from nanpass.interpreter.tables.stablehlo import host_callbacks  # it loads the whole table
+
         target = decoded(origin.site.op, "call_target_name", None)
         target = "a Python callback" if target in host_callbacks.TARGETS else target
         return f"{target or origin.site.name} gives {value}", None

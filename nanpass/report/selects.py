@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nanpass.interpreter.tables.stablehlo.lapack_statuses import meaning_of_status
 from nanpass.ir.attributes import decoded
 from nanpass.origins.conditions import Comparison, deciding
 from nanpass.origins.history import Element, Trail, operands_at
@@ -35,6 +34,8 @@ def picked_nan(origin: Origin, element: Sample) -> _Words:
 
 def _failed_routine(trail: Trail, comparison: Comparison) -> _Words | None:
     """The condition tests the status that a LAPACK routine gave."""
+    from nanpass.interpreter.tables.stablehlo.lapack_statuses import meaning_of_status  # it loads the table
+
     status, step = trail.source(comparison.left)
     target = step and decoded(step.op, "call_target_name", None)
     return meaning_of_status(target) if target and status.value > 0 else None
@@ -73,6 +74,8 @@ def _turns(comparison: Comparison, inward: int) -> bool:
 def _before_wrapping(trail: Trail, index: Element, size: int) -> int | None:
     """A negative index counts from the end, so the size has been added to it."""
     index, step = trail.source(index)
+    if step is not None and step.primitive.role is Role.CAST:
+        index, step = trail.source(operands_at(step, index)[0])
     if step is None or step.primitive.role is not Role.SELECT:
         return None
     given = min(int(operand.value) for operand in operands_at(step, index)[1:])

@@ -6,7 +6,6 @@ The method is Boldo and Melquiond's.
 """
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
@@ -35,6 +34,8 @@ def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
 
 def _at_the_edges(a: Array, b: Array, c: Array) -> Array:
     """Zeros, NaNs and infs need no rounding. The few others are done one by one, as fractions."""
+    from fractions import Fraction  # slow to import
+
     finite_product = np.isfinite(a) & np.isfinite(b)
     result = np.where(finite_product & ~np.isfinite(c), c, a * b + c)
     for at in np.flatnonzero(finite_product & np.isfinite(c) & (a != 0) & (b != 0)):

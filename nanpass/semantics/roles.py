@@ -86,6 +86,16 @@ class Role(Enum):
         return self in (Role.MOVE, Role.SELECT, Role.CAST, Role.BITCAST, Role.SORT)
 
     @cached_property
+    def copies_elements(self) -> bool:
+        """Each result element is an operand's, whatever its value, so the op is exact in any type."""
+        return self in (Role.MOVE, Role.SELECT)
+
+    @cached_property
+    def leaves_values_alone(self) -> bool:
+        """The op gives a value that it holds, or hands on those that it is given, and reads no element."""
+        return self in (Role.CONSTANT, Role.EMPTY, Role.CONTROL)
+
+    @cached_property
     def gives_no_data(self) -> bool:
         """No result element comes from an operand's elements or from a value in the program."""
         return self in (Role.SHAPE, Role.EMPTY)

@@ -17,7 +17,6 @@ from nanpass.scalars.elements import Array
 from nanpass.scalars.scan import all_finite
 from nanpass.torch import internals
 from nanpass.torch.arrays import NUMPY_TYPES, to_array
-from nanpass.torch.build.arguments import MOST_SPOILT, spoilt_arguments
 from nanpass.torch.build.module import build_module, results_alone
 from nanpass.torch.record.recording import Recording, collecting_rarely
 from nanpass.torch.restoring import left_as_they_were
@@ -56,8 +55,6 @@ def report_on(recording: Recording, allow: Sequence[str] = ()) -> Report:
         report = api.with_causes(_traced(recording).allowing(allow))
         outputs = tuple(_output(tensor) for _, tensor in recording.outputs if not tensor.is_meta)
     remarks = (*report.remarks, *[_RAN_EAGERLY] * recording.ran_compiled_code)
-    if report.run and (spoilt := len(spoilt_arguments(report.run.arrays))) > MOST_SPOILT + 1:
-        remarks += (f"{spoilt} tensors held a NaN before the call, and only the first few are listed",)
     return with_sources(
         replace(report, outputs=outputs if recording.error is None else None, remarks=remarks)
     )

@@ -118,10 +118,50 @@ def normalise_in_f16(x):
     return x / length
 
 
-@case("exact", "maximum(-2, 0) is 0", None, f16([1, -2]))
+@case("exact", "maximum(-2, 0) is 0", "lets 0 through", f16([1, -2]))
 def relu_is_no_lost_epsilon(x):
     hidden = jax.nn.relu(x)  # cause
     return jnp.log(hidden)
+
+
+@case("exact", "is all zeros", None, np.zeros((2, 2), f16), np.ones((2, 2), f16))
+def relu_of_zeros_is_no_lost_epsilon(x, w):
+    hidden = jax.nn.relu(x @ w + np.zeros(2, f16))
+    return hidden / hidden.sum()
+
+
+@case("exact", "is all 1", None, bf16(np.ones(2)))
+def clip_to_the_domain_is_no_lost_epsilon(cosine):
+    return jnp.arctanh(jnp.clip(cosine, -1.0, 1.0))
+
+
+@case("constant", "a power of a literal 1", "keep the base", np.ones(2, bf16), np.asarray(3, bf16))
+def decay_rate_in_bf16(m, t):
+    remains = 0.999**t  # cause
+    return m / (1 - remains)
+
+
+@case("exact", "since `t` is 0", None, f32([1]), f32(0))
+def step_counted_from_zero(m, t):
+    correction = 1 - 0.9**t  # cause
+    return m / correction
+
+
+@case("rounding", "cos(0.0001) rounds to 1", "sin", f32([1e-4]))
+def one_minus_cosine(angle):
+    cosine = jnp.cos(angle)  # cause
+    return 1 / (1 - cosine)
+
+
+@case("exact", "row 0 of `x` is all zeros", "inside the root", f32([[0, 0], [3, 4]]))
+def epsilon_outside_the_root(x):
+    return jax.grad(lambda x: (x / (jnp.sqrt((x * x).sum(1, keepdims=True)) + 1e-6)).sum())(x)
+
+
+@case("underflow", "after an overflow", "mend the overflow", f16([300, 400]))
+def norm_has_overflowed(x):
+    unit = x / jnp.sqrt((x * x).sum())  # cause
+    return jnp.log(unit)
 
 
 @case("exact", "is all zeros", None, f16([0, 0]), f16([0, 0]))

@@ -227,7 +227,7 @@ def test_a_model_that_is_already_spoilt_gives_a_short_report():
     for parameter in net.parameters():
         nn.init.constant_(parameter, NAN)
     report = explain(net, torch.ones(2))
-    assert report.fails() and len(report.findings) == 5 and "40 tensors held a NaN" in str(report)
+    assert report.fails() and len(report.findings) == 40 and "37 more arguments hold NaN" in str(report)
 
 
 def test_one_of_two_models_is_named():

@@ -1,22 +1,18 @@
 """Chooses the arguments: the tensors that a run used and did not make."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from nanpass.scalars.elements import Array
-from nanpass.scalars.scan import first_bad
 from nanpass.torch.arrays import to_array
 from nanpass.torch.record.memory import Buffer, Layout, View
 from nanpass.torch.record.names import Names
 
 # A tensor with more elements, such as a data set, is not copied whole for the sake of a small part.
 _LARGE, _SMALL_PART = 1 << 20, 1 / 16
-# Once a run has gone bad, every weight holds NaNs. The tracer's work grows with the number of origins, so
-# the arguments after so many are one origin.
-MOST_SPOILT = 4
 
 
 class Argument(NamedTuple):
@@ -47,11 +43,6 @@ def choose_arguments(used: Iterable[View], names: Names) -> Iterator[Argument]:
         if buffer.before is not None:
             chosen = _apart(chosen)
         yield from (Argument(name, View(buffer, layout)) for layout, name in chosen.items())
-
-
-def spoilt_arguments(arrays: Sequence[Array]) -> list[int]:
-    """The positions of those that hold a NaN."""
-    return [at for at, array in enumerate(arrays) if first_bad(array, inf=False)]
 
 
 def _apart(chosen: dict[Layout, str | None]) -> dict[Layout, str | None]:

@@ -15,7 +15,7 @@ from nanpass.origins import stated
 from nanpass.report.sources import users_place
 from nanpass.scalars.elements import Array
 from nanpass.torch.arrays import to_array
-from nanpass.torch.build.arguments import MOST_SPOILT, Argument, choose_arguments, spoilt_arguments
+from nanpass.torch.build.arguments import Argument, choose_arguments
 from nanpass.torch.build.emitter import tensor_type, text
 from nanpass.torch.build.locations import Locations
 from nanpass.torch.build.ops import OpWriter
@@ -80,10 +80,6 @@ class _ModuleBuilder:
         function = self.emitter.function(
             [value for _, value in results], "main", res_attrs=builtin.ArrayAttr(names)
         )
-        if alike := spoilt_arguments(self.arrays)[MOST_SPOILT:]:
-            shared, none = (builtin.DictionaryAttr(it) for it in ({stated.SITE: i64_attribute(0)}, {}))
-            every = [shared if at in alike else none for at in range(len(self.arrays))]
-            function.properties["arg_attrs"] = builtin.ArrayAttr(every)
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             function.attributes[stated.RANK] = i64_attribute(torch.distributed.get_rank())
         return builtin.ModuleOp([function]), self.arrays
