@@ -153,6 +153,8 @@ class Cell:
         """Whether it is one number that the program spells out."""
         if self.given is None or self.given.node.argument is not None:
             return False
+        if any(len(each.node.operands) - len(each.node.indices) > 1 for each in self.moves[:-1]):
+            return False  # it has been put among other values, as padding is
         array = self.machine.cache.real(self.given.node)
         return not any(size > 1 and stride for size, stride in zip(array.shape, array.strides))
 

@@ -6,10 +6,10 @@ from nanpass.causes.cells import Cell
 from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble, is_untrue
 from nanpass.causes.saturations import lost_addend
 from nanpass.causes.terms import Terms, is_sum, terms_of
-from nanpass.scalars.elements import BOOL, FLOATS, is_float
+from nanpass.scalars.elements import BOOL, can_be_bad
 from nanpass.semantics.roles import Role
 
-_NOISE_IN_ULPS = 64
+_NOISE_IN_ULPS, _MOST_NOISE = 64, 1e-2
 
 
 def step_back(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
@@ -25,11 +25,7 @@ def step_back(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
         factors = np.flatnonzero(_has(terms.real, trouble, cell))
         return _onward(terms.factors(factors[0])[0], here) if len(factors) else here
     if not cell.operands:
-        return (
-            here
-            if all(each.real is not None and not is_float(each.dtype) for each in cell.node.operands)
-            else None
-        )
+        return None if any(can_be_bad(each.dtype) for each in cell.node.operands) else here
     alike = [at for at, each in enumerate(cell.operands) if _passes_on(cell, at, trouble)]
     alike.sort(key=lambda at: (*_rank(cell.operands[at], trouble), -at if trouble is Trouble.EDGE else at))
     return _onward(cell.operands[alike[0]], here) if alike else here
@@ -51,7 +47,8 @@ def chosen(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
 
 def _onward(operand: Cell, here: Culprit) -> Outcome:
     """The value first appears where a literal brings it in, or where an operand has it only by its error."""
-    return here if any(_rank(operand, here.trouble)) else Onward(operand, here.trouble)
+    is_first = any(_rank(operand, here.trouble)) and here.cell.node.role is not Role.CAST
+    return here if is_first else Onward(operand, here.trouble)
 
 
 def _rank(operand: Cell, trouble: Trouble) -> tuple[bool, bool]:
@@ -131,7 +128,6 @@ def _zero_terms(terms: Terms, here: Culprit) -> Outcome:
 
 
 def _may_be_noise(cell: Cell, terms: Terms) -> bool:
-    """The shadow of an f64 may be little better than the f64."""
-    if cell.node.dtype != FLOATS["f64"] or all(each.given is not None for each in cell.operands or [cell]):
-        return False
-    return bool(0 < abs(cell.real) <= _NOISE_IN_ULPS * cell.node.epsilon * np.abs(terms.real).max())
+    """Whether a difference is so small that the errors which the shadow does not show could have made it."""
+    noise = min(_NOISE_IN_ULPS * cell.node.epsilon, _MOST_NOISE) * np.abs(terms.real).max()
+    return any(each.is_doubtful for each in cell.node.operands) and bool(0 < abs(cell.real) <= noise)

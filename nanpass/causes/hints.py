@@ -23,6 +23,8 @@ def cause_hint(way: Way) -> str | None:
         return _exact(way)
     if kind is Kind.WRAPAROUND:
         return "convert to a wider integer type, or to a float, before this step"
+    if kind is Kind.ROUNDING and way.origin.node.role is Role.CAST:
+        return None if keeps_origins_hint(way) else "clip to the largest value that the new type holds"
     if kind is Kind.CANCELLATION:
         return _cancellation(way)
     if kind is Kind.CONSTANT and cell.computes(POWER):
@@ -43,10 +45,10 @@ def cause_hint(way: Way) -> str | None:
 def keeps_origins_hint(way: Way) -> bool:
     """An origin's own hint guesses at the cause. It stands only for an exact one, if not yet taken."""
     origin = way.origin
+    if origin.node.role is Role.CAST and way.culprit.kind in (Kind.EXACT, Kind.ROUNDING):
+        return way.culprit.earlier is None and origin.operands[0].uncast.node.role is not Role.PICK
     if way.culprit.kind is not Kind.EXACT or cause_hint(way) is not None:
         return False
-    if origin.node.role is Role.CAST:
-        return origin.operands[0].uncast.node.role is not Role.PICK
     if origin.computes(EXP):
         return not _subtracts_maximum(origin)
     return way.culprit.trouble in (Trouble.LARGE, Trouble.SMALL, Trouble.INFINITE) or not _is_guarded(way)
@@ -133,6 +135,8 @@ def _underflow(way: Way) -> str:
         )
     if cell.node.dtype.itemsize < 4:
         return f"{_widen(cell)}, and keep the result in that type"
+    if origin.computes(*_LOGS):
+        return "compute the log directly, without forming this value"
     return "scale the values up first" + ("" if _is_guarded(way) else ", or keep the result above a minimum")
 
 

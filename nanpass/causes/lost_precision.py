@@ -14,6 +14,7 @@ from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble
 from nanpass.causes.saturations import lost_addend, unrounded
 from nanpass.causes.shadows import exactly, shadow_type
 from nanpass.causes.terms import Terms, is_sum
+from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import BOOL, is_float, is_integer
 
 # A step that makes the relative error so many times larger has amplified it.
@@ -54,12 +55,18 @@ def step_back(cell: Cell, terms: Terms | None) -> Outcome:
 def _in_unknown_kernel(cell: Cell) -> Outcome:
     """Of an op whose steps are not known, the walk can only tell whether it made the error itself."""
     node, cache = cell.node, cell.machine.cache
-    result = exactly(node, [cache.real(each) for each in node.operands]) if node.has_shadow else None
-    if result is None or not abs(result[cell.at] - cell.true) <= abs(cell.real - cell.true) / 2:
+    if not node.has_shadow or not is_float(node.dtype):
         return None
-    if cell.real == 0 and abs(cell.true) < float(ml_dtypes.finfo(node.dtype).smallest_normal):
-        return Culprit(Kind.UNDERFLOW, cell, Trouble.UNTRUE)
-    return Culprit(Kind.ROUNDING, cell, Trouble.UNTRUE) if cell.error <= cell.slight_error else None
+    result = exactly(node, [cache.real(each) for each in node.operands])
+    is_own = result is not None and abs(result[cell.at] - cell.true) <= abs(cell.real - cell.true) / 2
+    if cell.real == 0:
+        is_tiny = abs(cell.true) < float(ml_dtypes.finfo(node.dtype).smallest_normal)
+        return Culprit(Kind.UNDERFLOW, cell, Trouble.UNTRUE) if is_own and is_tiny else None
+    # An eigenvalue of 0 comes out as noise of the size of the others' last bits.
+    noise = _NOISE_IN_ULPS * node.epsilon * np.abs(widen(cache.real(node))).max()
+    is_slight = cell.error <= cell.slight_error
+    is_rounding = is_own if is_slight else abs(cell.real - cell.true) <= noise
+    return Culprit(Kind.ROUNDING, cell, Trouble.UNTRUE) if is_rounding else None
 
 
 def cancels(cell: Cell, terms: Terms) -> bool:

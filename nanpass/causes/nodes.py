@@ -46,6 +46,8 @@ class Node:
     argument: BlockArgument | None = None
     has_shadow: bool = False
     """False if the real array is taken to be true."""
+    is_doubtful: bool = False
+    """Its shadow may lack some of the errors on the way to it."""
     epsilon: float = 0.0
     """Of the narrowest float type that it was computed through."""
     real: Array | None = None

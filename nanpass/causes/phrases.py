@@ -9,6 +9,7 @@ from nanpass.causes.outcomes import Culprit, Kind, Trouble
 from nanpass.causes.saturations import follows_overflow, sigmoid_operand, unrounded
 from nanpass.causes.shadows import as_type
 from nanpass.causes.terms import Terms, is_sum, terms_of
+from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
 from nanpass.report.diagnostic import counted
 from nanpass.report.numbers import number, tidy
@@ -51,7 +52,11 @@ def written(cell: Cell) -> str:
         if node.role is Role.CONTRACT:
             return f"a sum of {counted(terms.count, 'product')}"
         return f"the {_fold(terms)} of {counted(terms.count, 'value')}"
-    return cell.site.name + (f"({', '.join(operands)})" if operands else "")
+    return _routine(cell) + (f"({', '.join(operands)})" if operands else "")
+
+
+def _routine(cell: Cell) -> str:
+    return str(decoded(cell.site.op, "call_target_name", cell.site.name))
 
 
 def _fold(terms: Terms) -> str:
@@ -69,7 +74,7 @@ def _fold(terms: Terms) -> str:
 
 def step_message(cell: Cell) -> str:
     text = written(cell)
-    return f"{text} {'gives' if text == cell.site.name else 'is'} {shown(cell)}"
+    return f"{text} {'gives' if text == _routine(cell) else 'is'} {shown(cell)}"
 
 
 def cause_message(culprit: Culprit) -> str:
@@ -96,7 +101,7 @@ def cause_message(culprit: Culprit) -> str:
         return f"{what} rounds to {real} in {dtype}"
     if cell.true == cell.real:
         return f"{what} rounds to {real} in {dtype}; it never quite gets there"
-    if abs(_exactly(cell) - cell.true) <= abs(cell.real - cell.true) / 8:
+    if cell.operands and abs(_exactly(cell) - cell.true) <= abs(cell.real - cell.true) / 8:
         return f"{what} rounds to {real} in {dtype}; it is {_beside(cell)}"
     return f"{what} comes to {real} by rounding in {dtype}; the true value is {_beside(cell)}"
 
@@ -129,6 +134,8 @@ def _beside(cell: Cell) -> str:
     """The true value, as `1 − 2.1e-9` where it lies next to a whole number."""
     whole = np.rint(cell.true)
     gap = cell.true - whole
+    if abs(cell.true) < 1e-6 * abs(cell.real):
+        return "0"
     if not whole or abs(gap) > 1e-3:
         return roughly(cell.true, 2 + min(max(int(-np.log10(cell.error)), 1), 15))
     if abs(gap) < 1e-6 * abs(cell.real - cell.true):
@@ -201,7 +208,7 @@ def _uniform_part(cell: Cell) -> str | None:
 
 def _given(cell: Cell, trouble: Trouble) -> str:
     name, value = _name(cell), shown(cell)
-    if cell.is_literal:
+    if cell.node.argument is None and (cell.node.size == 1 or _uniform_part(cell) == "all"):
         text = f"the {value} is a constant of the program"
         if np.isinf(cell.real) and (largest := float(ml_dtypes.finfo(cell.node.dtype).max)) < _USUAL_MASK:
             text += f", which is what a literal beyond {largest:g} becomes in {mlir_name(cell.node.dtype)}"

@@ -16,7 +16,7 @@ from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.origins.backward import reduced_axes
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
-from nanpass.scalars.elements import BOOL, FLOATS, Array, DType, bit_width, is_float, is_integer
+from nanpass.scalars.elements import BOOL, FLOATS, Array, DType, bit_width, can_be_bad, is_float, is_integer
 from nanpass.semantics.bits import native
 from nanpass.semantics.ordering import select
 from nanpass.semantics.roles import Role
@@ -50,6 +50,9 @@ def has_shadow(node: Node) -> bool:
         return len(operands) == 1
     if isinstance(primitive, Foreign):
         return is_float(node.dtype)
+    if role is Role.OPAQUE:
+        # A callback and a random generator have no reach, and must not run again.
+        return is_float(node.dtype) and primitive.reach is not None
     if role is Role.CONTRACT:
         return primitive.labels is not None
     function = primitive.function
@@ -58,11 +61,18 @@ def has_shadow(node: Node) -> bool:
     return is_float(node.dtype) or (function.wraps and not any(is_float(x.dtype) for x in operands))
 
 
+def hides_errors(node: Node) -> bool:
+    """Whether the node may round in a way that its shadow does not show."""
+    if not node.operands or not can_be_bad(node.dtype) or node.role.keeps_value:
+        return False
+    return not node.has_shadow or node.role is Role.OPAQUE or node.dtype == _F64
+
+
 def needs(node: Node) -> list[tuple[Node, bool]]:
     """What `shadow` takes: nodes, each with whether it is the shadow that is wanted."""
-    is_foreign = isinstance(node.primitive, Foreign)
+    takes_only_floats = isinstance(node.primitive, Foreign) or node.role is Role.OPAQUE
     wanted = [
-        (each, each.has_shadow and at not in node.indices and (is_float(each.dtype) or not is_foreign))
+        (each, each.has_shadow and at not in node.indices and (is_float(each.dtype) or not takes_only_floats))
         for at, each in enumerate(node.operands)
     ]
     if node.role is Role.CAST and not node.only_moves and is_integer(node.operands[0].dtype):
@@ -93,10 +103,11 @@ def exactly(node: Node, operands: Sequence[Array]) -> Array | None:
 def _apply(node: Node, given: Sequence[Array], dtype: DType) -> Array:
     primitive, role = node.primitive, node.role
     assert primitive is not None
-    if isinstance(primitive, Foreign):
+    if isinstance(primitive, Foreign) or role is Role.OPAQUE:
         pairs = zip(node.operands, given)
         arrays = [as_type(x, _F64 if is_float(each.dtype) else each.dtype) for each, x in pairs]
-        return primitive.in_f64(*arrays)[node.result]
+        results = (primitive.in_f64 if isinstance(primitive, Foreign) else primitive.kernel)(*arrays)
+        return np.asarray(results[node.result] if isinstance(results, Sequence) else results)
     if role is Role.CONTRACT and max(x.size for x in given) > _MOST_LONG_PRODUCTS:
         dtype = _F64
     stays_bool = node.dtype == BOOL or role is Role.SELECT

@@ -12,7 +12,7 @@ import numpy as np
 
 from nanpass.causes.cache import Cache
 from nanpass.causes.nodes import Foreign, Node, OverBudget
-from nanpass.causes.shadows import has_shadow
+from nanpass.causes.shadows import has_shadow, hides_errors
 from nanpass.causes.writers import Writers
 from nanpass.errors import ProgramError
 from nanpass.interpreter.machine import Machine, Position
@@ -135,6 +135,7 @@ class TapingMachine(Machine):
         place = Position(self.step, _NO_FRAME, self.calls, tuple(self.iterations), self.device)
         node = Node(self._count, primitive, operands, array.shape, array.dtype, place, result)
         node.has_shadow = has_shadow(node)
+        node.is_doubtful = any(each.is_doubtful for each in operands) or hides_errors(node)
         node.epsilon = max([_epsilon(node.dtype), *(each.epsilon for each in operands)])
         # A callback or a random generator would not give the same again.
         is_unique = primitive.role is Role.OPAQUE and not isinstance(primitive, Foreign)
@@ -164,7 +165,7 @@ class TapingMachine(Machine):
         before = node.operands[0]
         self.cache.drop(before)
         if before.real is not None or array.size * (self.iterations[-1] + 1) > _MOST_COPIED:
-            node.real, node.has_shadow = array, False
+            node.real, node.has_shadow, node.is_doubtful = array, False, True
 
     def _forget(self, node: Node) -> None:
         """Later nodes may still need its arrays. Once those are forgotten too, nothing holds it."""

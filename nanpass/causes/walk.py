@@ -86,10 +86,8 @@ class Walk:
         node = cell.node
         if node.dtype.kind == "c" or node.role is Role.EMPTY:
             return None
-        if node.argument is not None or node.role is Role.CONSTANT:
-            return None if trouble is Trouble.UNTRUE else Culprit(Kind.EXACT, cell, trouble)
-        if node.primitive is None:
-            return None
+        if not node.operands:
+            return None if trouble is Trouble.UNTRUE else self._given(cell, trouble)
         if (inner := _inside(cell, trouble)) is not None:
             self.fused.append(cell)
             return Onward(inner, trouble)
@@ -109,6 +107,14 @@ class Walk:
         if trouble not in _SIZES:
             return exact_values.step_back(cell, terms, trouble)
         return self._growing(cell, trouble) or growth.step_back(cell, terms, trouble)
+
+    def _given(self, cell: Cell, trouble: Trouble) -> Culprit | None:
+        if cell.node.primitive is None and cell.node.argument is None:
+            # A routine has made it, as the zeros that a triangle is filled up with.
+            moves = [x for x in self.path[-3:-1] if x.node.only_moves and len(x.node.operands) > 1]
+            return Culprit(Kind.EXACT, moves[-1], trouble) if moves else None
+        is_of_decomposition = cell.node.role is Role.CONSTANT and cell.site.calls and cell.site.within
+        return None if is_of_decomposition else Culprit(Kind.EXACT, cell, trouble)
 
     def _is_carried(self, cell: Cell, rounds: int) -> bool:
         """Whether the element has gone round its loop unchanged so many times."""

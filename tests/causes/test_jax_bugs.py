@@ -158,6 +158,26 @@ def epsilon_outside_the_root(x):
     return jax.grad(lambda x: (x / (jnp.sqrt((x * x).sum(1, keepdims=True)) + 1e-6)).sum())(x)
 
 
+@case("cancellation", "cancels to", None, np.linspace(0, 20, 24, dtype=f32))
+def posterior_variance(t):
+    kernel = jnp.exp(-((t[:, None] - t[None]) ** 2))
+    v = jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(kernel), kernel, lower=True)
+    variance = jnp.diag(kernel) - (v * v).sum(0)  # cause
+    return jnp.sqrt(variance)
+
+
+@case("rounding", "the true value is", "clip", normal(6, 2))
+def root_of_a_singular_covariance(x):
+    values = jnp.linalg.eigvalsh(x @ x.T)  # cause
+    return jnp.sqrt(values)
+
+
+@case("exact", "the 0 is a constant", None, f32([1, 2]))
+def log_of_padding(x):
+    padded = jnp.pad(x, 1)  # cause
+    return jnp.log(2 * padded)
+
+
 @case("underflow", "after an overflow", "mend the overflow", f16([300, 400]))
 def norm_has_overflowed(x):
     unit = x / jnp.sqrt((x * x).sum())  # cause

@@ -146,6 +146,18 @@ def root_of_relu(x):
     return hidden.rsqrt()
 
 
+@case("exact", "aten.tril gives 0", None, torch.ones(2, 2))
+def log_of_a_triangle(x):
+    lower = x.tril()  # cause
+    return lower.log()
+
+
+@case("underflow", "1e-60", "the log directly", torch.eye(60) / 10)
+def log_of_a_determinant(x):
+    volume = x.det()  # cause
+    return volume.log()
+
+
 @case("exact", "aten.addmm", None, layers(5).float()[3:4], normal(4, 24))
 def variance_from_a_linear_layer(net, x):
     variance = net(x)  # cause
