@@ -38,8 +38,9 @@ def is_self_contained(op: Operation) -> bool:
 
 @cache
 def _is_self_contained(op_class: type[Operation]) -> bool:
-    is_placed = op_class.has_trait(HasParent) or op_class.has_trait(IsTerminator)
-    return op_class.dialect_name() in SELF_CONTAINED_DIALECTS and not is_placed
+    if op_class.name.partition(".")[0] not in SELF_CONTAINED_DIALECTS:
+        return False
+    return not (op_class.has_trait(HasParent) or op_class.has_trait(IsTerminator))
 
 
 def operand_groups(op: Operation) -> list[Sequence[SSAValue]]:
