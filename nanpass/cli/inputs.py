@@ -9,7 +9,6 @@ from pathlib import Path
 
 from xdsl.ir import Operation
 
-from nanpass.cli.inline_arrays import inline_array
 from nanpass.errors import InputError, LimitError
 from nanpass.interpreter.array_files import StoredArray, open_arrays
 from nanpass.interpreter.entry import fit_arrays
@@ -60,6 +59,8 @@ def _arrays_of(word: str, dtype: DType, files: ExitStack, notify: Notify) -> lis
     """`word` is a file, or else one of the forms of IREE's `--input`. A bare number gets `dtype`."""
     if os.path.exists(word):
         return open_arrays(word, files)
+    from nanpass.cli.inline_arrays import inline_array
+
     if (array := inline_array(word, dtype, notify)) is not None:
         return [array]
     return open_arrays(word.removeprefix("@"), files)
