@@ -38,7 +38,7 @@ def on_quantised(op: Operation, row: Row) -> Row:
         return replace(row, prepare=_constant)
     if not is_stablehlo:
         # A linalg op leaves all arithmetic to its body, whose ops are judged by themselves.
-        if role in (Role.MOVE, Role.EMPTY, Role.SELECT) or (role is Role.STRUCTURED and op.regions):
+        if role.copies_elements or role is Role.EMPTY or (role is Role.STRUCTURED and op.regions):
             return row
         raise UnsupportedError("this op cannot be run on a quantised type")
     # A transpose or a reshape takes the scales of an axis along, which gives its result another type.

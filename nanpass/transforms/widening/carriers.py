@@ -42,7 +42,7 @@ class Carriers:
             if op in tree.callees or _is_followed(op, flow, copies):
                 for position in narrow:
                     self._join([(op, position)], flow.targets(op, position))
-            elif role_of(op) in (Role.MOVE, Role.SELECT) and op.results and obstacle(op) is None:
+            elif role_of(op).copies_elements and op.results and obstacle(op) is None:
                 if tuple(op.operand_types) == tuple(op.result_types):  # a barrier hands on each by itself
                     for position in narrow:
                         self._join([(op, position)], [op.results[position]])

@@ -95,9 +95,7 @@ def takes_either_type(op: Operation) -> bool:
 
 def computes(op: Operation) -> bool:
     """Whether the op can be chosen. The others take the type that their neighbours need."""
-    role = role_of(op)
-    holds_or_hands_on = role in (Role.CONSTANT, Role.EMPTY, Role.CONTROL) or takes_either_type(op)
-    return not holds_or_hands_on and not is_function(op)
+    return not (role_of(op).leaves_values_alone or takes_either_type(op) or is_function(op))
 
 
 def obstacle(op: Operation) -> str | None:
