@@ -8,13 +8,13 @@ from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Operation
 
 from nanpass.compare.culprit import Culprit, Side
-from nanpass.compare.equivalence import first_change_inside
+from nanpass.compare.equivalence import first_change_inside, named_by
 from nanpass.compare.graph import Node, ancestors
 from nanpass.compare.tolerance import Mismatch, bad_on_one_side, mismatch, unequal
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import Place
-from nanpass.ir.ops import children, op_name
+from nanpass.ir.ops import Symbols, children, op_name
 from nanpass.origins.sites import Site
 from nanpass.report.numbers import number
 from nanpass.report.sources import users_place
@@ -29,7 +29,7 @@ class PlacedOp:
     locations: tuple[str, ...] = ()
     scope: str | None = None
     body: tuple[str, ...] = ()
-    """The ops that compute in its regions, if it is a loop, a branch or a `linalg.generic`."""
+    """The ops that compute in it, if it is a loop, a branch, a `linalg.generic` or a call of a kernel."""
 
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)
@@ -40,7 +40,9 @@ class PlacedOp:
             name=site.name,
             locations=site.locations(),
             scope=site.scope,
-            body=tuple(dict.fromkeys(_body(site.op))),
+            body=tuple(
+                dict.fromkeys(name for op in (site.op, *named_by(site.op, Symbols())) for name in _body(op))
+            ),
             source_places=site.source_places(),
             file_place=next(iter(site.file_places()), None),
         )
@@ -117,7 +119,7 @@ def _body(op: Operation) -> Iterator[str]:
     for inner in filter(_computes, children(op) if _is_container(op) else ()):
         if _is_container(inner):
             yield from _body(inner)
-        elif not any(isinstance(type_, IndexType) for type_ in inner.operand_types):
+        elif role_of(inner) is not Role.UNKNOWN and IndexType() not in inner.operand_types:
             yield op_name(inner)
 
 

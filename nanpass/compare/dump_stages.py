@@ -174,7 +174,11 @@ def _splice(lines: list[Line], part: Section, *, may_add: bool) -> None:
     if not starts and may_add:
         lines += part.lines
         return
-    if len(starts) != 1 or part.holds == Definition("builtin.module", None):
+    if part.holds == Definition("builtin.module", None):
+        raise ReadError(
+            "a section shows a module that lacks the entry, such as IREE compiles to fold constants"
+        )
+    if len(starts) != 1:
         raise ReadError(
             f"a section shows a {part.holds.op} whose place in the program is unknown; {MODULE_SCOPE}"
         )

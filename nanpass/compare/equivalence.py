@@ -40,11 +40,16 @@ def _changes(
         twins.update(zip(one.results, other.results))
         if not _are_of_one_form(one, other) or list(map(twins.get, one.operands)) != list(other.operands):
             yield one, other
-        for references in zip(symbol_references(one), symbol_references(other)):
-            target, other_target = symbols.lookup(one, references[0]), symbols.lookup(other, references[1])
-            if target is not None and other_target is not None and target not in seen:
+        for target, other_target in zip(named_by(one, symbols), named_by(other, symbols)):
+            if target not in seen:
                 seen.add(target)
                 yield from _changes(target, other_target, symbols, seen)
+
+
+def named_by(op: Operation, symbols: Symbols) -> Iterator[Operation]:
+    """The outermost symbols that the op names: of `@executable::@kernel`, the whole executable."""
+    found = (symbols.lookup(op, reference.root_reference.data) for reference in symbol_references(op))
+    return (target for target in found if target is not None)
 
 
 def _are_of_one_form(one: Operation, other: Operation) -> bool:
