@@ -28,6 +28,8 @@ from nanpass.scalars.scan import all_finite
 from nanpass.semantics.roles import Role
 
 _MOST_RUNS = 3
+# The findings after the first few share so many steps of their walks.
+_FIRST_FINDINGS, _SHARED_STEPS = 20, 5000
 _TOO_FAR = "it lies too far back in a loop"
 
 
@@ -66,7 +68,7 @@ class _Search:
         self._forms = {(origin.iterations, origin.result.shape, origin.result.dtype) for origin in origins}
         self._callers = {origin.site.calls[0] for origin in origins if origin.site.calls}
         self._paused: dict[int, Pause] = {}
-        self._is_walking = False
+        self._is_walking, self._steps_left = False, _SHARED_STEPS
 
     def run(self) -> None:
         if self._waiting:
@@ -100,7 +102,7 @@ class _Search:
             for position in self._at_site.get(self._machine.site(node), ()):
                 if position in self._waiting and self._is_origin(node, self._waiting[position]):
                     cell = Cell(self._machine, node, self._waiting.pop(position).element.at)
-                    self._walk(position, partial(walk_back, cell))
+                    self._walk(position, partial(walk_back, cell, partial(self._count_step, position)))
         # An origin may lie inside a fused operator.
         if self._waiting and (*node.place.calls, node.place.step.op)[0] in self._callers:
             self._machine.inside(node)
@@ -149,6 +151,12 @@ class _Search:
             self._give_up(position, str(error))
         finally:
             self._is_walking = False
+
+    def _count_step(self, position: int) -> None:
+        if position >= _FIRST_FINDINGS:
+            self._steps_left -= 1
+            if self._steps_left < 0:
+                raise OverBudget("there are too many findings")
 
     def _give_up(self, position: int, reason: str) -> None:
         self.findings[position] = replace(self._given[position], no_cause=reason)

@@ -1,6 +1,7 @@
 """Walks back from one element of an origin to its cause."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -43,13 +44,15 @@ class Pause(NamedTuple):
         return replace(self.walk, path=path, visits=defaultdict(list)).go_on(Onward(cell, self.trouble))
 
 
-def walk_back(origin: Cell) -> Way | Pause | None:
-    return Walk(origin).go_on(first_step(origin))
+def walk_back(origin: Cell, count_step: Callable[[], None]) -> Way | Pause | None:
+    """`count_step` may raise `OverBudget`."""
+    return Walk(origin, count_step).go_on(first_step(origin))
 
 
 @dataclass
 class Walk:
     origin: Cell
+    count_step: Callable[[], None]
     path: list[Cell] = field(default_factory=list)
     """From the origin's operand backward."""
     otherwise: Culprit | None = None
@@ -61,6 +64,7 @@ class Walk:
     def go_on(self, outcome: Outcome) -> Way | Pause | None:
         trouble = Trouble.UNTRUE
         while isinstance(outcome, Onward):
+            self.count_step()
             self.otherwise = self.otherwise or outcome.otherwise
             user = next((each for each in reversed(self.path) if not each.node.only_moves), None)
             self.path += outcome.cell.moves

@@ -164,13 +164,24 @@ def test_a_healthy_program_runs_once(runs):
     assert not explain(LINALG, np.ones((2, 2), f32), np.ones((2, 2), f32)).findings and not runs
 
 
-def test_many_findings_share_one_run(runs):
-    steps = (f"%e{n} = math.exp %x : f32\n%l{n} = math.log %e{n} : f32" for n in range(40))
-    results, types = ", ".join(f"%l{n}" for n in range(40)), ", ".join(["f32"] * 40)
+def logs_of_underflows(count):
+    steps = (f"%e{n} = math.exp %x : f32\n%l{n} = math.log %e{n} : f32" for n in range(count))
+    results, types = ", ".join(f"%l{n}" for n in range(count)), ", ".join(["f32"] * count)
     text = f"func.func @main(%x: f32) -> ({types}) {{\n{chr(10).join(steps)}\nreturn {results} : {types}\n}}"
-    findings = explain(text, f32(-200)).findings
+    return explain(text, f32(-200))
+
+
+def test_many_findings_share_one_run(runs):
+    findings = logs_of_underflows(40).findings
     assert [finding.cause.file_place.line for finding in findings] == list(range(2, 82, 2))
     assert len(runs) == 1
+
+
+def test_later_findings_share_a_budget(monkeypatch):
+    monkeypatch.setattr(search, "_SHARED_STEPS", 5)
+    findings = logs_of_underflows(40).findings
+    assert [finding.cause is not None for finding in findings] == [True] * 25 + [False] * 15
+    assert findings[-1].no_cause == "there are too many findings"
 
 
 def test_a_long_loop_is_not_kept(monkeypatch):
