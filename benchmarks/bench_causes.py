@@ -27,12 +27,12 @@ def _peak_megabytes(work: Callable[[], object]) -> float:
         tracemalloc.stop()
 
 
-def _rows(work: str, kind: str, function: Any, *arguments: Any, rounds: int = 3) -> Iterator[Result]:
+def _rows(work: str, kind: str, function: Any, *arguments: Any) -> Iterator[Result]:
     report = nanpass.jax.explain(function, *arguments)
     cause = report.findings[0].cause
     assert report.run is not None and cause is not None and cause.kind == kind, report
     ours, theirs = (partial(api.trace, report.run, causes=causes) for causes in (True, False))
-    yield compare(work, PEER, ours, theirs, target=5, rounds=rounds, warm_up=False)
+    yield compare(work, PEER, ours, theirs, target=5, rounds=3, warm_up=False)
     peaks = _peak_megabytes(ours), _peak_megabytes(theirs)
     yield summarise(f"{work}, peak memory", PEER, [peaks], target=3, unit="MB")
 
@@ -51,12 +51,22 @@ def _decay(x: Any) -> Any:
     return jnp.log(jax.lax.fori_loop(0, STEPS, lambda _, x: x * 0.99, x))
 
 
+def _long_loop() -> Result:
+    state = np.ones(1024, np.float32)
+    run = nanpass.jax.explain(_decay, state).run
+    assert run is not None
+    causes = []
+    peak = _peak_megabytes(lambda: causes.append(api.trace(run).findings[0].cause))
+    assert causes[0] is not None and causes[0].kind == "underflow"
+    every_step = STEPS * 3 * state.nbytes / 1e6
+    work = f"Cause of a fault after {STEPS:,} loop steps, peak memory"
+    return summarise(work, "each step's state and shadow", [(peak, every_step)], target=0.5, unit="MB")
+
+
 def results() -> Iterator[Result]:
     arguments = transformer.arguments()
     yield from _rows("Cause of a negative in the transformer", "exact", transformer.faulty_step, *arguments)
     saturating = jax.value_and_grad(_saturating_loss)
     yield from _rows("Cause of a saturation in the transformer", "rounding", saturating, *arguments)
     yield from _rows("Cause of an overflow in the f16 transformer", "exact", transformer.step, *_grown())
-    yield next(
-        _rows(f"Cause of a fault after {STEPS:,} loop steps", "underflow", _decay, np.ones(4096, "f4"))
-    )
+    yield _long_loop()

@@ -8,7 +8,7 @@ The other run keeps the steps before that place. A walk need not go through ever
 """
 
 from nanpass.causes.cells import Cell
-from nanpass.causes.nodes import Node
+from nanpass.causes.nodes import TapeNode
 from nanpass.causes.taping import TapingMachine
 
 
@@ -17,10 +17,10 @@ class Bookmark:
         self.cell, self._is_carried = cell, is_carried
         self._was_so = False
 
-    def is_past(self, node: Node) -> bool:
+    def is_past(self, node: TapeNode) -> bool:
         return node.number >= self.cell.node.number
 
-    def found_at(self, machine: TapingMachine, node: Node) -> Cell | None:
+    def found_at(self, machine: TapingMachine, node: TapeNode) -> Cell | None:
         """The element to go on from. A later one overrules it."""
         ours = self.cell.node
         if node.shape != ours.shape or node.statement != ours.statement:

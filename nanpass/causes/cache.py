@@ -4,13 +4,13 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 
 from nanpass.causes import shadows
-from nanpass.causes.nodes import Node, OverBudget
+from nanpass.causes.nodes import OverBudget, TapeNode
 from nanpass.interpreter.primitives import Primitive
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.elements import Array
 
 # A node, and whether its shadow is meant.
-_Key = tuple[Node, bool]
+_Key = tuple[TapeNode, bool]
 
 # Work is counted in elements. A call of a kernel costs as much as so many.
 _CALL = 4096
@@ -28,7 +28,7 @@ class Cache:
         self._held: tuple[OrderedDict[_Key, tuple[Array, int]], ...] = (OrderedDict(), OrderedDict())
         self._bytes = [0, 0]
 
-    def add(self, node: Node, real: Array) -> None:
+    def add(self, node: TapeNode, real: Array) -> None:
         """The run has computed the node, which also adds to the work that the search may do."""
         self._work_left += _WORK_FOR_EACH * (real.size + _CALL)
         if node.real is None:
@@ -39,18 +39,18 @@ class Cache:
         if self._work_left < 0:
             raise OverBudget(f"the search would take over {_WORK_FOR_EACH} times the work of the run")
 
-    def real(self, node: Node) -> Array:
+    def real(self, node: TapeNode) -> Array:
         return self._get((node, False))
 
-    def true(self, node: Node) -> Array:
+    def true(self, node: TapeNode) -> Array:
         return self._get((node, node.has_shadow))
 
-    def drop(self, node: Node) -> None:
+    def drop(self, node: TapeNode) -> None:
         shelf = node.role.mixes_elements
         for key in ((node, False), (node, True)):
             self._bytes[shelf] -= self._held[shelf].pop(key, (None, 0))[1]
 
-    def hand_over(self, node: Node) -> None:
+    def hand_over(self, node: TapeNode) -> None:
         """Gives the node its arrays to keep, so that it needs its operands no more."""
         node.real = self._directly((node, False))
         node.shadow = self._directly((node, True)) if node.has_shadow else None

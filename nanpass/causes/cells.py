@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nanpass.causes.nodes import Node
+from nanpass.causes.nodes import TapeNode
 from nanpass.causes.shadows import as_type, exactly
 from nanpass.causes.taping import TapingMachine
 from nanpass.origins.backward import Index, before_broadcast, before_move
@@ -25,10 +25,10 @@ _MOST_ULPS, _ALWAYS_SLIGHT, _NEVER_SLIGHT = 32, 1e-3, 0.25
 @dataclass(frozen=True, eq=False)
 class Cell:
     machine: TapingMachine
-    node: Node
+    node: TapeNode
     at: Index
 
-    def of(self, node: Node, at: Index) -> "Cell":
+    def of(self, node: TapeNode, at: Index) -> "Cell":
         return Cell(self.machine, node, at)
 
     @property

@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 
 from nanpass.causes.cells import Cell
-from nanpass.causes.outcomes import Culprit, Kind, Trouble
-from nanpass.causes.saturations import is_square, sigmoid_operand
+from nanpass.causes.decisions import Blame, CauseKind, Trouble
+from nanpass.causes.local_losses import is_square, sigmoid_operand
 from nanpass.causes.terms import terms_of
 from nanpass.ir.locations import source_places
 from nanpass.origins.sites import host_of
@@ -23,7 +23,7 @@ _SMALLEST_EPSILON, _USUAL_MARGIN = 1e-12, 1e-7
 _DEEPEST = 6
 
 
-def lost_epsilon(cell: Cell, user: Cell | None) -> Culprit | None:
+def lost_epsilon(cell: Cell, user: Cell | None) -> Blame | None:
     """`user` is the last element on the way here that was computed."""
     if not is_float(cell.node.dtype) or abs(cell.real) not in (0, 1):
         return None
@@ -41,7 +41,7 @@ def lost_epsilon(cell: Cell, user: Cell | None) -> Culprit | None:
     ):
         return None
     if literal.given.real != literal.real:  # the program rounds it itself
-        return Culprit(Kind.CONSTANT, cell, Trouble.UNTRUE, lost=literal.given)
+        return Blame(CauseKind.CONSTANT, cell, Trouble.UNTRUE, lost=literal.given)
     is_lost = _rounds_away(literal.given.node.dtype, is_zero=cell.real == 0)
     if cell.computes(ADD):
         # Python's `sum` starts from 0.
@@ -50,7 +50,9 @@ def lost_epsilon(cell: Cell, user: Cell | None) -> Culprit | None:
         cannot_pass = _is_bounded(others[0]) if cell.real else _is_never_negative(others[0])
         is_lost = (is_lost and cannot_pass) or _mirrors_an_epsilon(cell, others[0])
     return (
-        Culprit(Kind.CONSTANT, cell, Trouble.UNTRUE) if is_lost and _is_written_here(literal, cell) else None
+        Blame(CauseKind.CONSTANT, cell, Trouble.UNTRUE)
+        if is_lost and _is_written_here(literal, cell)
+        else None
     )
 
 

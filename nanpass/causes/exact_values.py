@@ -3,8 +3,8 @@
 import numpy as np
 
 from nanpass.causes.cells import Cell
-from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble, is_untrue
-from nanpass.causes.saturations import lost_addend
+from nanpass.causes.decisions import Blame, CauseKind, Decision, Onward, Trouble, is_untrue
+from nanpass.causes.local_losses import lost_addend
 from nanpass.causes.terms import Terms, is_sum, terms_of
 from nanpass.scalars.elements import BOOL, can_be_bad
 from nanpass.semantics.roles import Role
@@ -12,8 +12,8 @@ from nanpass.semantics.roles import Role
 _NOISE_IN_ULPS, _MOST_NOISE = 64, 1e-2
 
 
-def step_back(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
-    here = Culprit(Kind.EXACT, cell, trouble)
+def step_back(cell: Cell, terms: Terms | None, trouble: Trouble) -> Decision:
+    here = Blame(CauseKind.EXACT, cell, trouble)
     assert cell.node.primitive is not None
     if cell.node.role is Role.SELECT or cell.node.primitive.picks:
         return chosen(cell, terms, trouble)
@@ -31,9 +31,9 @@ def step_back(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
     return _onward(cell.operands[alike[0]], here) if alike else here
 
 
-def chosen(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
+def chosen(cell: Cell, terms: Terms | None, trouble: Trouble) -> Decision:
     """Of a select, a maximum and their like."""
-    here = Culprit(Kind.EXACT, cell, trouble)
+    here = Blame(CauseKind.EXACT, cell, trouble)
     if cell.node.role is Role.SELECT and cell.operands:
         condition, *branches = cell.operands
         taken = branches[0 if condition.real else 1]
@@ -45,7 +45,7 @@ def chosen(cell: Cell, terms: Terms | None, trouble: Trouble) -> Outcome:
     return _onward(picked[0], here) if picked else here if cell.operands else None
 
 
-def _onward(operand: Cell, here: Culprit) -> Outcome:
+def _onward(operand: Cell, here: Blame) -> Decision:
     """The value first appears where a literal brings it in, or where an operand has it only by its error."""
     is_first = any(_rank(operand, here.trouble)) and here.cell.node.role is not Role.CAST
     return here if is_first else Onward(operand, here.trouble)
@@ -70,7 +70,7 @@ def _passes_on(cell: Cell, position: int, trouble: Trouble) -> bool:
     return trouble is not Trouble.NEGATIVE or not cell.exactly_with(position, -value) < 0
 
 
-def _truth(cell: Cell, terms: Terms | None, here: Culprit) -> Outcome:
+def _truth(cell: Cell, terms: Terms | None, here: Blame) -> Decision:
     """Logic leads on to a mask or a comparison, and a comparison with a literal to an argument."""
     if terms is not None:
         equal = np.flatnonzero(terms.real == cell.real)
@@ -82,7 +82,7 @@ def _truth(cell: Cell, terms: Terms | None, here: Culprit) -> Outcome:
     return Onward(variables[0], Trouble.COMPARED, here) if len(variables) == 1 else here
 
 
-def _sum(cell: Cell, terms: Terms, here: Culprit) -> Outcome:
+def _sum(cell: Cell, terms: Terms, here: Blame) -> Decision:
     real, trouble = terms.real, here.trouble
     if trouble is Trouble.INFINITE:
         factors = terms.factors(int(np.argmax(np.isinf(real))))
@@ -118,7 +118,7 @@ def absorbing_side(difference: Cell) -> Cell | None:
     return None
 
 
-def _zero_terms(terms: Terms, here: Culprit) -> Outcome:
+def _zero_terms(terms: Terms, here: Blame) -> Decision:
     """In a sum of products, one operand must account for them all."""
     for term in range(min(len(terms.real), 2)):
         for factor, norm in zip(terms.factors(term), terms.norms(term)):

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nanpass.causes.cells import Cell
+from nanpass.causes.decisions import CauseKind
 from nanpass.causes.hints import cause_hint, keeps_origins_hint
-from nanpass.causes.outcomes import Kind
 from nanpass.causes.phrases import cause_message, shown, step_message
 from nanpass.causes.walk import Way
 from nanpass.origins.findings import Cause, Finding, Link
@@ -26,7 +26,7 @@ class _Stop(NamedTuple):
 
 
 def explained(finding: Finding, way: Way) -> Finding:
-    cell, stops = way.culprit.cell, list(_stops(way))
+    cell, stops = way.blame.cell, list(_stops(way))
     sites = [stop.cell.site for stop in stops]
     # An argument and a constant have no layer or line of their own.
     reader = next((site for site in sites if site.source_places()), way.origin.site)
@@ -36,14 +36,14 @@ def explained(finding: Finding, way: Way) -> Finding:
     # A `where` that lets a gradient through is a fault whatever made the value.
     is_about_where = any(link.event == EventKind.UNSELECTED for link in finding.chain)
     cause = Cause(
-        kind=way.culprit.kind.value,
+        kind=way.blame.kind.value,
         op=site.name,
-        message=cause_message(way.culprit),
+        message=cause_message(way.blame),
         locations=site.locations(),
         scope=(site if site.argument is None else reader).scope,
         path=tuple(map(_link, stops)),
         value=shown(cell),
-        hint=None if is_about_where and way.culprit.kind is Kind.EXACT else cause_hint(way),
+        hint=None if is_about_where and way.blame.kind is CauseKind.EXACT else cause_hint(way),
         within=site.within,
         iterations=cell.node.iterations,
         backward=site.is_backward,
@@ -57,7 +57,7 @@ def explained(finding: Finding, way: Way) -> Finding:
 
 def _stops(way: Way) -> Iterator[_Stop]:
     """An op may be several primitives. Its own moves are no steps."""
-    maker, last = way.culprit.cell, way.culprit.cell
+    maker, last = way.blame.cell, way.blame.cell
     for cell, following in zip(way.steps, [*way.steps[1:], way.origin]):
         if not cell.node.only_moves:
             maker = cell

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from nanpass.causes.cells import Cell, Number
+from nanpass.causes.decisions import Blame, CauseKind, Decision, Onward, Trouble
 from nanpass.causes.exact_values import chosen
-from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble
 from nanpass.causes.terms import Terms, is_sum
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
@@ -20,8 +20,8 @@ _NUDGE = 1e-6
 _LEAST_ITERATIONS = 3
 
 
-def step_back(cell: Cell, terms: Terms | None, trouble: Trouble, *, is_origin: bool = False) -> Outcome:
-    here = Culprit(Kind.EXACT, cell, trouble)
+def step_back(cell: Cell, terms: Terms | None, trouble: Trouble, *, is_origin: bool = False) -> Decision:
+    here = Blame(CauseKind.EXACT, cell, trouble)
     assert cell.node.primitive is not None
     if cell.node.role is Role.SELECT or cell.node.primitive.picks:
         return chosen(cell, terms, trouble)
@@ -33,14 +33,11 @@ def step_back(cell: Cell, terms: Terms | None, trouble: Trouble, *, is_origin: b
         return here if trouble is Trouble.LARGE and _has_ordinary_operands(cell) else None
     if operand is None or (operand.is_literal and not (is_origin and len(cell.operands) == 1)):
         return here
-    if (
-        cell.node.role is not Role.CONTRACT
-        and _is_ordinary(operand.real)
-        and not (is_origin and cell.operands)
-    ):
+    if cell.node.role is Role.CONTRACT:  # one weight may be small, and yet all together too large
+        return Onward(operand, trouble)
+    if _is_ordinary(operand.real) and not (is_origin and cell.operands):
         return here
-    is_small = cell.node.role is not Role.CONTRACT or trouble is Trouble.SMALL
-    return Onward(operand, Trouble.SMALL if is_small and abs(operand.real) < 1 else Trouble.LARGE)
+    return Onward(operand, Trouble.SMALL if abs(operand.real) < 1 else Trouble.LARGE)
 
 
 def _is_ordinary(value: Number) -> bool:
@@ -54,20 +51,17 @@ def _has_ordinary_operands(cell: Cell) -> bool:
 
 def _weightiest(cell: Cell, trouble: Trouble) -> Cell | None:
     """In x^a × y^b, x accounts for a·log|x| of the result's log. A nudge finds the a of any function."""
-    shares = []
+    if cell.node.role is Role.CAST:
+        return cell.operands[0]
+    shares = {}
     for position, operand in enumerate(cell.operands):
         value = operand.real
-        if cell.node.role is Role.CAST:
-            return operand
+        if operand.is_literal and _is_ordinary(value):  # such as an exponent
+            continue
         power = np.log(abs(cell.exactly_with(position, value * (1 + _NUDGE)) / cell.unrounded)) / _NUDGE
         power = power if np.isfinite(power) and power else float(position == 0)
-        shares.append(np.nan_to_num(power * np.log(abs(value)) * (1 if trouble is Trouble.LARGE else -1)))
-    # A literal exponent is no more to blame than the function's name.
-    order = sorted(range(len(shares)), key=lambda at: -shares[at])
-    order = [
-        at for at in order if not (cell.operands[at].is_literal and _is_ordinary(cell.operands[at].real))
-    ]
-    return cell.operands[order[0]] if order else None
+        shares[operand] = np.nan_to_num(power * np.log(abs(value)) * (1 if trouble is Trouble.LARGE else -1))
+    return max(shares, key=shares.__getitem__, default=None)
 
 
 def _largest_term(cell: Cell, terms: Terms, trouble: Trouble) -> Cell | None:
@@ -76,19 +70,14 @@ def _largest_term(cell: Cell, terms: Terms, trouble: Trouble) -> Cell | None:
     factors = terms.factors(term)
     if trouble is Trouble.SMALL:
         smallest = min(factors, key=lambda factor: abs(factor.real))
-        return (
-            smallest if abs(smallest.real) < _LEAST_ORDINARY and sizes[term] <= 8 * abs(cell.real) else None
-        )
+        is_difference = sizes[term] > _MOST_ORDINARY * abs(cell.real) and is_sum(cell)
+        return smallest if abs(smallest.real) < _LEAST_ORDINARY and not is_difference else None
     if len(factors) == 1:
         return factors[0] if abs(factors[0].real) > 1 else None
-    # Weights multiply what they are given by their norm, however small each one is.
-    are_weights = [factor.given is not None for factor in factors]
-    excess = [
-        norm / _ORDINARY_GAIN
-        if is_weight and not all(are_weights)
-        else abs(float(factor.real)) / _MOST_ORDINARY
-        for factor, norm, is_weight in zip(factors, terms.norms(term), are_weights)
-    ]
+    excess = [abs(float(factor.real)) / _MOST_ORDINARY for factor in factors]
+    given = [at for at, factor in enumerate(factors) if factor.given is not None]
+    if len(given) == 1:  # weights multiply what they are given by their norm, however small each one is
+        excess[given[0]] = terms.norms(term)[given[0]] / _ORDINARY_GAIN
     return factors[excess.index(max(excess))] if max(excess) > 1 else None
 
 
@@ -115,9 +104,9 @@ def steepest(cells: Sequence[Cell]) -> int | None:
     return rises.index(max(rises)) if rises else None
 
 
-def with_greatest_leap(culprit: Culprit, cells: Sequence[Cell]) -> Culprit:
+def with_greatest_leap(blame: Blame, cells: Sequence[Cell]) -> Blame:
     """Where a value first passed the ordinary matters less than where it then leapt. `cells` lead there."""
-    at = None if culprit.earlier or culprit.cell.given else steepest(cells)
-    if at is None or not abs(cells[at].real / cells[at + 1].real) > 2 * abs(culprit.cell.real) > 2:
-        return culprit
-    return replace(culprit, cell=cells[at])
+    at = None if blame.earlier or blame.cell.given else steepest(cells)
+    if at is None or not abs(cells[at].real / cells[at + 1].real) > 2 * abs(blame.cell.real) > 2:
+        return blame
+    return replace(blame, cell=cells[at])

@@ -3,9 +3,9 @@
 import ml_dtypes
 
 from nanpass.causes.cells import Cell
-from nanpass.causes.outcomes import Kind, Trouble
+from nanpass.causes.decisions import CauseKind, Trouble
+from nanpass.causes.local_losses import follows_overflow, is_square, sigmoid_operand
 from nanpass.causes.phrases import roughly
-from nanpass.causes.saturations import follows_overflow, is_square, sigmoid_operand
 from nanpass.causes.terms import is_sum
 from nanpass.causes.walk import Way
 from nanpass.scalars.elements import mlir_name
@@ -18,20 +18,20 @@ _SMALL = 1e-2
 
 
 def cause_hint(way: Way) -> str | None:
-    kind, cell = way.culprit.kind, way.culprit.cell
-    if kind is Kind.EXACT:
+    kind, cell = way.blame.kind, way.blame.cell
+    if kind is CauseKind.EXACT:
         return _exact(way)
-    if kind is Kind.WRAPAROUND:
+    if kind is CauseKind.WRAPAROUND:
         return "convert to a wider integer type, or to a float, before this step"
-    if kind is Kind.ROUNDING and way.origin.node.role is Role.CAST:
+    if kind is CauseKind.ROUNDING and way.origin.node.role is Role.CAST:
         return None if keeps_origins_hint(way) else "clip to the largest value that the new type holds"
-    if kind is Kind.CANCELLATION:
+    if kind is CauseKind.CANCELLATION:
         return _cancellation(way)
-    if kind is Kind.CONSTANT and cell.computes(POWER):
+    if kind is CauseKind.CONSTANT and cell.computes(POWER):
         return f"keep the base and {_widen(cell).removeprefix('compute ')}"
-    if kind is Kind.UNDERFLOW and follows_overflow(cell):
+    if kind is CauseKind.UNDERFLOW and follows_overflow(cell):
         return "mend the overflow that made the inf"
-    if kind is Kind.CONSTANT or _adds_epsilon(cell):
+    if kind is CauseKind.CONSTANT or _adds_epsilon(cell):
         info = ml_dtypes.finfo(cell.node.dtype)
         least = float(info.eps) * abs(cell.real) or float(info.smallest_normal)
         return f"use an epsilon of at least {roughly(least, 2)}, or {_widen(cell)}"
@@ -39,24 +39,24 @@ def cause_hint(way: Way) -> str | None:
         if way.origin.computes(*_LOGS):
             return "use log_sigmoid, which never forms the probability"
         return "work with the logit: 1 − sigmoid(x) is sigmoid(−x), and its log is log_sigmoid(−x)"
-    return _underflow(way) if kind is Kind.UNDERFLOW else _rounding(way)
+    return _underflow(way) if kind is CauseKind.UNDERFLOW else _rounding(way)
 
 
 def keeps_origins_hint(way: Way) -> bool:
     """An origin's own hint guesses at the cause. It stands only for an exact one, if not yet taken."""
     origin = way.origin
-    if origin.node.role is Role.CAST and way.culprit.kind in (Kind.EXACT, Kind.ROUNDING):
-        return way.culprit.earlier is None and origin.operands[0].uncast.node.role is not Role.PICK
-    if way.culprit.kind is not Kind.EXACT or cause_hint(way) is not None:
+    if origin.node.role is Role.CAST and way.blame.kind in (CauseKind.EXACT, CauseKind.ROUNDING):
+        return way.blame.earlier is None and origin.operands[0].uncast.node.role is not Role.PICK
+    if way.blame.kind is not CauseKind.EXACT or cause_hint(way) is not None:
         return False
     if origin.computes(EXP):
         return not _subtracts_maximum(origin)
-    return way.culprit.trouble in (Trouble.LARGE, Trouble.SMALL, Trouble.INFINITE) or not _is_guarded(way)
+    return way.blame.trouble in (Trouble.LARGE, Trouble.SMALL, Trouble.INFINITE) or not _is_guarded(way)
 
 
 def _exact(way: Way) -> str | None:
-    cell, origin = way.culprit.cell, way.origin
-    if way.culprit.earlier is not None:
+    cell, origin = way.blame.cell, way.origin
+    if way.blame.earlier is not None:
         return "the loop diverges, and a wider type would only delay that; check its step size or weights"
     if not any(each.real == 0 for each in origin.operands) or origin.node.function is None:
         return None
@@ -80,10 +80,9 @@ def _is_epsilon(cell: Cell) -> bool:
 
 
 def _adds_epsilon(cell: Cell) -> bool:
-    if cell.node.role is Role.PICK and any(
-        x.is_literal and 0 < abs(x.real - cell.real) < _SMALL for x in cell.operands
-    ):
-        return True
+    """A clamp does if its bound lies just beside the result."""
+    if cell.node.role is Role.PICK:
+        return any(x.is_literal and 0 < abs(x.real - cell.real) < _SMALL for x in cell.operands)
     return cell.computes(ADD, SUBTRACT) and any(x.real and _is_epsilon(x) for x in cell.operands)
 
 
@@ -93,7 +92,7 @@ def _is_clamped(way: Way) -> bool:
 
 def _is_guarded(way: Way) -> bool:
     """Whether the program already clamps the value or adds an epsilon to it."""
-    return _is_clamped(way) or any(map(_adds_epsilon, (way.culprit.cell, *way.steps)))
+    return _is_clamped(way) or any(map(_adds_epsilon, (way.blame.cell, *way.steps)))
 
 
 def _subtracts_maximum(exponential: Cell) -> bool:
@@ -111,9 +110,12 @@ def _exponential(cell: Cell) -> Cell | None:
 
 
 def _underflow(way: Way) -> str:
-    cell, origin = way.culprit.cell, way.origin
+    cell, origin = way.blame.cell, way.origin
+    or_bound = "" if _is_guarded(way) else ", or keep the result above a minimum"
+    least = roughly(float(ml_dtypes.finfo(cell.node.dtype).smallest_normal), 2)
+    if not cell.node.operands:
+        return f"keep the values above {least}"
     if cell.node.role is Role.CAST and _is_epsilon(cell):
-        least = roughly(float(ml_dtypes.finfo(cell.node.dtype).tiny), 2)
         return f"use a value of at least {least}, or keep it in {mlir_name(cell.operands[0].node.dtype)}"
     if (exponential := _exponential(cell)) is not None:
         is_summed = any(x.node.role.mixes_elements and is_sum(x) for x in way.steps)
@@ -123,9 +125,7 @@ def _underflow(way: Way) -> str:
             return "move the root into the exponent: sqrt(exp(x)) is exp(x / 2)"
         if origin.computes(*_LOGS) or _subtracts_maximum(exponential):
             return "stay in log space, with log_softmax or logsumexp, so that the exp is never formed"
-        return "bound the exponent from below" + (
-            "" if _is_guarded(way) else ", or add a minimum to the result"
-        )
+        return f"bound the exponent from below{or_bound}"
     function = cell.node.function
     if origin.computes(*_LOGS) and function and function.is_one_of(MULTIPLY) and not is_square(cell):
         return "add the logs, instead of taking the log of the product"
@@ -137,11 +137,11 @@ def _underflow(way: Way) -> str:
         return f"{_widen(cell)}, and keep the result in that type"
     if origin.computes(*_LOGS):
         return "compute the log directly, without forming this value"
-    return "scale the values up first" + ("" if _is_guarded(way) else ", or keep the result above a minimum")
+    return f"scale the values up first{or_bound}"
 
 
 def _rounding(way: Way) -> str:
-    cell, lost = way.culprit.cell, way.culprit.lost
+    cell, lost = way.blame.cell, way.blame.lost
     if cell.computes(TANH) and way.origin.computes(*_LOGS):
         return "work with the value before the tanh: log(1 − tanh(x)²) is 2(log 2 − x − softplus(−2x))"
     if cell.computes(EXP) and cell.real == 1:
@@ -164,7 +164,7 @@ def _rounding(way: Way) -> str:
 
 
 def _cancellation(way: Way) -> str:
-    cell = way.culprit.cell
+    cell = way.blame.cell
     if cell.operands and is_square(cell.operands[1].uncast):
         return "subtract before squaring: a variance is the mean of (x − mean(x))²"
     remedy = "rearrange the formula so that it does not subtract nearly equal values"

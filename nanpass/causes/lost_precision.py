@@ -10,8 +10,8 @@ import numpy as np
 
 from nanpass.causes import exact_values
 from nanpass.causes.cells import Cell, Number
-from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble
-from nanpass.causes.saturations import lost_addend, unrounded
+from nanpass.causes.decisions import Blame, CauseKind, Decision, Onward, Trouble
+from nanpass.causes.local_losses import lost_addend, unrounded
 from nanpass.causes.shadows import exactly, shadow_type
 from nanpass.causes.terms import Terms, is_sum
 from nanpass.scalars.conversion import widen
@@ -23,13 +23,13 @@ _NEARLY_ALL = 0.9
 _NOISE_IN_ULPS = 64
 
 
-def step_back(cell: Cell, terms: Terms | None) -> Outcome:
+def step_back(cell: Cell, terms: Terms | None) -> Decision:
     if terms is None and not cell.operands:
         return _in_unknown_kernel(cell)
     exact = unrounded(cell, terms)
     if is_integer(cell.node.dtype) and abs(exact - cell.real) >= 0.5 + abs(exact) * 1e-9:
         is_cast_from_float = any(is_float(each.dtype) for each in cell.node.operands)
-        return None if is_cast_from_float else Culprit(Kind.WRAPAROUND, cell, Trouble.UNTRUE)
+        return None if is_cast_from_float else Blame(CauseKind.WRAPAROUND, cell, Trouble.UNTRUE)
     if not np.isfinite([cell.real, cell.true, exact]).all():
         return None
     operand, inherited = _most_to_blame(cell, terms)
@@ -39,7 +39,7 @@ def step_back(cell: Cell, terms: Terms | None) -> Outcome:
     absorbed = lost_addend(cell, terms)
     if terms and absorbed and absorbed.lost and abs(absorbed.lost.true) * len(terms.real) >= whole / 2:
         return absorbed
-    rounding = Culprit(Kind.ROUNDING, cell, Trouble.UNTRUE)
+    rounding = Blame(CauseKind.ROUNDING, cell, Trouble.UNTRUE)
     if operand is None or own > inherited:
         return rounding if own else None
     if cell.error <= cell.slight_error and cell.node.dtype != BOOL:
@@ -52,7 +52,7 @@ def step_back(cell: Cell, terms: Terms | None) -> Outcome:
     return None if is_drift else Onward(operand, Trouble.UNTRUE)
 
 
-def _in_unknown_kernel(cell: Cell) -> Outcome:
+def _in_unknown_kernel(cell: Cell) -> Decision:
     """Of an op whose steps are not known, the walk can only tell whether it made the error itself."""
     node, cache = cell.node, cell.machine.cache
     if not node.has_shadow or not is_float(node.dtype):
@@ -61,12 +61,12 @@ def _in_unknown_kernel(cell: Cell) -> Outcome:
     is_own = result is not None and abs(result[cell.at] - cell.true) <= abs(cell.real - cell.true) / 2
     if cell.real == 0:
         is_tiny = abs(cell.true) < float(ml_dtypes.finfo(node.dtype).smallest_normal)
-        return Culprit(Kind.UNDERFLOW, cell, Trouble.UNTRUE) if is_own and is_tiny else None
+        return Blame(CauseKind.UNDERFLOW, cell, Trouble.UNTRUE) if is_own and is_tiny else None
     # An eigenvalue of 0 comes out as noise of the size of the others' last bits.
     noise = _NOISE_IN_ULPS * node.epsilon * np.abs(widen(cache.real(node))).max()
     is_slight = cell.error <= cell.slight_error
     is_rounding = is_own if is_slight else abs(cell.real - cell.true) <= noise
-    return Culprit(Kind.ROUNDING, cell, Trouble.UNTRUE) if is_rounding else None
+    return Blame(CauseKind.ROUNDING, cell, Trouble.UNTRUE) if is_rounding else None
 
 
 def cancels(cell: Cell, terms: Terms) -> bool:
@@ -109,7 +109,7 @@ def _change(cell: Cell, position: int) -> Number:
     return Number(np.nan_to_num([abs(alone - cell.true), abs(mended - cell.unrounded)]).max())
 
 
-def _cancelled(cell: Cell, terms: Terms, worst: Cell | None, inherited: Number) -> Outcome:
+def _cancelled(cell: Cell, terms: Terms, worst: Cell | None, inherited: Number) -> Decision:
     """The sum has laid its terms' errors bare. It is the cause, unless one term was spoilt before."""
     scale = np.abs(terms.real).max()
     noise = _NOISE_IN_ULPS * np.finfo(shadow_type(cell.node.dtype)).eps * scale
@@ -123,4 +123,4 @@ def _cancelled(cell: Cell, terms: Terms, worst: Cell | None, inherited: Number) 
     for side, other in (cell.operands, cell.operands[::-1]) if cell.operands else ():
         if side is worst and other.given is not None and (other.is_literal or cell.real == 0):
             return Onward(side, Trouble.UNTRUE)  # as in `1 - p`
-    return Culprit(Kind.CANCELLATION, cell, Trouble.UNTRUE)
+    return Blame(CauseKind.CANCELLATION, cell, Trouble.UNTRUE)

@@ -32,12 +32,12 @@ class Foreign(Primitive):
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
-class Node:
+class TapeNode:
     number: int
     """Counts in order of execution."""
     primitive: Primitive | None
     """None for an argument, and for an array that a routine made by itself."""
-    operands: tuple["Node", ...]
+    operands: tuple["TapeNode", ...]
     shape: tuple[int, ...]
     dtype: DType
     place: Position | None

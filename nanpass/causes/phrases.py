@@ -5,8 +5,8 @@ import numpy as np
 
 from nanpass.causes import growth
 from nanpass.causes.cells import Cell, Number
-from nanpass.causes.outcomes import Culprit, Kind, Trouble
-from nanpass.causes.saturations import follows_overflow, sigmoid_operand, unrounded
+from nanpass.causes.decisions import Blame, CauseKind, Trouble
+from nanpass.causes.local_losses import follows_overflow, sigmoid_operand, unrounded
 from nanpass.causes.shadows import as_type
 from nanpass.causes.terms import Terms, is_sum, terms_of
 from nanpass.ir.attributes import decoded
@@ -63,13 +63,9 @@ def _fold(terms: Terms) -> str:
     function = terms.cell.node.function
     if function is None or is_sum(terms.cell):
         return "mean" if np.any(terms.groups[0].coefficients != 1) else "sum"
-    return (
-        "product"
-        if function.is_one_of(MULTIPLY)
-        else f"`{function.name}`"
-        if terms.cell.node.dtype == BOOL
-        else function.name
-    )
+    if function.is_one_of(MULTIPLY):
+        return "product"
+    return f"`{function.name}`" if terms.cell.node.dtype == BOOL else function.name
 
 
 def step_message(cell: Cell) -> str:
@@ -77,26 +73,28 @@ def step_message(cell: Cell) -> str:
     return f"{text} {'gives' if text == _routine(cell) else 'is'} {shown(cell)}"
 
 
-def cause_message(culprit: Culprit) -> str:
-    cell, kind = culprit.cell, culprit.kind
-    if kind is Kind.EXACT:
-        return _exact(culprit)
+def cause_message(blame: Blame) -> str:
+    cell, kind = blame.cell, blame.kind
+    if kind is CauseKind.EXACT:
+        return _exact(blame)
     what, real, dtype = written(cell), shown(cell), mlir_name(cell.node.dtype)
-    if kind is Kind.CONSTANT:
+    if not cell.node.operands:
+        return f"{_name(cell, indexed=True)} is {real}, which is subnormal in {dtype} and is flushed to 0"
+    if kind is CauseKind.CONSTANT:
         verb = "adds" if is_sum(cell) else "takes a power of" if cell.computes(POWER) else "clamps at"
         literal = f"{verb} a literal {real}"
-        if culprit.lost is not None:
-            return f"{what} {literal}, which is what {shown(culprit.lost)} becomes in {dtype}"
+        if blame.lost is not None:
+            return f"{what} {literal}, which is what {shown(blame.lost)} becomes in {dtype}"
         meant = "a small epsilon" if cell.real == 0 else f"a number very near {real}"
         return f"{what} {literal}, which is what {meant} becomes in {dtype}"
-    if kind is Kind.WRAPAROUND:
+    if kind is CauseKind.WRAPAROUND:
         return f"{what} wraps around to {real} in {dtype}; it is {_exactly(cell):.0f}"
-    if kind is Kind.CANCELLATION:
+    if kind is CauseKind.CANCELLATION:
         return f"{what} cancels to {real} in {dtype}; the true value is {_true_difference(cell)}"
-    if kind is Kind.UNDERFLOW:
+    if kind is CauseKind.UNDERFLOW:
         return _underflow(cell, what, dtype)
-    if culprit.lost is not None:
-        return f"{what} rounds to {real} in {dtype}, which loses the {roughly(culprit.lost.true, 2)}"
+    if blame.lost is not None:
+        return f"{what} rounds to {real} in {dtype}, which loses the {roughly(blame.lost.true, 2)}"
     if cell.node.role is Role.CAST:
         return f"{what} rounds to {real} in {dtype}"
     if cell.true == cell.real:
@@ -143,18 +141,18 @@ def _beside(cell: Cell) -> str:
     return f"{roughly(whole)} {'−' if gap < 0 else '+'} {roughly(abs(gap), 2)}"
 
 
-def _exact(culprit: Culprit) -> str:
-    cell = culprit.cell
+def _exact(blame: Blame) -> str:
+    cell = blame.cell
     if cell.node.argument is not None or cell.node.role is Role.CONSTANT:
-        return _given(cell, culprit.trouble)
+        return _given(cell, blame.trouble)
     text = step_message(cell)
     if cell.node.role is Role.SELECT:
         text = f"a select picks the constant {shown(cell)}"
-    if culprit.earlier is not None:
-        now, then = growth.iteration(cell), growth.iteration(culprit.earlier)
-        course = f"{shown(culprit.earlier)} in iteration {then:,} to {shown(cell)} in iteration {now:,}"
+    if blame.earlier is not None:
+        now, then = growth.iteration(cell), growth.iteration(blame.earlier)
+        course = f"{shown(blame.earlier)} in iteration {then:,} to {shown(cell)} in iteration {now:,}"
         return f"this value grows with each iteration, from {course}{_from_arguments(cell)}"
-    if culprit.trouble is Trouble.LARGE:
+    if blame.trouble is Trouble.LARGE:
         if not np.isfinite(cell.real) and (terms := terms_of(cell)) is not None:
             return f"{written(cell)} is too large, although none is above {roughly(np.abs(terms.real).max())}"
         return f"the value grows large here: {text}{_from_arguments(cell)}"

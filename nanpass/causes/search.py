@@ -9,10 +9,11 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from xdsl.ir import Operation
 
 from nanpass.causes.cells import Cell
 from nanpass.causes.explanations import explained
-from nanpass.causes.nodes import Node, OverBudget
+from nanpass.causes.nodes import OverBudget, TapeNode
 from nanpass.causes.taping import MOST_ITERATIONS, TOO_LONG, TapingMachine
 from nanpass.causes.walk import Pause, Way, walk_back
 from nanpass.errors import NanpassError
@@ -39,13 +40,13 @@ class _Finished(Exception):
 
 def find_causes(findings: Sequence[Finding], program: Program, run: Run) -> tuple[Finding, ...]:
     """The findings, each error and warning with its cause where nanpass can tell it."""
-    search = _Search(findings, program, run)
+    search = _CauseSearch(findings, program, run)
     with np.errstate(all="ignore"):
         search.run()
     return tuple(search.findings)
 
 
-class _Search:
+class _CauseSearch:
     """Findings go by their positions."""
 
     _machine: TapingMachine
@@ -78,8 +79,10 @@ class _Search:
                 pauses, self._paused = self._paused, {}
                 self._tape(partial(self._watch_bookmarks, pauses), pauses)
 
-    def _tape(self, on_node: Callable[[Node], None], awaited: dict[int, Evidence] | dict[int, Pause]) -> None:
-        def watch(node: Node) -> None:
+    def _tape(
+        self, on_node: Callable[[TapeNode], None], awaited: dict[int, Evidence] | dict[int, Pause]
+    ) -> None:
+        def watch(node: TapeNode) -> None:
             if not self._is_walking:
                 on_node(node)
                 if not awaited:
@@ -95,7 +98,7 @@ class _Search:
             for position in awaited:
                 self._give_up(position, str(error))
 
-    def _watch_origins(self, node: Node) -> None:
+    def _watch_origins(self, node: TapeNode) -> None:
         if node.place is None or node.role is Role.MOVE:
             return
         if (node.iterations, node.shape, node.dtype) in self._forms:
@@ -107,34 +110,26 @@ class _Search:
         if self._waiting and (*node.place.calls, node.place.step.op)[0] in self._callers:
             self._machine.inside(node)
 
-    def _watch_bookmarks(self, pauses: dict[int, Pause], node: Node) -> None:
+    def _watch_bookmarks(self, pauses: dict[int, Pause], node: TapeNode) -> None:
         for position, pause in list(pauses.items()):
             if (cell := pause.bookmark.found_at(self._machine, node)) is not None:
                 self._walk(position, partial(pause.resume, cell))
             if pause.bookmark.is_past(node):
                 del pauses[position]
 
-    def _is_origin(self, node: Node, evidence: Evidence) -> bool:
+    def _is_origin(self, node: TapeNode, evidence: Evidence) -> bool:
         """Ops that an exporter has unrolled share a site, and so do the lanes of a body that runs in turn."""
-        (origin, element), site = evidence, self._machine.site(node)
+        origin, element = evidence
         assert node.place is not None
-        if (node.iterations, node.place.device, node.shape) != (
-            origin.iterations,
-            origin.device,
-            origin.result.shape,
-        ):
-            return False
-        if (
-            node.role is not origin.role
-            or (*site.calls, site.op)[0] is not (*origin.site.calls, origin.site.op)[0]
-        ):
+        ours = node.iterations, node.place.device, node.shape, node.role, _outermost(self._machine.site(node))
+        theirs = origin.iterations, origin.device, origin.result.shape, origin.role, _outermost(origin.site)
+        if ours != theirs:
             return False
         cell = Cell(self._machine, node, element.at)
         if not element.operands or not cell.operands:
             return not all_finite(cell.stored)
-        return [x.stored.tobytes() for x in cell.operands] == [
-            np.asarray(x).tobytes() for x in element.operands
-        ]
+        pairs = zip(cell.operands, element.operands)
+        return all(operand.stored.tobytes() == np.asarray(value).tobytes() for operand, value in pairs)
 
     def _walk(self, position: int, walk: Callable[[], Way | Pause | None]) -> None:
         """The nodes near the origin are kept only for now, so the run waits."""
@@ -173,3 +168,7 @@ def _computes(evidence: Evidence) -> bool:
     """An argument, a constant and unwritten memory have no cause."""
     role = evidence.origin.role
     return role.is_elementwise or role.mixes_elements
+
+
+def _outermost(site: Site) -> Operation:
+    return site.calls[0] if site.calls else site.op

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nanpass.causes.nodes import Foreign, Node
+from nanpass.causes.nodes import Foreign, TapeNode
 from nanpass.errors import NanpassError
 from nanpass.interpreter.body import MALFORMED
 from nanpass.interpreter.kernels.contraction import contraction
@@ -38,7 +38,7 @@ def as_type(array: Array, dtype: DType) -> Array:
     return converted if converted.shape == array.shape else np.broadcast_to(converted, array.shape)
 
 
-def has_shadow(node: Node) -> bool:
+def has_shadow(node: TapeNode) -> bool:
     primitive, role, operands = node.primitive, node.role, node.operands
     if primitive is None or not operands or any(each.dtype.kind == "c" for each in (node, *operands)):
         return False
@@ -61,14 +61,14 @@ def has_shadow(node: Node) -> bool:
     return is_float(node.dtype) or (function.wraps and not any(is_float(x.dtype) for x in operands))
 
 
-def hides_errors(node: Node) -> bool:
+def hides_errors(node: TapeNode) -> bool:
     """Whether the node may round in a way that its shadow does not show."""
     if not node.operands or not can_be_bad(node.dtype) or node.role.keeps_value:
         return False
     return not node.has_shadow or node.role is Role.OPAQUE or node.dtype == _F64
 
 
-def needs(node: Node) -> list[tuple[Node, bool]]:
+def needs(node: TapeNode) -> list[tuple[TapeNode, bool]]:
     """What `shadow` takes: nodes, each with whether it is the shadow that is wanted."""
     takes_only_floats = isinstance(node.primitive, Foreign) or node.role is Role.OPAQUE
     wanted = [
@@ -80,7 +80,7 @@ def needs(node: Node) -> list[tuple[Node, bool]]:
     return wanted
 
 
-def shadow(node: Node, arrays: Sequence[Array]) -> Array | None:
+def shadow(node: TapeNode, arrays: Sequence[Array]) -> Array | None:
     """None if a kernel refuses the wider type."""
     operands = arrays[: len(node.operands)]
     if len(arrays) > len(operands):
@@ -89,7 +89,7 @@ def shadow(node: Node, arrays: Sequence[Array]) -> Array | None:
     return result if result is None or result.shape == node.shape else np.broadcast_to(result, node.shape)
 
 
-def exactly(node: Node, operands: Sequence[Array]) -> Array | None:
+def exactly(node: TapeNode, operands: Sequence[Array]) -> Array | None:
     """The node's primitive without rounding. One that works element by element takes any shapes."""
     wide = shadow_type(node.dtype)
     for dtype in dict.fromkeys((_F64 if wide == BOOL else wide, _F64)):
@@ -100,7 +100,7 @@ def exactly(node: Node, operands: Sequence[Array]) -> Array | None:
     return None
 
 
-def _apply(node: Node, given: Sequence[Array], dtype: DType) -> Array:
+def _apply(node: TapeNode, given: Sequence[Array], dtype: DType) -> Array:
     primitive, role = node.primitive, node.role
     assert primitive is not None
     if isinstance(primitive, Foreign) or role is Role.OPAQUE:
@@ -130,7 +130,7 @@ def _apply(node: Node, given: Sequence[Array], dtype: DType) -> Array:
     return np.asarray(primitive.function.kernel(*map(compact, arrays)))
 
 
-def _reduce(node: Node, fold: Callable[..., Array] | None, arrays: Sequence[Array]) -> Array:
+def _reduce(node: TapeNode, fold: Callable[..., Array] | None, arrays: Sequence[Array]) -> Array:
     assert isinstance(fold, np.ufunc) and node.primitive is not None
     array, *start = arrays
     result = np.reshape(fold.reduce(array, reduced_axes(node.primitive, array.ndim)), node.shape)

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from nanpass.causes.cache import Cache
-from nanpass.causes.nodes import Foreign, Node, OverBudget
+from nanpass.causes.nodes import Foreign, OverBudget, TapeNode
 from nanpass.causes.shadows import has_shadow, hides_errors
 from nanpass.causes.writers import Writers
 from nanpass.errors import ProgramError
@@ -39,15 +39,17 @@ _MOST_COPIED = 1 << 24
 class TapingMachine(Machine):
     """Its values are bare arrays, each a view of its own, whose `id` tells the node."""
 
-    def __init__(self, program: Program, on_node: Callable[[Node], None], *, flush_subnormals: bool) -> None:
+    def __init__(
+        self, program: Program, on_node: Callable[[TapeNode], None], *, flush_subnormals: bool
+    ) -> None:
         super().__init__(program, flush_subnormals=flush_subnormals)
         self.cache = Cache(self.compute, _LEAST_ROOM)
         self._on_node = on_node
         self._count = 0
-        self._nodes: dict[int, tuple[Node, object]] = {}
+        self._nodes: dict[int, tuple[TapeNode, object]] = {}
         self._sites: dict[object, Site] = {}
-        self._in_loops: deque[Node] = deque()
-        self._insides: weakref.WeakKeyDictionary[Node, Node | None] = weakref.WeakKeyDictionary()
+        self._in_loops: deque[TapeNode] = deque()
+        self._insides: weakref.WeakKeyDictionary[TapeNode, TapeNode | None] = weakref.WeakKeyDictionary()
 
     def tape(self, arguments: Sequence[Value]) -> None:
         """Runs the entry, and calls `on_node` with each node as it is made."""
@@ -86,7 +88,7 @@ class TapingMachine(Machine):
     def fail_check(self, error: ProgramError, value: Shaped) -> None:
         """The tracer went on too."""
 
-    def inside(self, node: Node) -> Node | None:
+    def inside(self, node: TapeNode) -> TapeNode | None:
         """The same result as the last of the simpler steps that a fused operator is made of."""
         if not isinstance(node.primitive, Foreign) or node.primitive.inside is None or node.is_forgotten:
             return None
@@ -100,7 +102,7 @@ class TapingMachine(Machine):
             )
         return self._insides[node]
 
-    def site(self, node: Node) -> Site:
+    def site(self, node: TapeNode) -> Site:
         if node.place is None:
             return Site(self.program.entry, argument=node.argument)
         key = node.place.step.op, node.place.calls
@@ -118,22 +120,24 @@ class TapingMachine(Machine):
         finally:
             self.go_to(before)
 
-    def _leaf(self, array: Array) -> Node:
+    def _leaf(self, array: Array) -> TapeNode:
         self._count += 1
-        return Node(self._count, None, (), array.shape, array.dtype, None, real=array)
+        return TapeNode(self._count, None, (), array.shape, array.dtype, None, real=array)
 
-    def _node_of(self, array: Array) -> Node:
+    def _node_of(self, array: Array) -> TapeNode:
         known = self._nodes.get(id(array))
         return self._leaf(np.array(array)) if known is None else known[0]
 
-    def _new(self, primitive: Primitive, operands: tuple[Node, ...], array: Array, result: int = 0) -> Node:
+    def _new(
+        self, primitive: Primitive, operands: tuple[TapeNode, ...], array: Array, result: int = 0
+    ) -> TapeNode:
         self._count += 1
         if self._count > _MOST_NODES:
             raise OverBudget(f"the run has taken over {_MOST_NODES:,} steps")
         if self.iterations and self.iterations[-1] > MOST_ITERATIONS:
             raise OverBudget(TOO_LONG)
         place = Position(self.step, _NO_FRAME, self.calls, tuple(self.iterations), self.device)
-        node = Node(self._count, primitive, operands, array.shape, array.dtype, place, result)
+        node = TapeNode(self._count, primitive, operands, array.shape, array.dtype, place, result)
         node.has_shadow = has_shadow(node)
         node.is_doubtful = any(each.is_doubtful for each in operands) or hides_errors(node)
         node.epsilon = max([_epsilon(node.dtype), *(each.epsilon for each in operands)])
@@ -143,7 +147,7 @@ class TapingMachine(Machine):
             node.real = array
         return node
 
-    def _recorded(self, node: Node, array: Array) -> Array:
+    def _recorded(self, node: TapeNode, array: Array) -> Array:
         if not node.only_moves:
             self.cache.room = max(self.cache.room, _ARRAYS_HELD * array.nbytes * bool(node.operands))
         self.cache.add(node, array)
@@ -154,20 +158,20 @@ class TapingMachine(Machine):
         self._on_node(node)
         return self._standing_for(node, array)
 
-    def _standing_for(self, node: Node, array: Array) -> Array:
+    def _standing_for(self, node: TapeNode, array: Array) -> Array:
         view, nodes = array.view(), self._nodes
         key = id(view)
         nodes[key] = node, weakref.ref(view, lambda _: nodes.pop(key, None))
         return view
 
-    def _updated_in_place(self, node: Node, array: Array) -> None:
+    def _updated_in_place(self, node: TapeNode, array: Array) -> None:
         """What was held of the buffer's last state has been overwritten."""
         before = node.operands[0]
         self.cache.drop(before)
         if before.real is not None or array.size * (self.iterations[-1] + 1) > _MOST_COPIED:
             node.real, node.has_shadow, node.is_doubtful = array, False, True
 
-    def _forget(self, node: Node) -> None:
+    def _forget(self, node: TapeNode) -> None:
         """Later nodes may still need its arrays. Once those are forgotten too, nothing holds it."""
         if node.operands:
             self.cache.hand_over(node)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nanpass.causes.cells import Cell
-from nanpass.causes.nodes import Foreign, Node
+from nanpass.causes.nodes import Foreign, TapeNode
 from nanpass.causes.shadows import as_type, shadow_type
 from nanpass.origins.backward import before_broadcast, reduced_axes
 from nanpass.scalars.elements import FLOATS, Array, is_float
@@ -19,12 +19,12 @@ from nanpass.semantics.roles import Role
 class Strip(NamedTuple):
     """Some elements of one operand."""
 
-    node: Node
+    node: TapeNode
     at: tuple[Array | int, ...]
     """As NumPy takes it. It broadcasts to the shape of the strip's group."""
 
 
-class Group(NamedTuple):
+class TermGroup(NamedTuple):
     """Terms that are each a coefficient times one element of each strip."""
 
     strips: Sequence[Strip]
@@ -35,7 +35,7 @@ class Group(NamedTuple):
 @dataclass(frozen=True)
 class Terms:
     cell: Cell
-    groups: Sequence[Group]
+    groups: Sequence[TermGroup]
 
     @cached_property
     def real(self) -> Array:
@@ -64,14 +64,14 @@ class Terms:
         group, _ = self._group_of(term)
         return [float(np.linalg.norm(self._elements(strip, group, true=False))) for strip in group.strips]
 
-    def _group_of(self, term: int) -> tuple[Group, int]:
+    def _group_of(self, term: int) -> tuple[TermGroup, int]:
         for group in self.groups:
             if term < (size := int(np.prod(group.shape))):
                 return group, term
             term -= size
         raise IndexError(term)
 
-    def _elements(self, strip: Strip, group: Group, *, true: bool) -> Array:
+    def _elements(self, strip: Strip, group: TermGroup, *, true: bool) -> Array:
         cache, dtype = self.cell.machine.cache, shadow_type(self.cell.node.dtype)
         array = np.asarray((cache.true if true else cache.real)(strip.node)[strip.at])
         return np.broadcast_to(as_type(array, np.result_type(dtype, np.float64)), group.shape).reshape(-1)
@@ -91,10 +91,10 @@ def terms_of(cell: Cell) -> Terms | None:
     node, primitive = cell.node, cell.node.primitive
     if primitive is None or node.is_forgotten or any(each.dtype.kind == "c" for each in node.operands):
         return None
-    groups: Sequence[Group] = ()
+    groups: Sequence[TermGroup] = ()
     if cell.computes(ADD, SUBTRACT) and len(cell.operands) == 2:
         signs = (1.0, 1.0 if cell.computes(ADD) else -1.0)
-        groups = [Group([Strip(x.node, x.at)], (), sign) for x, sign in zip(cell.operands, signs)]
+        groups = [TermGroup([Strip(x.node, x.at)], (), sign) for x, sign in zip(cell.operands, signs)]
     elif isinstance(primitive, Foreign):
         groups = _by_slopes(cell, primitive) if is_float(node.dtype) else ()
     elif primitive.labels is not None:
@@ -110,15 +110,17 @@ def is_sum(cell: Cell) -> bool:
     return cell.node.role is Role.CONTRACT or (function is not None and function.is_one_of(ADD, SUBTRACT))
 
 
-def _by_labels(nodes: Sequence[Node], labels: Sequence[Sequence[Hashable]], at: dict[Hashable, int]) -> Group:
+def _by_labels(
+    nodes: Sequence[TapeNode], labels: Sequence[Sequence[Hashable]], at: dict[Hashable, int]
+) -> TermGroup:
     sizes = {label: size for node, own in zip(nodes, labels) for label, size in zip(own, node.shape)}
     summed = {label: size for label, size in sizes.items() if label not in at}
     shape = tuple(summed.values())
     index: dict[Hashable, Array | int] = {**at, **dict(zip(summed, np.indices(shape, sparse=True)))}
-    return Group([Strip(node, tuple(index[x] for x in own)) for node, own in zip(nodes, labels)], shape)
+    return TermGroup([Strip(node, tuple(index[x] for x in own)) for node, own in zip(nodes, labels)], shape)
 
 
-def _by_axes(cell: Cell) -> list[Group]:
+def _by_axes(cell: Cell) -> list[TermGroup]:
     array, *starts = cell.node.operands
     assert cell.node.primitive is not None
     axes = range(len(array.shape))
@@ -127,11 +129,11 @@ def _by_axes(cell: Cell) -> list[Group]:
     at: dict[Hashable, int] = dict(
         zip(kept, cell.at if len(cell.at) == len(kept) else np.take(cell.at, kept))
     )
-    start = [Group([Strip(each, before_broadcast(each.shape, cell.at))]) for each in starts]
+    start = [TermGroup([Strip(each, before_broadcast(each.shape, cell.at))]) for each in starts]
     return [_by_labels([array], [axes], at), *(start if len(starts) == 1 else ())]
 
 
-def _by_slopes(cell: Cell, primitive: Foreign) -> list[Group]:
+def _by_slopes(cell: Cell, primitive: Foreign) -> list[TermGroup]:
     """A sum's derivative by an element is that element's coefficient, or in a product the other factor."""
     nodes, cache = cell.node.operands, cell.machine.cache
     if primitive.slopes is None:
@@ -141,7 +143,9 @@ def _by_slopes(cell: Cell, primitive: Foreign) -> list[Group]:
     slopes = dict(enumerate(primitive.slopes(ones, cell.node.result, cell.at)))
     entering = {at: slope for at, slope in slopes.items() if slope is not None and slope.any()}
     groups = {
-        at: Group([Strip(nodes[at], np.nonzero(x) if x.ndim else ())], (int(np.count_nonzero(x)),), x[x != 0])
+        at: TermGroup(
+            [Strip(nodes[at], np.nonzero(x) if x.ndim else ())], (int(np.count_nonzero(x)),), x[x != 0]
+        )
         for at, x in entering.items()
     }
     if cell.node.role is not Role.CONTRACT:
@@ -154,4 +158,7 @@ def _by_slopes(cell: Cell, primitive: Foreign) -> list[Group]:
     numbers = primitive.slopes(ones, cell.node.result, cell.at)[first]
     assert numbers is not None
     partners = np.unravel_index(np.rint(numbers[own.strips[0].at]).astype(np.intp), nodes[second].shape)
-    return [Group([*own.strips, Strip(nodes[second], partners)], own.shape), *(group for _, group in rest)]
+    return [
+        TermGroup([*own.strips, Strip(nodes[second], partners)], own.shape),
+        *(group for _, group in rest),
+    ]

@@ -4,10 +4,11 @@ import numpy as np
 
 from nanpass.causes import growth
 from nanpass.causes.cells import Cell, Number
-from nanpass.causes.outcomes import Onward, Outcome, Trouble
-from nanpass.causes.saturations import lost_addend
+from nanpass.causes.decisions import Blame, CauseKind, Decision, Onward, Trouble
+from nanpass.causes.local_losses import lost_addend
 from nanpass.causes.shadows import as_type
 from nanpass.causes.terms import terms_of
+from nanpass.interpreter.subnormals import flush
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import FLOATS, is_float
 from nanpass.semantics.function import Reason
@@ -17,7 +18,7 @@ from nanpass.semantics.roles import Role
 _HARMLESS = (0.5, 2.0)
 
 
-def first_step(origin: Cell) -> Outcome:
+def first_step(origin: Cell) -> Decision:
     node, operands = origin.node, origin.operands
     if node.role is Role.SELECT and operands:
         return Onward(operands[0], Trouble.CONDITION)
@@ -32,6 +33,9 @@ def first_step(origin: Cell) -> Outcome:
         return Onward(min(infinite, key=lambda each: each.is_literal), Trouble.INFINITE)
     if node.role is Role.CAST:
         return _cast(origin, operands[0])
+    flushed = [each for each in origin.operands if _is_flushed(each)]
+    if flushed and np.isfinite(origin.unrounded):
+        return Blame(CauseKind.UNDERFLOW, flushed[-1].source, Trouble.UNTRUE)
     reason = Reason.OVERFLOW
     if node.function is not None and origin.operands:
         reason = node.function.why_bad([each.stored for each in operands], node.dtype)
@@ -40,7 +44,13 @@ def first_step(origin: Cell) -> Outcome:
     return _outside_domain(origin)
 
 
-def _cast(origin: Cell, operand: Cell) -> Outcome:
+def _is_flushed(operand: Cell) -> bool:
+    """No op gives a subnormal where they are flushed, but an argument or a constant may hold one."""
+    is_given = operand.source is operand.given and operand.machine.flush_subnormals
+    return is_given and bool(flush(operand.stored) != operand.stored)
+
+
+def _cast(origin: Cell, operand: Cell) -> Decision:
     assert origin.node.primitive is not None
     holds = origin.node.primitive.holds
     if holds is not None and holds(np.asarray(float(operand.true))):
@@ -51,7 +61,7 @@ def _cast(origin: Cell, operand: Cell) -> Outcome:
     return Onward(operand, Trouble.LARGE)
 
 
-def _outside_domain(origin: Cell) -> Outcome:
+def _outside_domain(origin: Cell) -> Decision:
     def is_mended_by(position: int, *values: Number | float) -> bool:
         return any(np.isfinite(origin.exactly_with(position, value)) for value in values)
 
@@ -67,20 +77,14 @@ def _outside_domain(origin: Cell) -> Outcome:
     if operand.real == 0:
         return Onward(operand, Trouble.ZERO)
     is_about_sign = operand.real < 0 and is_mended_by(position, -operand.real)
-    return Onward(
-        operand, Trouble.NEGATIVE if is_about_sign and not is_mended_by(position, -0.5) else Trouble.EDGE
-    )
+    is_about_sign = is_about_sign and not is_mended_by(position, -0.5)
+    return Onward(operand, Trouble.NEGATIVE if is_about_sign else Trouble.EDGE)
 
 
-def lost_jitter(routine: Cell) -> Outcome:
+def lost_jitter(routine: Cell) -> Decision:
     """Given the result or status of a routine that failed on a matrix: an addend lost on its diagonal."""
     node, primitive = routine.node, routine.node.primitive
-    if (
-        primitive is None
-        or node.role is not Role.OPAQUE
-        or primitive.reach is None
-        or len(node.operands) != 1
-    ):
+    if primitive is None or node.role is not Role.OPAQUE or not primitive.reach or len(node.operands) != 1:
         return None
     (matrices,) = node.operands
     if not matrices.has_shadow or len(matrices.shape) < 2 or matrices.shape[-1] != matrices.shape[-2]:

@@ -10,10 +10,10 @@ import numpy as np
 from nanpass.causes import exact_values, growth, lost_precision
 from nanpass.causes.bookmarks import Bookmark
 from nanpass.causes.cells import Cell
+from nanpass.causes.decisions import Blame, CauseKind, Decision, Onward, Trouble, is_untrue
 from nanpass.causes.epsilons import lost_epsilon
+from nanpass.causes.local_losses import lost_addend, saturated, underflowed
 from nanpass.causes.nodes import Foreign
-from nanpass.causes.outcomes import Culprit, Kind, Onward, Outcome, Trouble, is_untrue
-from nanpass.causes.saturations import lost_addend, saturated, underflowed
 from nanpass.causes.terms import Terms, is_sum, terms_of
 from nanpass.causes.troubles import first_step, lost_jitter
 from nanpass.scalars.elements import is_float
@@ -26,7 +26,7 @@ _LEAST_ROUNDS, _MOST_ROUNDS = 3, 32
 
 
 class Way(NamedTuple):
-    culprit: Culprit
+    blame: Blame
     steps: list[Cell]
     """Between the cause and the origin, in the order of the run."""
     origin: Cell
@@ -55,38 +55,38 @@ class Walk:
     count_step: Callable[[], None]
     path: list[Cell] = field(default_factory=list)
     """From the origin's operand backward."""
-    otherwise: Culprit | None = None
+    otherwise: Blame | None = None
     fused: list[Cell] = field(default_factory=list)
     """The elements of fused operators that the walk has looked into."""
     visits: defaultdict[object, list[Cell]] = field(default_factory=lambda: defaultdict(list))
     """The elements in loops, by their statements."""
 
-    def go_on(self, outcome: Outcome) -> Way | Pause | None:
+    def go_on(self, decision: Decision) -> Way | Pause | None:
         trouble = Trouble.UNTRUE
-        while isinstance(outcome, Onward):
+        while isinstance(decision, Onward):
             self.count_step()
-            self.otherwise = self.otherwise or outcome.otherwise
+            self.otherwise = self.otherwise or decision.otherwise
             user = next((each for each in reversed(self.path) if not each.node.only_moves), None)
-            self.path += outcome.cell.moves
+            self.path += decision.cell.moves
             cell = self.path[-1]
             if cell.node.is_forgotten:
                 if user is None or cell.node.is_update or not self._is_carried(user, _LEAST_ROUNDS):
-                    return Pause(self, outcome.trouble, Bookmark(cell, is_carried=False))
+                    return Pause(self, decision.trouble, Bookmark(cell, is_carried=False))
                 del self.path[self.path.index(user) + 1 :]
                 return Pause(self, trouble, Bookmark(user, is_carried=True))
-            trouble = outcome.trouble
+            trouble = decision.trouble
             if cell.node.iterations:
                 self.visits[cell.node.statement].append(cell)
                 if self._is_carried(cell, _MOST_ROUNDS):
                     return Pause(self, trouble, Bookmark(cell, is_carried=True))
-            outcome = self._step(cell, trouble, user)
-        if self.otherwise is not None and not (outcome and _says_more(outcome, self.otherwise)):
-            outcome = self.otherwise
-        if outcome is None or (self.origin.node.role is Role.SELECT and not _explains_choice(outcome)):
+            decision = self._step(cell, trouble, user)
+        if self.otherwise is not None and not (decision and _says_more(decision, self.otherwise)):
+            decision = self.otherwise
+        if decision is None or (self.origin.node.role is Role.SELECT and not _explains_choice(decision)):
             return None
-        return self._way_to(outcome)
+        return self._way_to(decision)
 
-    def _step(self, cell: Cell, trouble: Trouble, user: Cell | None) -> Outcome:
+    def _step(self, cell: Cell, trouble: Trouble, user: Cell | None) -> Decision:
         node = cell.node
         if node.dtype.kind == "c" or node.role is Role.EMPTY:
             return None
@@ -112,20 +112,20 @@ class Walk:
             return exact_values.step_back(cell, terms, trouble)
         return self._growing(cell, trouble) or growth.step_back(cell, terms, trouble)
 
-    def _given(self, cell: Cell, trouble: Trouble) -> Culprit | None:
+    def _given(self, cell: Cell, trouble: Trouble) -> Blame | None:
         if cell.node.primitive is None and cell.node.argument is None:
             # A routine has made it, as the zeros that a triangle is filled up with.
             moves = [x for x in self.path[-3:-1] if x.node.only_moves and len(x.node.operands) > 1]
-            return Culprit(Kind.EXACT, moves[-1], trouble) if moves else None
+            return Blame(CauseKind.EXACT, moves[-1], trouble) if moves else None
         is_of_decomposition = cell.node.role is Role.CONSTANT and cell.site.calls and cell.site.within
-        return None if is_of_decomposition else Culprit(Kind.EXACT, cell, trouble)
+        return None if is_of_decomposition else Blame(CauseKind.EXACT, cell, trouble)
 
     def _is_carried(self, cell: Cell, rounds: int) -> bool:
         """Whether the element has gone round its loop unchanged so many times."""
         recent = self.visits[cell.node.statement][-rounds:]
         return len(recent) == rounds and all((x.at, x.real) == (cell.at, cell.real) for x in recent)
 
-    def _growing(self, cell: Cell, trouble: Trouble) -> Culprit | None:
+    def _growing(self, cell: Cell, trouble: Trouble) -> Blame | None:
         """A value that grows with each iteration is not followed through them all."""
         if trouble is not Trouble.LARGE or not cell.node.iterations:
             return None
@@ -138,30 +138,30 @@ class Walk:
         earliest = self.visits[steepest.node.statement][-1:]
         if earliest in ([], [steepest]):
             steepest, earliest = visits[-3], [cell]
-        return Culprit(Kind.EXACT, steepest, trouble, earlier=earliest[0])
+        return Blame(CauseKind.EXACT, steepest, trouble, earlier=earliest[0])
 
-    def _way_to(self, culprit: Culprit) -> Way:
-        if culprit.cell not in self.path:  # the origin itself, or a place in its matrix
-            return Way(culprit, [], self.origin)
-        if culprit.kind is Kind.EXACT and culprit.trouble is Trouble.LARGE:
-            cells = [x for x in self.path[: self.path.index(culprit.cell) + 1] if not x.node.only_moves]
-            culprit = growth.with_greatest_leap(culprit, cells)
-        elif culprit.kind is Kind.EXACT and culprit.trouble in (Trouble.NEGATIVE, Trouble.EDGE):
+    def _way_to(self, blame: Blame) -> Way:
+        if blame.cell not in self.path:  # the origin itself, or a place in its matrix
+            return Way(blame, [], self.origin)
+        if blame.kind is CauseKind.EXACT and blame.trouble is Trouble.LARGE:
+            cells = [x for x in self.path[: self.path.index(blame.cell) + 1] if not x.node.only_moves]
+            blame = growth.with_greatest_leap(blame, cells)
+        elif blame.kind is CauseKind.EXACT and blame.trouble in (Trouble.NEGATIVE, Trouble.EDGE):
             # The user can make nothing of a sign that only a decomposition has.
-            outer = (x for x in self.fused if x.site.op in culprit.cell.site.calls[:1])
-            culprit = replace(culprit, cell=next(outer, culprit.cell))
-        fused, steps = set(self.fused), self.path[: self.path.index(culprit.cell)]
-        return Way(culprit, [each for each in reversed(steps) if each not in fused], self.origin)
+            outer = (x for x in self.fused if x.site.op in blame.cell.site.calls[:1])
+            blame = replace(blame, cell=next(outer, blame.cell))
+        fused, steps = set(self.fused), self.path[: self.path.index(blame.cell)]
+        return Way(blame, [each for each in reversed(steps) if each not in fused], self.origin)
 
 
-def _says_more(found: Culprit, otherwise: Culprit) -> bool:
+def _says_more(found: Blame, otherwise: Blame) -> bool:
     is_choice = otherwise.cell.node.role is Role.SELECT or otherwise.cell.node.dtype.kind == "b"
-    return _explains_choice(found) if is_choice else found.kind is not Kind.EXACT
+    return _explains_choice(found) if is_choice else found.kind is not CauseKind.EXACT
 
 
-def _explains_choice(found: Culprit) -> bool:
+def _explains_choice(found: Blame) -> bool:
     """A loss does, and so does the argument behind the condition."""
-    return found.kind is not Kind.EXACT or found.cell.node.argument is not None
+    return found.kind is not CauseKind.EXACT or found.cell.node.argument is not None
 
 
 def _needs_shadow(cell: Cell, terms: Terms | None, trouble: Trouble) -> bool:

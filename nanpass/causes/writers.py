@@ -5,23 +5,23 @@ from functools import partial
 
 import numpy as np
 
-from nanpass.causes.nodes import Node
+from nanpass.causes.nodes import TapeNode
 from nanpass.interpreter.primitives import Primitive
 from nanpass.scalars.elements import Array
 from nanpass.semantics.roles import Role
 
 
 class Writers:
-    def __init__(self, size: int, unwritten: Node) -> None:
+    def __init__(self, size: int, unwritten: TapeNode) -> None:
         """`unwritten` is a scalar that stands for the zeros of a new storage."""
         self._nodes = np.full(size, unwritten, object)
         self._elements = np.zeros(size, np.intp)
 
-    def write(self, positions: Array | int, node: Node) -> None:
+    def write(self, positions: Array | int, node: TapeNode) -> None:
         self._nodes[positions] = node
         self._elements[positions] = np.arange(node.size).reshape(node.shape)
 
-    def read(self, positions: Array | int) -> tuple[Primitive, Sequence[Node]]:
+    def read(self, positions: Array | int) -> tuple[Primitive, Sequence[TapeNode]]:
         """A move, and the operands from which it gives what is at these positions."""
         writers = np.asarray(self._nodes[positions], object).ravel().tolist()
         elements, starts, count = np.array(self._elements[positions]), dict.fromkeys(writers, 0), 0

@@ -29,7 +29,8 @@ def sample(origin: Origin, number: int) -> Sample:
     index, shape, count = at, mask.shape, np.count_nonzero(mask)
     if origin.placed is not None and (placed := _find(origin.placed, number)) is not None:
         index, shape = placed, origin.placed.shape
-        count = max(count, np.count_nonzero(origin.placed)) if len(shape) == mask.ndim or not at else count
+        arrived = np.count_nonzero(origin.placed)
+        count = arrived if mask.size > origin.placed.size else max(count, arrived)  # a body may also reduce
     operands: tuple[Any, ...] = ()
     if origin.role.is_elementwise and all(operand.ndim <= mask.ndim for operand in origin.operands):
         try:

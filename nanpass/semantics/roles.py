@@ -71,6 +71,11 @@ class Role(Enum):
         return self in (Role.CONTRACT, Role.REDUCE, Role.SORT, Role.OPAQUE)
 
     @cached_property
+    def needs_what_enters(self) -> bool:
+        """A result element depends on every whole element that enters it. `and` and `any` may not."""
+        return (self.is_elementwise and self not in (Role.LOGIC, Role.BITCAST)) or self is Role.CONTRACT
+
+    @cached_property
     def only_moves(self) -> bool:
         """Elements go from place to place, and nothing looks at them."""
         return self in (Role.MOVE, Role.MEMORY, Role.CONTROL)

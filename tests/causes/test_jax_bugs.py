@@ -178,6 +178,11 @@ def log_of_padding(x):
     return jnp.log(2 * padded)
 
 
+@case("underflow", "which is subnormal", "above 1.2e-38", f32([1, 1e-40]))
+def subnormal_input(p):
+    return jnp.log(p)
+
+
 @case("underflow", "after an overflow", "mend the overflow", f16([300, 400]))
 def norm_has_overflowed(x):
     unit = x / jnp.sqrt((x * x).sum())  # cause

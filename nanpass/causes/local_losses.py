@@ -1,10 +1,10 @@
-"""Losses that show in one element, even where its shadow has lost the same."""
+"""Losses that show in one element and its operands, even where the shadow has lost the same."""
 
 import ml_dtypes
 import numpy as np
 
 from nanpass.causes.cells import Cell, Number
-from nanpass.causes.outcomes import Culprit, Kind, Trouble
+from nanpass.causes.decisions import Blame, CauseKind, Trouble
 from nanpass.causes.terms import Terms, is_sum
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import is_float
@@ -44,7 +44,7 @@ def follows_overflow(cell: Cell) -> bool:
     return bool(cell.real == 0 != cell.true and sigmoid_operand(cell) is None and any(overflowed))
 
 
-def saturated(cell: Cell) -> Culprit | None:
+def saturated(cell: Cell) -> Blame | None:
     """The function has given a value that it only ever comes near."""
     function = cell.node.function if cell.operands else None
     if cell.real in LOGISTIC.asymptotes and (operand := sigmoid_operand(cell)) is not None:
@@ -55,10 +55,10 @@ def saturated(cell: Cell) -> Culprit | None:
         return None
     if not np.isfinite(operand.real) or operand.error > 0.5:
         return None
-    return Culprit(Kind.ROUNDING if cell.real else Kind.UNDERFLOW, cell, Trouble.UNTRUE)
+    return Blame(CauseKind.ROUNDING if cell.real else CauseKind.UNDERFLOW, cell, Trouble.UNTRUE)
 
 
-def underflowed(cell: Cell, terms: Terms | None) -> Culprit | None:
+def underflowed(cell: Cell, terms: Terms | None) -> Blame | None:
     """The real operands give a number other than 0, and too small for the type."""
     if cell.real != 0 or not is_float(cell.node.dtype):
         return None
@@ -71,7 +71,7 @@ def underflowed(cell: Cell, terms: Terms | None) -> Culprit | None:
     else:
         exact = unrounded(cell, terms)
         is_lost = bool(0 < abs(exact) < float(ml_dtypes.finfo(cell.node.dtype).smallest_normal))
-    return Culprit(Kind.UNDERFLOW, cell, Trouble.UNTRUE) if is_lost or follows_overflow(cell) else None
+    return Blame(CauseKind.UNDERFLOW, cell, Trouble.UNTRUE) if is_lost or follows_overflow(cell) else None
 
 
 def unrounded(cell: Cell, terms: Terms | None) -> Number:
@@ -83,7 +83,7 @@ def unrounded(cell: Cell, terms: Terms | None) -> Number:
     return cell.unrounded if cell.operands else Number(np.nan)
 
 
-def lost_addend(cell: Cell, terms: Terms | None) -> Culprit | None:
+def lost_addend(cell: Cell, terms: Terms | None) -> Blame | None:
     """A sum is just its largest term, although the others are not 0."""
     if terms is None or not is_sum(cell) or not is_float(cell.node.dtype) or cell.real == 0:
         return None
@@ -94,4 +94,4 @@ def lost_addend(cell: Cell, terms: Terms | None) -> Culprit | None:
     rounded = round_to(np.asarray(float(cell.real + rest)), cell.node.dtype)
     if terms.real[largest] != cell.real or rest == 0 or rounded != cell.stored:
         return None
-    return Culprit(Kind.ROUNDING, cell, Trouble.UNTRUE, lost=terms.factors(second)[0])
+    return Blame(CauseKind.ROUNDING, cell, Trouble.UNTRUE, lost=terms.factors(second)[0])

@@ -6,7 +6,7 @@ from enum import Enum, StrEnum, auto
 from nanpass.causes.cells import Cell
 
 
-class Kind(StrEnum):
+class CauseKind(StrEnum):
     """The words of the JSON."""
 
     UNDERFLOW = "underflow"
@@ -38,8 +38,8 @@ class Trouble(Enum):
 
 
 @dataclass(frozen=True)
-class Culprit:
-    kind: Kind
+class Blame:
+    kind: CauseKind
     cell: Cell
     trouble: Trouble
     lost: Cell | None = None
@@ -52,12 +52,12 @@ class Culprit:
 class Onward:
     cell: Cell
     trouble: Trouble
-    otherwise: Culprit | None = None
+    otherwise: Blame | None = None
     """The cause, unless something further back says more."""
 
 
 # None: nanpass cannot tell.
-Outcome = Culprit | Onward | None
+Decision = Blame | Onward | None
 
 
 def is_untrue(cell: Cell, trouble: Trouble) -> bool:
