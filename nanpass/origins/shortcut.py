@@ -70,7 +70,7 @@ def _carried(primitive: Primitive, operands: Sequence[Tensor], result: Array) ->
     for position, operand in enumerate(operands):
         if not isinstance(operand, Tracked):
             continue
-        if not _passes_plainly(primitive) or (nans := _plain_nans(operand)) is None:
+        if not role.needs_what_enters or (nans := _plain_nans(operand)) is None:
             return None
         own = operand.marks
         if role is Role.SELECT and position and operands[0].size == 1:
@@ -97,14 +97,6 @@ def _plain_nans(value: Tracked) -> Array | None:
 def _where_nans(marks: Marks) -> Array:
     masks = [mask for mark, mask in marks.items() if mark.state is State.NAN]
     return _NONE if not masks else ALL if is_whole(masks[0]) else union(masks)
-
-
-def _passes_plainly(primitive: Primitive) -> bool:
-    """Logic, and a reduction that picks, may not need a tainted value; a bitcast may change the shape."""
-    role = primitive.role
-    if role.is_elementwise:
-        return role is not Role.LOGIC and role is not Role.BITCAST
-    return role is Role.CONTRACT
 
 
 def is_finite(result: Array) -> bool:

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.ir import BlockArgument, Operation
 
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.tables import role_of
-from nanpass.ir.attributes import attribute, decoded
+from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import is_function
 from nanpass.ir.locations import Place, argument_place, file_place, source_places
 from nanpass.ir.ops import op_name
@@ -34,7 +33,7 @@ class Site:
     _hash: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        own = () if self.argument is None else (_argument_identity(self.op, self.argument),)
+        own = () if self.argument is None else (self.argument,)
         object.__setattr__(self, "_identity", (*map(_identity, (self.op, *self.calls)), *own))
         object.__setattr__(self, "_hash", hash(self._identity))
 
@@ -122,14 +121,6 @@ class Site:
 
 def _identity(op: Operation) -> object:
     return (op_name(op), decoded(op, stated.SITE)) if stated.SITE in op.attributes else op
-
-
-def _argument_identity(function: Operation, argument: BlockArgument) -> object:
-    every = attribute(function, "arg_attrs")
-    own = every.data[argument.index : argument.index + 1] if isinstance(every, ArrayAttr) else ()
-    sites = (each.data.get(stated.SITE) for each in own if isinstance(each, DictionaryAttr))
-    site = next(sites, None)
-    return argument if site is None else site
 
 
 def host_of(op: Operation) -> Operation:

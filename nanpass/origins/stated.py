@@ -9,10 +9,7 @@ NAME = "nanpass.op"
 WITHIN = "nanpass.within"
 """The framework's op that this one is a part of."""
 SITE = "nanpass.site"
-"""A number. Ops that share it are runs of one op, in a loop that the exporter has unrolled.
-
-Arguments that share it are one origin.
-"""
+"""A number. Ops that share it are runs of one op, in a loop that the exporter has unrolled."""
 MESSAGE = "nanpass.message"
 """Why the op gives a bad element, if it computes none itself. `{value}` stands for NaN or an inf."""
 HINT = "nanpass.hint"
