@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import ml_dtypes
 import numpy as np
 
 from nanpass.causes.nodes import TapeNode
-from nanpass.causes.shadows import as_type, exactly
+from nanpass.causes.shadows import as_type, exactly, shadow_type
 from nanpass.causes.taping import TapingMachine
 from nanpass.origins.backward import Index, before_broadcast, before_move
 from nanpass.origins.sites import Site
@@ -62,6 +63,13 @@ class Cell:
     def slight_error(self) -> float:
         """The most that ordinary rounding accounts for."""
         return min(max(_MOST_ULPS * self.node.epsilon, _ALWAYS_SLIGHT), _NEVER_SLIGHT)
+
+    @property
+    def shadow_noise(self) -> float:
+        """A relative error so small may be the shadow's own."""
+        own = float(ml_dtypes.finfo(self.node.dtype).eps) if is_float(self.node.dtype) else 0.0
+        shadow = np.float64 if self.node.is_doubtful else shadow_type(self.node.dtype)
+        return max(8 * float(np.finfo(shadow).eps), min(1e-5 * own, 1e-12))
 
     def computes(self, *functions: Function) -> bool:
         """Whether its primitive applies one of these element by element."""

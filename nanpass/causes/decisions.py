@@ -27,7 +27,9 @@ class Trouble(Enum):
     ZERO = auto()
     NEGATIVE = auto()
     EDGE = auto()
-    """It is this very number: a pole other than 0, or one outside a domain such as that of acos."""
+    """It is this very number, such as the 1 of `atanh(1)`, and one next to it would have done no harm."""
+    OUTSIDE = auto()
+    """It lies well outside a domain such as that of acos."""
     LARGE = auto()
     SMALL = auto()
     INFINITE = auto()
@@ -67,5 +69,5 @@ def is_untrue(cell: Cell, trouble: Trouble) -> bool:
     if trouble in (Trouble.ZERO, Trouble.CONDITION):
         return bool(cell.true != cell.real)
     if trouble is Trouble.EDGE:
-        return cell.error > (0 if cell.real % 1 == 0 else 0.5)
-    return trouble is not Trouble.INFINITE and cell.error > 0.5
+        return cell.error > 0 and cell.error > cell.shadow_noise
+    return trouble not in (Trouble.INFINITE, Trouble.OUTSIDE) and cell.error > 0.5

@@ -75,6 +75,8 @@ def _is_never_negative(cell: Cell, depth: int = _DEEPEST) -> bool:
     cell = cell.uncast
     if cell.node.dtype == BOOL or cell.computes(ABS, EXP, SQRT) or is_square(cell) or sigmoid_operand(cell):
         return True
+    if cell.computes(POWER):
+        return bool(cell.operands[1].real % 1)  # a root
     if cell.node.argument is not None:
         values = cell.machine.cache.real(cell.node).astype(np.float64)
         return bool(values.min() == 0 < values.max() <= 1)

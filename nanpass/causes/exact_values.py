@@ -6,10 +6,11 @@ from nanpass.causes.cells import Cell
 from nanpass.causes.decisions import Blame, CauseKind, Decision, Onward, Trouble, is_untrue
 from nanpass.causes.local_losses import lost_addend
 from nanpass.causes.terms import Terms, is_sum, terms_of
-from nanpass.scalars.elements import BOOL, can_be_bad
+from nanpass.scalars.elements import BOOL, FLOATS, can_be_bad
 from nanpass.semantics.roles import Role
 
 _NOISE_IN_ULPS, _MOST_NOISE = 64, 1e-2
+_NOISY = 0.1
 
 
 def step_back(cell: Cell, terms: Terms | None, trouble: Trouble) -> Decision:
@@ -28,7 +29,10 @@ def step_back(cell: Cell, terms: Terms | None, trouble: Trouble) -> Decision:
         return None if any(can_be_bad(each.dtype) for each in cell.node.operands) else here
     alike = [at for at, each in enumerate(cell.operands) if _passes_on(cell, at, trouble)]
     alike.sort(key=lambda at: (*_rank(cell.operands[at], trouble), -at if trouble is Trouble.EDGE else at))
-    return _onward(cell.operands[alike[0]], here) if alike else here
+    if alike:
+        return _onward(cell.operands[alike[0]], here)
+    is_log_of_one = trouble is Trouble.ZERO and [each.real for each in cell.operands] == [1]
+    return Onward(cell.operands[0], Trouble.EDGE, here) if is_log_of_one else here
 
 
 def chosen(cell: Cell, terms: Terms | None, trouble: Trouble) -> Decision:
@@ -93,13 +97,17 @@ def _sum(cell: Cell, terms: Terms, here: Blame) -> Decision:
         return absorbed
     if (total := absorbing_side(cell)) is not None:
         return Onward(total, Trouble.ABSORBED)
-    if _may_be_noise(cell, terms):
-        return None
+    if _is_noise(cell, terms):
+        is_seen = cell.real != 0 and cell.error > _NOISY
+        return Blame(CauseKind.CANCELLATION, cell, Trouble.UNTRUE) if is_seen else None
     if trouble is Trouble.NEGATIVE and cell.node.role is not Role.CONTRACT:
         least = int(np.argmin(real))
-        (term,) = terms.factors(least)
+        term = min(terms.factors(least), key=lambda factor: float(factor.real))
         is_to_blame = not np.any(np.delete(real, least) > -real[least]) and term.real < 0
         return _onward(term, here) if is_to_blame else here
+    if trouble is Trouble.OUTSIDE:
+        alike = [each for each in cell.operands if abs(each.real) == abs(cell.real)]
+        return _onward(alike[0], here) if alike else here
     # `1 - p` is only a step if p was rounded to 1, by so little that its shadow is 1 too.
     computed = [each for each in cell.operands if each.given is None]
     if len(computed) == 1 and (trouble is Trouble.ZERO or abs(computed[0].real) == abs(cell.real)):
@@ -127,7 +135,13 @@ def _zero_terms(terms: Terms, here: Blame) -> Decision:
     return here
 
 
-def _may_be_noise(cell: Cell, terms: Terms) -> bool:
-    """Whether a difference is so small that the errors which the shadow does not show could have made it."""
+def _is_noise(cell: Cell, terms: Terms) -> bool:
+    """Whether a sum is no larger than the last bits of its terms, which are or may be inexact."""
+    if cell.real == 0:  # the shadow of an f64 has few bits more
+        return (
+            cell.node.dtype == FLOATS["f64"]
+            and sum(x.error > 0 or x.node.is_doubtful for x in cell.operands) == 2
+        )
+    is_inexact = cell.error > _NOISY or any(each.is_doubtful for each in cell.node.operands)
     noise = min(_NOISE_IN_ULPS * cell.node.epsilon, _MOST_NOISE) * np.abs(terms.real).max()
-    return any(each.is_doubtful for each in cell.node.operands) and bool(0 < abs(cell.real) <= noise)
+    return is_inexact and bool(abs(cell.real) <= noise)

@@ -88,10 +88,9 @@ def lost_addend(cell: Cell, terms: Terms | None) -> Blame | None:
     if terms is None or not is_sum(cell) or not is_float(cell.node.dtype) or cell.real == 0:
         return None
     largest = int(np.argmax(np.abs(terms.real)))
-    others = terms.true.copy()
-    others[largest] = 0
-    rest, second = others.sum(), int(np.argmax(np.abs(others)))
-    rounded = round_to(np.asarray(float(cell.real + rest)), cell.node.dtype)
-    if terms.real[largest] != cell.real or rest == 0 or rounded != cell.stored:
+    if terms.real[largest] != cell.real or terms.rest == 0:
         return None
+    if round_to(np.asarray(float(cell.real + terms.rest)), cell.node.dtype) != cell.stored:
+        return None
+    second = int(np.argmax(np.abs(terms.true) * (np.arange(len(terms.true)) != largest)))
     return Blame(CauseKind.ROUNDING, cell, Trouble.UNTRUE, lost=terms.factors(second)[0])

@@ -12,7 +12,7 @@ from nanpass.causes import exact_values
 from nanpass.causes.cells import Cell, Number
 from nanpass.causes.decisions import Blame, CauseKind, Decision, Onward, Trouble
 from nanpass.causes.local_losses import lost_addend, unrounded
-from nanpass.causes.shadows import exactly, shadow_type
+from nanpass.causes.shadows import exactly
 from nanpass.causes.terms import Terms, is_sum
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import BOOL, is_float, is_integer
@@ -37,7 +37,7 @@ def step_back(cell: Cell, terms: Terms | None) -> Decision:
     if terms is not None and cancels(cell, terms) and cell.error > cell.slight_error:
         return _cancelled(cell, terms, operand, inherited)
     absorbed = lost_addend(cell, terms)
-    if terms and absorbed and absorbed.lost and abs(absorbed.lost.true) * len(terms.real) >= whole / 2:
+    if terms and absorbed and abs(terms.rest) >= whole / 4:
         return absorbed
     rounding = Blame(CauseKind.ROUNDING, cell, Trouble.UNTRUE)
     if operand is None or own > inherited:
@@ -111,16 +111,14 @@ def _change(cell: Cell, position: int) -> Number:
 
 def _cancelled(cell: Cell, terms: Terms, worst: Cell | None, inherited: Number) -> Decision:
     """The sum has laid its terms' errors bare. It is the cause, unless one term was spoilt before."""
-    scale = np.abs(terms.real).max()
-    noise = _NOISE_IN_ULPS * np.finfo(shadow_type(cell.node.dtype)).eps * scale
-    if cell.real == 0 and abs(cell.true) <= noise:  # it is the shadow that is inexact
+    if cell.real == 0 and abs(cell.true) <= cell.shadow_noise * np.abs(terms.real).max():
         return exact_values.step_back(cell, terms, Trouble.ZERO)
     if (total := exact_values.absorbing_side(cell)) is not None:
         return Onward(total, Trouble.ABSORBED)
     # An error that both sides share drops out of their difference.
     if worst and worst.error > worst.slight_error and abs(cell.real - cell.true) >= inherited / 4:
         return Onward(worst, Trouble.UNTRUE)
-    for side, other in (cell.operands, cell.operands[::-1]) if cell.operands else ():
+    for side, other in (cell.operands, cell.operands[::-1]) if len(cell.operands) == 2 else ():
         if side is worst and other.given is not None and (other.is_literal or cell.real == 0):
             return Onward(side, Trouble.UNTRUE)  # as in `1 - p`
     return Blame(CauseKind.CANCELLATION, cell, Trouble.UNTRUE)

@@ -31,6 +31,11 @@ class Foreign(Primitive):
     """Of a sum. Given the operands, a result's position and an index: that element's derivatives."""
 
 
+@dataclass(frozen=True, slots=True)
+class Mean(Primitive):
+    """A reduction that divides its sum by the number of terms."""
+
+
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class TapeNode:
     number: int

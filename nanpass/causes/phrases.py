@@ -90,11 +90,11 @@ def cause_message(blame: Blame) -> str:
     if kind is CauseKind.WRAPAROUND:
         return f"{what} wraps around to {real} in {dtype}; it is {_exactly(cell):.0f}"
     if kind is CauseKind.CANCELLATION:
-        return f"{what} cancels to {real} in {dtype}; the true value is {_true_difference(cell)}"
+        return f"{what} cancels to {real} in {dtype}{_true_difference(cell)}"
     if kind is CauseKind.UNDERFLOW:
         return _underflow(cell, what, dtype)
-    if blame.lost is not None:
-        return f"{what} rounds to {real} in {dtype}, which loses the {roughly(blame.lost.true, 2)}"
+    if blame.lost is not None and (terms := terms_of(cell)) is not None:
+        return f"{what} rounds to {real} in {dtype}, which loses the {roughly(abs(terms.rest), 2)}"
     if cell.node.role is Role.CAST:
         return f"{what} rounds to {real} in {dtype}"
     if cell.true == cell.real:
@@ -124,8 +124,10 @@ def _underflow(cell: Cell, what: str, dtype: str) -> str:
 
 def _true_difference(cell: Cell) -> str:
     terms = terms_of(cell)
-    noise = 1e-6 * float(ml_dtypes.finfo(cell.node.dtype).eps) * (np.abs(terms.real).max() if terms else 0)
-    return "0" if abs(cell.true) < noise else roughly(cell.true)
+    noise = cell.shadow_noise * (np.abs(terms.real).max() if terms else 0)
+    if abs(cell.true) >= noise:
+        return f"; the true value is {roughly(cell.true)}"
+    return "; the true value is 0" if noise < 1e-3 * abs(cell.real) else ", which is only rounding error"
 
 
 def _beside(cell: Cell) -> str:
@@ -145,9 +147,9 @@ def _exact(blame: Blame) -> str:
     cell = blame.cell
     if cell.node.argument is not None or cell.node.role is Role.CONSTANT:
         return _given(cell, blame.trouble)
-    text = step_message(cell)
     if cell.node.role is Role.SELECT:
-        text = f"a select picks the constant {shown(cell)}"
+        return f"a select picks the constant {shown(cell)}"
+    text = step_message(cell)
     if blame.earlier is not None:
         now, then = growth.iteration(cell), growth.iteration(blame.earlier)
         course = f"{shown(blame.earlier)} in iteration {then:,} to {shown(cell)} in iteration {now:,}"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nanpass.causes.nodes import Foreign, TapeNode
+from nanpass.causes.nodes import Foreign, Mean, TapeNode
 from nanpass.errors import NanpassError
 from nanpass.interpreter.body import MALFORMED
 from nanpass.interpreter.kernels.contraction import contraction
@@ -22,6 +22,7 @@ from nanpass.semantics.ordering import select
 from nanpass.semantics.roles import Role
 
 _F64 = FLOATS["f64"]
+_HAS_LONG_DOUBLE = np.finfo(np.longdouble).eps < np.finfo(_F64).eps
 # There is no BLAS for long doubles.
 _MOST_LONG_PRODUCTS = 1 << 16
 
@@ -65,7 +66,8 @@ def hides_errors(node: TapeNode) -> bool:
     """Whether the node may round in a way that its shadow does not show."""
     if not node.operands or not can_be_bad(node.dtype) or node.role.keeps_value:
         return False
-    return not node.has_shadow or node.role is Role.OPAQUE or node.dtype == _F64
+    is_only_f64 = not _HAS_LONG_DOUBLE or isinstance(node.primitive, Foreign) or node.role is Role.CONTRACT
+    return not node.has_shadow or node.role is Role.OPAQUE or (node.dtype == _F64 and is_only_f64)
 
 
 def needs(node: TapeNode) -> list[tuple[TapeNode, bool]]:
@@ -134,6 +136,8 @@ def _reduce(node: TapeNode, fold: Callable[..., Array] | None, arrays: Sequence[
     assert isinstance(fold, np.ufunc) and node.primitive is not None
     array, *start = arrays
     result = np.reshape(fold.reduce(array, reduced_axes(node.primitive, array.ndim)), node.shape)
+    if isinstance(node.primitive, Mean):
+        return np.asarray(result / (array.size // max(node.size, 1)))
     return np.asarray(fold(start[0], result) if start else result)
 
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nanpass.causes.cells import Cell
-from nanpass.causes.nodes import Foreign, TapeNode
+from nanpass.causes.cells import Cell, Number
+from nanpass.causes.nodes import Foreign, Mean, TapeNode
 from nanpass.causes.shadows import as_type, shadow_type
 from nanpass.origins.backward import before_broadcast, reduced_axes
 from nanpass.scalars.elements import FLOATS, Array, is_float
-from nanpass.semantics.arithmetic import ADD, SUBTRACT
+from nanpass.semantics.arithmetic import ADD, FUSED_MULTIPLY_ADD, SUBTRACT
 from nanpass.semantics.roles import Role
 
 
@@ -29,7 +29,7 @@ class TermGroup(NamedTuple):
 
     strips: Sequence[Strip]
     shape: tuple[int, ...] = ()
-    coefficients: Array | float = 1.0
+    coefficients: Array | Number | float = 1.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,11 @@ class Terms:
     def count(self) -> int:
         """Without the value that a fold starts from."""
         return len(self.real) if self.cell.operands else int(np.prod(self.groups[0].shape))
+
+    @property
+    def rest(self) -> Number:
+        """The true sum of all but the largest."""
+        return Number(np.delete(self.true, np.argmax(np.abs(self.real))).sum())
 
     def factors(self, term: int) -> list[Cell]:
         group, position = self._group_of(term)
@@ -95,6 +100,9 @@ def terms_of(cell: Cell) -> Terms | None:
     if cell.computes(ADD, SUBTRACT) and len(cell.operands) == 2:
         signs = (1.0, 1.0 if cell.computes(ADD) else -1.0)
         groups = [TermGroup([Strip(x.node, x.at)], (), sign) for x, sign in zip(cell.operands, signs)]
+    elif cell.computes(FUSED_MULTIPLY_ADD) and cell.operands:
+        strips = [Strip(x.node, x.at) for x in cell.operands]
+        groups = [TermGroup(strips[:2]), TermGroup(strips[2:])]
     elif isinstance(primitive, Foreign):
         groups = _by_slopes(cell, primitive) if is_float(node.dtype) else ()
     elif primitive.labels is not None:
@@ -107,7 +115,8 @@ def terms_of(cell: Cell) -> Terms | None:
 
 def is_sum(cell: Cell) -> bool:
     function = cell.node.function
-    return cell.node.role is Role.CONTRACT or (function is not None and function.is_one_of(ADD, SUBTRACT))
+    adds = function is not None and function.is_one_of(ADD, SUBTRACT, FUSED_MULTIPLY_ADD)
+    return adds or cell.node.role is Role.CONTRACT
 
 
 def _by_labels(
@@ -130,7 +139,10 @@ def _by_axes(cell: Cell) -> list[TermGroup]:
         zip(kept, cell.at if len(cell.at) == len(kept) else np.take(cell.at, kept))
     )
     start = [TermGroup([Strip(each, before_broadcast(each.shape, cell.at))]) for each in starts]
-    return [_by_labels([array], [axes], at), *(start if len(starts) == 1 else ())]
+    group = _by_labels([array], [axes], at)
+    if isinstance(cell.node.primitive, Mean) and array.size:
+        return [group._replace(coefficients=Number(cell.node.size) / array.size)]
+    return [group, *(start if len(starts) == 1 else ())]
 
 
 def _by_slopes(cell: Cell, primitive: Foreign) -> list[TermGroup]:

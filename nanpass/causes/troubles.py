@@ -16,6 +16,7 @@ from nanpass.semantics.roles import Role
 
 # One of these lies in every function's domain.
 _HARMLESS = (0.5, 2.0)
+_HAIR = 1e-9
 
 
 def first_step(origin: Cell) -> Decision:
@@ -74,11 +75,10 @@ def _outside_domain(origin: Cell) -> Decision:
     dtype = operand.node.dtype if is_float(operand.node.dtype) else FLOATS["f64"]
     if is_mended_by(position, operand.true, float(round_to(np.asarray(float(operand.true)), dtype))):
         return Onward(operand, Trouble.UNTRUE)
-    if operand.real == 0:
-        return Onward(operand, Trouble.ZERO)
-    is_about_sign = operand.real < 0 and is_mended_by(position, -operand.real)
-    is_about_sign = is_about_sign and not is_mended_by(position, -0.5)
-    return Onward(operand, Trouble.NEGATIVE if is_about_sign else Trouble.EDGE)
+    if is_mended_by(position, operand.real - _HAIR, operand.real + _HAIR) and operand.real % 1 == 0:
+        return Onward(operand, Trouble.EDGE if operand.real else Trouble.ZERO)
+    is_about_sign = is_mended_by(position, -operand.real) and not is_mended_by(position, -0.5)
+    return Onward(operand, Trouble.NEGATIVE if operand.real < 0 and is_about_sign else Trouble.OUTSIDE)
 
 
 def lost_jitter(routine: Cell) -> Decision:

@@ -146,7 +146,7 @@ class Walk:
         if blame.kind is CauseKind.EXACT and blame.trouble is Trouble.LARGE:
             cells = [x for x in self.path[: self.path.index(blame.cell) + 1] if not x.node.only_moves]
             blame = growth.with_greatest_leap(blame, cells)
-        elif blame.kind is CauseKind.EXACT and blame.trouble in (Trouble.NEGATIVE, Trouble.EDGE):
+        elif blame.kind is CauseKind.EXACT and blame.trouble in (Trouble.NEGATIVE, Trouble.OUTSIDE):
             # The user can make nothing of a sign that only a decomposition has.
             outer = (x for x in self.fused if x.site.op in blame.cell.site.calls[:1])
             blame = replace(blame, cell=next(outer, blame.cell))

@@ -129,6 +129,18 @@ def test_a_sum_wraps_only_if_it_is_read_as_signed(cast, operand, kind):
     assert explain(text, np.int8(100), np.int8(100)).findings[0].cause.kind == kind
 
 
+def test_a_fused_multiply_add_cancels():
+    text = """func.func @main(%x: f32) -> f32 {
+      %square = arith.mulf %x, %x : f32
+      %root = math.sqrt %square : f32
+      %minus = arith.negf %root : f32
+      %rest = math.fma %minus, %root, %square : f32
+      %y = math.sqrt %rest : f32
+      return %y : f32
+    }"""
+    assert explain(text, f32(4097)).findings[0].cause.op == "math.fma"  # 4097² is odd, and rounds down
+
+
 def test_the_text_has_a_second_snippet(tmp_path):
     (tmp_path / "net.py").write_text("e = exp(x)\ny = e @ w\nrow = y[1]\nlog(row)\n")
     text = str(underflow(source_roots=[tmp_path]))

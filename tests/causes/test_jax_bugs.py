@@ -183,6 +183,24 @@ def subnormal_input(p):
     return jnp.log(p)
 
 
+@case("exact", "`x[0]` is 1.5", None, f32([1.5]))
+def a_lost_addend_does_not_excuse_a_value_far_outside(x):
+    return jnp.arcsin(x + 1e-9)
+
+
+@case("rounding", "loses the 7.7e-53", None, f32([-120]))
+def softplus_written_out(x):
+    total = 1 + jnp.exp(x)  # cause
+    return 1 / jnp.log(total)
+
+
+@case("cancellation", "cancels to", None, 100 + normal(64, 9) / 1000)
+def weights_that_do_not_sum_to_one(x):
+    window = np.full(9, 1 / 9, f32)
+    variance = (x * x) @ window - (x @ window) ** 2  # cause
+    return jnp.sqrt(variance)
+
+
 @case("underflow", "after an overflow", "mend the overflow", f16([300, 400]))
 def norm_has_overflowed(x):
     unit = x / jnp.sqrt((x * x).sum())  # cause

@@ -146,6 +146,12 @@ def root_of_relu(x):
     return hidden.rsqrt()
 
 
+@case("exact", "0.7 − 0.7 is 0", None, torch.full((1, 3), 0.7))
+def a_mean_that_is_inexact_only_in_the_shadow(x):
+    centred = x - x.mean(1, keepdim=True)  # cause
+    return centred / centred.abs().max()
+
+
 @case("exact", "aten.tril gives 0", None, torch.ones(2, 2))
 def log_of_a_triangle(x):
     lower = x.tril()  # cause

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from nanpass.causes.nodes import Mean
 from nanpass.causes.taping import TapingMachine
 from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.sorting import reorder
@@ -81,9 +82,13 @@ def across(kernel: Kernel) -> Described | None:
         return Role.MOVE, _move(kernel)
     if base in _REDUCTIONS and len(kernel.op.operands) == 1:
         function, combiner = _REDUCTIONS[base]
+        if base == "mean":
+            return Role.REDUCE, Mean(
+                Role.REDUCE, kernel.single, ADD, reach=_reduced(kernel), combiner=combiner
+            )
         role, primitive = kernel.primitive(Role.REDUCE, function, reach=_reduced(kernel), combiner=combiner)
         assert isinstance(primitive, Primitive)
-        if base == "mean" or (function is None and combiner is not None):
+        if function is None and combiner is not None:
             primitive = foreign(kernel, primitive)
         return role, _skipping_nans(primitive) if base == "nanmedian" else primitive
     if base in _CONTRACTIONS:
