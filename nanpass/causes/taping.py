@@ -29,7 +29,7 @@ _MOST_NODES = 1_000_000
 _MOST_KEPT = 10_000
 """Of the nodes that loops make, only so many keep their operands."""
 
-_LEAST_ROOM = 4 << 20
+_LEAST_ROOM, _MOST_ROOM = 4 << 20, 2 << 30
 # So many arrays of the largest size may be held, since a layer's worth saves computing them over and over.
 _ARRAYS_HELD = 32
 # A buffer that a loop updates in place gets no shadow once that would copy more elements than these.
@@ -148,8 +148,8 @@ class TapingMachine(Machine):
         return node
 
     def _recorded(self, node: TapeNode, array: Array) -> Array:
-        if not node.only_moves:
-            self.cache.room = max(self.cache.room, _ARRAYS_HELD * array.nbytes * bool(node.operands))
+        if node.operands and not node.only_moves:
+            self.cache.room = min(max(self.cache.room, _ARRAYS_HELD * array.nbytes), _MOST_ROOM)
         self.cache.add(node, array)
         if self.iterations:
             self._in_loops.append(node)
