@@ -1,7 +1,6 @@
 """A failing run with the search for its cause, beside the same traced run without it."""
 
-import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,20 +10,11 @@ import numpy as np
 
 import nanpass
 from benchmarks import transformer
-from benchmarks.harness import Result, compare, summarise
+from benchmarks.harness import Result, compare, peak_megabytes, summarise
 from nanpass import api
 
 PEER = "the traced run alone"
 STEPS = 10_000
-
-
-def _peak_megabytes(work: Callable[[], object]) -> float:
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
 
 
 def _rows(work: str, kind: str, function: Any, *arguments: Any) -> Iterator[Result]:
@@ -33,7 +23,7 @@ def _rows(work: str, kind: str, function: Any, *arguments: Any) -> Iterator[Resu
     assert report.run is not None and cause is not None and cause.kind == kind, report
     ours, theirs = (partial(api.trace, report.run, causes=causes) for causes in (True, False))
     yield compare(work, PEER, ours, theirs, target=5, rounds=3, warm_up=False)
-    peaks = _peak_megabytes(ours), _peak_megabytes(theirs)
+    peaks = peak_megabytes(ours), peak_megabytes(theirs)
     yield summarise(f"{work}, peak memory", PEER, [peaks], target=3, unit="MB")
 
 
@@ -56,7 +46,7 @@ def _long_loop() -> Result:
     run = nanpass.jax.explain(_decay, state).run
     assert run is not None
     causes = []
-    peak = _peak_megabytes(lambda: causes.append(api.trace(run).findings[0].cause))
+    peak = peak_megabytes(lambda: causes.append(api.trace(run).findings[0].cause))
     assert causes[0] is not None and causes[0].kind == "underflow"
     every_step = STEPS * 3 * state.nbytes / 1e6
     work = f"Cause of a fault after {STEPS:,} loop steps, peak memory"

@@ -3,8 +3,7 @@
 import subprocess
 import sys
 import tempfile
-import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import numpy as np
 
 import nanpass
 from benchmarks import transformer
-from benchmarks.harness import Result, compare, summarise
+from benchmarks.harness import Result, compare, peak_megabytes, summarise
 from nanpass.reader import from_mlir
 
 _DEBUG_NANS = """
@@ -55,17 +54,14 @@ def results() -> Iterator[Result]:
     spoiled[1][3, 5] = np.nan
     flood, work = partial(nanpass.explain, module, *spoiled), "`nanpass.explain`, flooded"
     yield compare(work, "`nanpass.run`", flood, run, target=3)
-    yield summarise(f"{work}, memory", "`nanpass.run`", [(_peak(flood), _peak(run))], target=2.5, unit="MB")
+    yield summarise(
+        f"{work}, memory",
+        "`nanpass.run`",
+        [(peak_megabytes(flood), peak_megabytes(run))],
+        target=2.5,
+        unit="MB",
+    )
     yield from _from_process_start()
-
-
-def _peak(work: Callable[[], object]) -> float:
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
 
 
 def _from_process_start() -> Iterator[Result]:

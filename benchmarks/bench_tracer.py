@@ -1,14 +1,13 @@
 """`nanpass.explain` where NaNs are everywhere, beside the same program on healthy inputs."""
 
-import tracemalloc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 import nanpass
-from benchmarks.harness import Result, compare, summarise
+from benchmarks.harness import Result, compare, peak_megabytes, summarise
 from nanpass.scalars.elements import Array
 
 PEER = "the healthy run"
@@ -77,15 +76,6 @@ def _report(module: ModuleOp, *arrays: Array) -> str:
     return str(nanpass.explain(module, *arrays))
 
 
-def _peak_megabytes(work: Callable[[], object]) -> float:
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
-
-
 def _diverged_checkpoints() -> Iterator[Result]:
     """Equal ratios at both sizes show that the cost is linear."""
     for work, program in (("A sum of", sum_of_arguments), ("A training step on", training_step)):
@@ -101,7 +91,7 @@ def _diverged_checkpoints() -> Iterator[Result]:
 def _harmless_nans() -> Result:
     module, healthy = guarded_logs(), np.full(LAYER_SIZE, 2, np.float32)
     bad = np.where(np.arange(LAYER_SIZE) == 7, np.float32(-1), healthy)
-    peaks = [_peak_megabytes(partial(_report, module, array)) for array in (bad, healthy)]
+    peaks = [peak_megabytes(partial(_report, module, array)) for array in (bad, healthy)]
     work = f"Peak memory of {LAYERS} layers of 4 MB with a harmless NaN each"
     return summarise(work, PEER, [(peaks[0], peaks[1])], target=1.5, unit="MB")
 

@@ -19,13 +19,15 @@ class Diagram:
     def __init__(self, sources: Sources | None) -> None:
         """Without `sources` the diagram is brief: it has no source lines, and only counts the minor steps."""
         self._sources = sources
+        self._shown: Place | None = None
 
     def of(self, finding: Finding) -> Element:
         cause, chain = finding.cause, finding.chain
         nodes: list[Content] = []
         if cause is not None:
-            nodes += [self._node("cause", f"cause: {cause.kind}", cause), self._steps(cause.path)]
-        nodes += [self._node("origin", "origin", finding), self._steps(chain[:-1])]
+            title = "cause" if cause.kind == "exact" else f"cause: {cause.kind}"
+            nodes += [self._node("cause", title, cause), *self._steps(cause.path)]
+        nodes += [self._node("origin", "origin", finding), *self._steps(chain[:-1])]
         if chain:
             nodes.append(self._node("end", "end", chain[-1]))
         elif finding.severity == "note" and not finding.allowed:
@@ -63,6 +65,9 @@ class Diagram:
         place = users_place(step.source_places) or step.file_place
         where = f"{place.file}:{place.line}" if place else next(iter(step.locations), None)
         says_more = style != "origin" and not _is_move(step)
+        # A minor step does not repeat the source line above it.
+        shows_line = shows_line and (style != "step" or place != self._shown)
+        self._shown = place if shows_line else self._shown
         return tag(
             f"li.{style}",
             title and tag("i", title),
