@@ -22,6 +22,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, need_module, need_tool
 
+import nanpass
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COPIED = ["examples", "dialects", "filecheck", "tests/data"]
 FENCE = re.compile(r'^( *)```(\w*)(?: title="([^"]+)")?\n(.*?)^ *```$', re.MULTILINE | re.DOTALL)
@@ -139,6 +141,22 @@ def test_a_page_links_to_files_that_exist(page):
     prose = FENCE.sub("", page.read_text(encoding="utf-8"))
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", re.sub(r"`[^`\n]*`", "", prose))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_links_to_headings_that_exist(page):
+    def anchors(path):
+        headings = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", path.read_text(encoding="utf-8")))
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if link[1] not in anchors(page.parent / (link[0] or page.name))] == []
+
+
+def test_the_api_page_has_every_public_name():
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
+    on_reports = [name for name in dir(nanpass.Report) if not name.startswith("_") and name != "run"]
+    assert {*nanpass.__all__, *nanpass.transforms.__all__, *on_reports} - words == set()
 
 
 @pytest.mark.parametrize(

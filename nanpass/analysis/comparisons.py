@@ -31,7 +31,7 @@ _SPLATS = ("tensor.splat", "vector.broadcast", "stablehlo.broadcast_in_dim", "na
 _CLAMPS = ("stablehlo.clamp", "mhlo.clamp")
 
 
-class Comparison(NamedTuple):
+class FloatComparison(NamedTuple):
     predicate: str
     lhs: SSAValue
     rhs: SSAValue
@@ -46,7 +46,7 @@ def is_select(op: Operation) -> bool:
     return op_name(op) in _SELECTS
 
 
-def comparison(op: Operation) -> Comparison | None:
+def comparison(op: Operation) -> FloatComparison | None:
     name = op_name(op)
     if name in ("arith.cmpf", "llvm.fcmp"):
         predicate = predicate_of(op)
@@ -57,12 +57,12 @@ def comparison(op: Operation) -> Comparison | None:
     elif name == "emitc.cmp" and decoded(op, "predicate") < len(C_PREDICATES):
         predicate = C_PREDICATES[decoded(op, "predicate")]
     elif name in _IS_NAN:
-        return Comparison("uno", op.operands[0], op.operands[0])
+        return FloatComparison("uno", op.operands[0], op.operands[0])
     elif name in _ONE_PREDICATE:
         predicate = _ONE_PREDICATE[name]
     else:
         return None
-    return Comparison(predicate, *op.operands)
+    return FloatComparison(predicate, *op.operands)
 
 
 def _ieee(relation: str) -> str:

@@ -99,6 +99,6 @@ class TapeNode:
 
     @property
     def only_moves(self) -> bool:
-        return self.role in (Role.MOVE, Role.SORT) or (
+        return self.role.only_reorders or (
             self.role is Role.CAST and [operand.dtype for operand in self.operands] == [self.dtype]
         )

@@ -43,7 +43,7 @@ def has_shadow(node: TapeNode) -> bool:
     primitive, role, operands = node.primitive, node.role, node.operands
     if primitive is None or not operands or any(each.dtype.kind == "c" for each in (node, *operands)):
         return False
-    if node.only_moves or role in (Role.SELECT, Role.LOGIC):
+    if node.only_moves or role.only_decides:
         return any(each.has_shadow for at, each in enumerate(operands) if at not in node.indices)
     if node.dtype == BOOL:
         return role.only_chooses and is_float(operands[0].dtype) and any(x.has_shadow for x in operands)

@@ -30,15 +30,17 @@ def _changes(
     first: Operation, second: Operation, symbols: Symbols, seen: set[Operation]
 ) -> Iterator[tuple[Operation, Operation]]:
     outside = outside_values(first), outside_values(second)
-    twins: dict[SSAValue, SSAValue] = dict(zip(*outside))
+    counterparts: dict[SSAValue, SSAValue] = dict(zip(*outside))
     for one, other in zip_longest(walk(first), walk(second)):
         if one is None or other is None:
             yield first, second
             return
         for block, other_block in zip(*([b for r in op.regions for b in r.blocks] for op in (one, other))):
-            twins.update(zip(block.args, other_block.args))
-        twins.update(zip(one.results, other.results))
-        if not _are_of_one_form(one, other) or list(map(twins.get, one.operands)) != list(other.operands):
+            counterparts.update(zip(block.args, other_block.args))
+        counterparts.update(zip(one.results, other.results))
+        if not _are_of_one_form(one, other) or list(map(counterparts.get, one.operands)) != list(
+            other.operands
+        ):
             yield one, other
         for target, other_target in zip(named_by(one, symbols), named_by(other, symbols)):
             if target not in seen:

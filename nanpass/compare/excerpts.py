@@ -12,7 +12,6 @@ from nanpass.compare.outlining import Outline, outline, outside_values
 from nanpass.interpreter.tables import role_of
 from nanpass.ir.types import type_of
 from nanpass.scalars.elements import Array
-from nanpass.semantics.roles import Role
 
 
 def is_literal(graph: Graph, node: Node) -> bool:
@@ -20,7 +19,7 @@ def is_literal(graph: Graph, node: Node) -> bool:
     if node in graph.varying or isinstance(node.value.type, builtin.MemRefType):
         return False
     roles = (role_of(each.op) for each in ancestors([node]) if each.op is not None)
-    return all(role in (Role.CONSTANT, Role.MOVE) or role.gives_no_data for role in roles)
+    return all(role.only_places_constants for role in roles)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,13 +13,13 @@ from dataclasses import replace
 import numpy as np
 
 from nanpass.compare.activations import Activation, activations, can_enter, outline_of
+from nanpass.compare.counterparts import Counterparts, Shelf, are_alike
 from nanpass.compare.culprit import Culprit, Side, ops_of
 from nanpass.compare.equivalence import are_same
 from nanpass.compare.graph import Graph, Node, ancestors
 from nanpass.compare.judge import Judge
 from nanpass.compare.outlining import outside_values
 from nanpass.compare.tolerance import EXACT, Tolerance, are_equal, relative_error
-from nanpass.compare.twins import Shelf, Twins, are_alike
 from nanpass.errors import NanpassError
 from nanpass.interpreter.values import Value
 from nanpass.ir.ops import op_name
@@ -60,9 +60,9 @@ class _Walk:
                     replaced, earlier = earlier[0], None
             else:
                 judge = self.judge if grown is pair else Judge(self.reference, EXACT)
-                twins = Twins(judge, self.other)
-                groups = ancestors([one], twins.is_lost), ancestors([two], twins.is_new)
-                earlier = self._earlier_pair(twins, *groups)
+                counterparts = Counterparts(judge, self.other)
+                groups = ancestors([one], counterparts.is_lost), ancestors([two], counterparts.is_new)
+                earlier = self._earlier_pair(counterparts, *groups)
             if earlier is None:
                 graphs = (self.reference, self.other)
                 sides = map(Side, graphs, map(ops_of, groups), pair, grown or pair)
@@ -93,17 +93,17 @@ class _Walk:
 
         return count(self.reference) >= count(self.other)
 
-    def _earlier_pair(self, twins: Twins, lost: list[Node], new: list[Node]) -> Pair | None:
-        for pair in self._guesses(twins, lost, new):
+    def _earlier_pair(self, counterparts: Counterparts, lost: list[Node], new: list[Node]) -> Pair | None:
+        for pair in self._guesses(counterparts, lost, new):
             if pair not in self._tried and len(self._tried) < _MOST_GUESSES:
                 self._tried.add(pair)
-                if self._is_confirmed(pair, twins, lost, new):
+                if self._is_confirmed(pair, counterparts, lost, new):
                     return pair
         return None
 
-    def _guesses(self, twins: Twins, lost: list[Node], new: list[Node]) -> Iterator[Pair]:
+    def _guesses(self, counterparts: Counterparts, lost: list[Node], new: list[Node]) -> Iterator[Pair]:
         """Values may match by source location, by the agreed values that they start from, or by op."""
-        roots = _roots(self.reference, lost, twins.twin) | _roots(self.other, new, twins.twin)
+        roots = _roots(self.reference, lost, counterparts.find) | _roots(self.other, new, counterparts.find)
         places = {node: _places(self.reference, node) for node in lost}
         places |= {node: _places(self.other, node) for node in new}
         for one in lost[:-1]:
@@ -121,7 +121,9 @@ class _Walk:
             )
             yield from ((one, two) for two in best[:_MOST_GUESSES_FOR_A_VALUE])
 
-    def _is_confirmed(self, pair: Pair, twins: Twins, lost: list[Node], new: list[Node]) -> bool:
+    def _is_confirmed(
+        self, pair: Pair, counterparts: Counterparts, lost: list[Node], new: list[Node]
+    ) -> bool:
         one, two = pair
         patch = round_to(one.array, two.array.dtype) if is_float(two.array.dtype) else one.array
         try:
@@ -129,14 +131,16 @@ class _Walk:
         except NanpassError:
             return False
         end = trial.nodes.get(new[-1].key)
-        if end is None or twins.agree(lost[-1], end.array):
+        if end is None or counterparts.agree(lost[-1], end.array):
             return end is not None
         before, after = (relative_error(lost[-1].array, it.array) for it in (new[-1], end))
         if after > _FAR_WORSE * before:  # the other program meant its value to be different
             return False
-        later = Shelf(it for it in lost if it.position > one.position and not twins.agree(one, it.array))
+        later = Shelf(
+            it for it in lost if it.position > one.position and not counterparts.agree(one, it.array)
+        )
         redone = filter(None, (trial.nodes.get(it.key) for it in new if it.position > two.position))
-        return any(twins.agree(node, it.array) for it in redone for node in later.near(it.array))
+        return any(counterparts.agree(node, it.array) for it in redone for node in later.near(it.array))
 
 
 def _offset_each_other(operands: list[Pair], results: Pair) -> bool:
@@ -160,11 +164,13 @@ def _places(graph: Graph, node: Node) -> set[object]:
     return set() if node.op is None else set(graph.outline.sites[node.op].source_places()[:1])
 
 
-def _roots(graph: Graph, nodes: list[Node], twin: Callable[[Node], Node | None]) -> dict[Node, frozenset]:
+def _roots(
+    graph: Graph, nodes: list[Node], counterpart: Callable[[Node], Node | None]
+) -> dict[Node, frozenset]:
     """For each node, the reference's values that it starts from. Constants do not count: passes fold them."""
     roots: dict[Node, frozenset] = {}
     for node in nodes:
-        parts = (roots.get(it) or {twin(it)} - {None} for it in node.sources if it in graph.varying)
+        parts = (roots.get(it) or {counterpart(it)} - {None} for it in node.sources if it in graph.varying)
         roots[node] = frozenset().union(*parts)
     return roots
 

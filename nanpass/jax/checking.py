@@ -16,7 +16,7 @@ from nanpass.interpreter.user_warnings import warn_user
 from nanpass.jax import internals
 from nanpass.jax.executables import Executable, Executables, IntendedInfs
 from nanpass.jax.held import held, needs_holding, released
-from nanpass.jax.launches import Call, Launch, infinite_leaves
+from nanpass.jax.launches import Launch, StepCall, infinite_leaves
 from nanpass.jax.lowering import refuse_transformation, without_debugging
 from nanpass.jax.stateful import apply_changes, stateful_objects, untied
 from nanpass.jax.statics import Statics
@@ -126,17 +126,17 @@ class _Checker:
                 executable = self._choose(call, IntendedInfs(infinite))  # it cannot be tried twice
         return Launch(executable, call), objects
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepCall:
         arrays, keyword_arrays, static_key = self._statics.split(args, kwargs)
         leaves, tree = jax.tree.flatten((arrays, keyword_arrays))
         kind = (static_key, tree, tuple(map(_kind, leaves)), internals.tracing_context())
-        call = Call(kind, args, kwargs, arrays, keyword_arrays, leaves, tree)
+        call = StepCall(kind, args, kwargs, arrays, keyword_arrays, leaves, tree)
         if not self._waits and np.ndarray in map(type, leaves):  # a loader may refill it before the replay
             call.leaves = [leaf.copy() if type(leaf) is np.ndarray else leaf for leaf in leaves]
             call = call.rebuilt(self._statics)
         return call
 
-    def _choose(self, call: Call, intended: IntendedInfs) -> Executable:
+    def _choose(self, call: StepCall, intended: IntendedInfs) -> Executable:
         with self._lock:
             executable = self._executables.get(intended, call.args, call.kwargs)
             self._chosen[call.kind, call.is_plain] = executable

@@ -23,7 +23,7 @@ from nanpass.status import Failure
 
 
 @dataclass(slots=True)
-class Call:
+class StepCall:
     kind: Hashable
     """Calls of one kind run one program."""
     args: tuple[Any, ...]
@@ -37,7 +37,7 @@ class Call:
     is_plain: bool = True
     """No value is held, and no object may change."""
 
-    def rebuilt(self, statics: Statics) -> "Call":
+    def rebuilt(self, statics: Statics) -> "StepCall":
         """The call from its leaves. The caller's own containers may have changed since it was made."""
         arrays, keyword_arrays = jax.tree.unflatten(self.tree, self.leaves)
         values = [*arrays, *(keyword_arrays[name] for name in sorted(keyword_arrays))]
@@ -48,7 +48,7 @@ class Call:
 class Launch:
     """It runs on after it is made, until its checks are asked for."""
 
-    def __init__(self, executable: Executable, call: Call) -> None:
+    def __init__(self, executable: Executable, call: StepCall) -> None:
         self.executable, self.call = executable, call
         self._records: Sequence[Record] = ()
         self._outputs: list[Any] | None = None

@@ -17,7 +17,7 @@ from nanpass.interpreter.parameters import JAX_RESULT_NAME, Parameters, is_token
 from nanpass.ir.functions import signature
 from nanpass.jax import internals
 from nanpass.jax.held import held, holds_any
-from nanpass.jax.stateful import Snapshot, tied
+from nanpass.jax.stateful import ObjectStates, tied
 from nanpass.jax.statics import Statics
 from nanpass.reader import from_mlir
 from nanpass.scalars.elements import Array
@@ -33,7 +33,7 @@ def for_tracing(function: Callable[..., Any], statics: Statics) -> Callable[...,
         places, values = statics.dynamic(args, kwargs)
         if holds_any(values):
             args, kwargs = statics.with_dynamic(args, kwargs, values := tied(values))
-        snapshot = Snapshot(values, [_name(function, place) for place in places])
+        snapshot = ObjectStates(values, [_name(function, place) for place in places])
         return held(function(*args, **kwargs)), snapshot.changes()
 
     return traced

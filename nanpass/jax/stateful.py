@@ -88,7 +88,7 @@ def tied(arguments: Sequence[Any]) -> Sequence[Any]:
     return jax.tree.map(restored, arguments, is_leaf=is_leaf)  # type: ignore[no-any-return]
 
 
-class Snapshot:
+class ObjectStates:
     """What the objects in a traced function's arguments hold, before it runs."""
 
     def __init__(self, arguments: Sequence[Any], names: Sequence[str]) -> None:

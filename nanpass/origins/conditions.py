@@ -13,18 +13,18 @@ from nanpass.semantics.roles import Role
 _MOST_STEPS = 32
 
 
-class Comparison(NamedTuple):
+class DecidingComparison(NamedTuple):
     step: Applied
     left: Element
     right: Element
-    others: tuple["Comparison", ...] = ()
+    others: tuple["DecidingComparison", ...] = ()
     """The comparisons that an `and` or an `or` joins it with."""
 
 
-def deciding(trail: Trail, condition: Element) -> list[Comparison]:
+def deciding(trail: Trail, condition: Element) -> list[DecidingComparison]:
     """Empty if any of them is not known: half a reason may mislead."""
-    found: list[Comparison] = []
-    pending: list[tuple[Element, tuple[Comparison, ...]]] = [(condition, ())]
+    found: list[DecidingComparison] = []
+    pending: list[tuple[Element, tuple[DecidingComparison, ...]]] = [(condition, ())]
     for _ in range(_MOST_STEPS):
         if not pending:
             return found
@@ -34,7 +34,7 @@ def deciding(trail: Trail, condition: Element) -> list[Comparison]:
             break
         if _compares_numbers(step):
             left, right = operands_at(step, element)
-            found.append(Comparison(step, left, right, others))
+            found.append(DecidingComparison(step, left, right, others))
         elif reasons := _reasons(step, element):
             others = (
                 tuple(_comparisons(trail, step, element)) if step.primitive.role is Role.LOGIC else others
@@ -73,9 +73,9 @@ def _reasons(step: Applied, element: Element) -> list[Element]:
     return alike[:1] if is_enough_alone else alike
 
 
-def _comparisons(trail: Trail, logic: Applied, element: Element) -> Iterator[Comparison]:
+def _comparisons(trail: Trail, logic: Applied, element: Element) -> Iterator[DecidingComparison]:
     for operand in operands_at(logic, element):
         operand, step = trail.source(operand)
         if step is not None and _compares_numbers(step):
             left, right = operands_at(step, operand)
-            yield Comparison(step, left, right)
+            yield DecidingComparison(step, left, right)

@@ -24,7 +24,6 @@ from nanpass.report.sources import users_place
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import FLOATS, Array, DType, is_float, mlir_name
-from nanpass.semantics.roles import Role
 from nanpass.suggestions import did_you_mean
 from nanpass.terminal import one_line
 
@@ -140,7 +139,7 @@ class _Measure:
     def _observe(self, op: Operation, results: Sequence[Value]) -> None:
         role = role_of(op)
         of_constants = op.operands and not op.regions and self._constants.issuperset(op.operands)
-        if of_constants or role in (Role.CONSTANT, Role.EMPTY):
+        if of_constants or role.creates_value:
             self._constants.update(op.results)
         elif not role.only_moves:
             for position, result in enumerate(results):

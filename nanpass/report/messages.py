@@ -117,7 +117,7 @@ def _row_is_masked(origin: Origin, element: Sample) -> bool:
 
 def _across(origin: Origin) -> tuple[str, str | None]:
     value = spelled(origin.fault)
-    if origin.role not in (Role.CONTRACT, Role.REDUCE):
+    if not origin.role.folds_elements:
         from nanpass.interpreter.tables.stablehlo import host_callbacks  # it loads the whole table
 
         target = decoded(origin.site.op, "call_target_name", None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nanpass.ir.attributes import decoded
-from nanpass.origins.conditions import Comparison, deciding
+from nanpass.origins.conditions import DecidingComparison, deciding
 from nanpass.origins.history import Element, Trail, operands_at
 from nanpass.origins.kinds import EventKind
 from nanpass.origins.marks import Event, Origin
@@ -32,7 +32,7 @@ def picked_nan(origin: Origin, element: Sample) -> _Words:
     return f"a select picks NaN because {facts}", "libraries mark an argument outside their domain this way"
 
 
-def _failed_routine(trail: Trail, comparison: Comparison) -> _Words | None:
+def _failed_routine(trail: Trail, comparison: DecidingComparison) -> _Words | None:
     """The condition tests the status that a LAPACK routine gave."""
     from nanpass.interpreter.tables.stablehlo.lapack_statuses import meaning_of_status  # it loads the table
 
@@ -41,7 +41,7 @@ def _failed_routine(trail: Trail, comparison: Comparison) -> _Words | None:
     return meaning_of_status(target) if target and status.value > 0 else None
 
 
-def _out_of_range(trail: Trail, comparison: Comparison) -> _Words | None:
+def _out_of_range(trail: Trail, comparison: DecidingComparison) -> _Words | None:
     """The condition holds one integer between two bounds."""
     index, both = comparison.left.value, comparison.others
     if index.dtype.kind not in "iu" or len(both) != 2 or any(each.left.value != index for each in both):
@@ -60,12 +60,12 @@ def _out_of_range(trail: Trail, comparison: Comparison) -> _Words | None:
     return f"index {int(index)} is outside {least}..{greatest}", hint
 
 
-def _bounds_order(bound: tuple[int, Comparison]) -> tuple[int, bool]:
+def _bounds_order(bound: tuple[int, DecidingComparison]) -> tuple[int, bool]:
     """Of two equal bounds, the upper is the one that the index must be less than: `le`, `slt`."""
     return bound[0], "l" in (bound[1].step.primitive.predicate or "").lower()
 
 
-def _turns(comparison: Comparison, inward: int) -> bool:
+def _turns(comparison: DecidingComparison, inward: int) -> bool:
     """Whether the bound itself lies outside: the comparison says otherwise of it than of its neighbour."""
     bound, kernel = comparison.right.value, comparison.step.primitive.kernel
     return bool(kernel(bound, bound) != kernel(np.asarray(int(bound) + inward).astype(bound.dtype), bound))
@@ -82,7 +82,7 @@ def _before_wrapping(trail: Trail, index: Element, size: int) -> int | None:
     return given if given < 0 and given + size == int(index.value) else None
 
 
-def _fact(comparison: Comparison) -> str:
+def _fact(comparison: DecidingComparison) -> str:
     left, right = comparison.left.value, comparison.right.value
     sign = "=" if left == right else "≠"
     if left.dtype.kind != "c" and left != right:

@@ -3,7 +3,7 @@
 from nanpass.origins.findings import Evidence, Finding
 from nanpass.origins.ledger import Verdict
 from nanpass.origins.samples import sample
-from nanpass.origins.scans import stack_indices
+from nanpass.origins.stack_indices import stack_indices
 from nanpass.report.chains import links
 from nanpass.report.messages import message
 from nanpass.report.selects import unused_branch_hint

@@ -106,6 +106,31 @@ class Role(Enum):
         return self in (Role.SHAPE, Role.EMPTY)
 
     @cached_property
+    def creates_value(self) -> bool:
+        """The result is there without any computing: a constant, or undefined contents."""
+        return self in (Role.CONSTANT, Role.EMPTY)
+
+    @cached_property
+    def only_places_constants(self) -> bool:
+        """On constants, the op gives a constant that a compiler need not compute."""
+        return self in (Role.CONSTANT, Role.MOVE) or self.gives_no_data
+
+    @cached_property
+    def only_reorders(self) -> bool:
+        """The result holds its operand's elements, in other places."""
+        return self in (Role.MOVE, Role.SORT)
+
+    @cached_property
+    def only_decides(self) -> bool:
+        """The op acts on truth values, and neither rounds nor compares numbers."""
+        return self in (Role.SELECT, Role.LOGIC)
+
+    @cached_property
+    def folds_elements(self) -> bool:
+        """Many elements are combined into one, as in a sum."""
+        return self in (Role.CONTRACT, Role.REDUCE)
+
+    @cached_property
     def orders_elements(self) -> bool:
         """A result may say where an element stands among the others."""
         return self in (Role.REDUCE, Role.SORT)

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from nanpass.errors import BackendError
 
 if find_spec("torch") is None:
-    raise BackendError("nanpass.torch needs PyTorch: pip install 'nanpass[torch]'")
+    raise BackendError("nanpass.torch needs PyTorch: pip install torch")
 
 from nanpass.torch.checking import checked
 from nanpass.torch.explaining import explain

@@ -14,7 +14,7 @@ from nanpass.torch import internals
 from nanpass.torch.explaining import add_report, report_on
 from nanpass.torch.record.readouts import is_recording
 from nanpass.torch.record.recording import Recording, collecting_rarely
-from nanpass.torch.record.watches import Watches
+from nanpass.torch.record.screening import Screening
 
 
 def checked(
@@ -51,11 +51,11 @@ def checked(
 def _run(step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], policy: Policy) -> Any:
     if is_recording():  # an outer `checked` or `explain` sees the whole
         return step(*args, **kwargs)
-    watches = Watches(every_operand=policy.fail_on == "warning")
-    recording = Recording(step, args, kwargs, watches)
+    screening = Screening(every_operand=policy.fail_on == "warning")
+    recording = Recording(step, args, kwargs, screening)
     recording.run()
     with internals.unobserved():
-        is_suspect = recording.may_have_failed(watches)
+        is_suspect = recording.may_have_failed(screening)
     if recording.error is not None:
         if is_suspect:
             add_report(recording.error, recording)

@@ -73,13 +73,13 @@ def _expressed(type_: Attribute) -> Attribute:
 
 
 def _on_floats(row: Row, op: Operation) -> Routine:
-    twin = type(op).create(
+    on_floats = type(op).create(
         operands=Block(arg_types=map(_expressed, op.operand_types)).args,
         result_types=list(map(_expressed, op.result_types)),
         properties=dict(op.properties),
         attributes=dict(op.attributes),
     )
-    action = row.prepare(twin)
+    action = row.prepare(on_floats)
     before = [dequantiser(type_) if is_quantised(type_) else None for type_ in op.operand_types]
     after = [quantiser(type_) if is_quantised(type_) else None for type_ in op.result_types]
 

@@ -21,7 +21,7 @@ from nanpass.torch.build.locations import Locations
 from nanpass.torch.build.ops import OpWriter
 from nanpass.torch.record.memory import View
 from nanpass.torch.record.recording import Recording
-from nanpass.torch.record.tape import Call, Kind
+from nanpass.torch.record.tape import Call, CallKind
 
 _UNSEEN_HINT = (
     "code outside PyTorch's operators may have made it, such as NumPy, an extension or another thread"
@@ -37,7 +37,7 @@ def results_alone(recording: Recording, real: Mapping[int, Array]) -> tuple[buil
     """For a run that cannot be replayed: a module that only gives its bad results."""
     builder = _ModuleBuilder(recording)
     bad = [(recording.results[at][0], array) for at, array in real.items()]
-    readouts = (call for call in recording.recorder.calls if call.kind is Kind.READOUT)
+    readouts = (call for call in recording.recorder.calls if call.kind is CallKind.READOUT)
     kept = (kept for call in readouts for kept in call.kept if kept.view.buffer not in recording.excused)
     bad += [("result read out", to_array(each.tensor)) for each in kept]
     return builder.finish([], [*bad, *recording.unexplained_numbers])
@@ -61,7 +61,7 @@ class _ModuleBuilder:
         for call in calls:
             assert call.stack is not None
             self.emitter.builder.location, self.emitter.attributes = locations.of(call.stack)
-            if call.kind is Kind.READOUT:
+            if call.kind is CallKind.READOUT:
                 self._readout(call)
             else:
                 self.writer.write(call)

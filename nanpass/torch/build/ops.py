@@ -17,7 +17,7 @@ from nanpass.torch.build.storages import Storages
 from nanpass.torch.calls import CALL, call_text, number_array, spelled
 from nanpass.torch.operators import Operator, leaves
 from nanpass.torch.record.memory import View
-from nanpass.torch.record.tape import Call, Kind
+from nanpass.torch.record.tape import Call, CallKind
 from nanpass.torch.replay.elementwise import name_in_mlir
 
 # Their lists of tensors are parallel, and each position is computed by itself.
@@ -48,18 +48,20 @@ class OpWriter:
     def write(self, call: Call) -> None:
         operator, results = call.operator, call.results
         tensors = [kept.tensor for kept in call.kept]
-        if call.kind is Kind.COMPUTED:
+        if call.kind is CallKind.COMPUTED:
             assert operator is not None
             for part in _per_tensor(call, operator):
                 self._computed(part, operator)
-        elif call.kind is Kind.LITERAL:
+        elif call.kind is CallKind.LITERAL:
             self.storages.write(results[0], self.emitter.constant(to_array(tensors[0])), has_strides=False)
         elif any(tensor is None for tensor in tensors):
             return  # nothing read what it left
         else:
             words, aligned = _EXPOSED, True
             if operator is not None:
-                words = _COLLECTIVE if operator.is_collective else _UNSET if call.kind is Kind.EMPTY else {}
+                words = (
+                    _COLLECTIVE if operator.is_collective else _UNSET if call.kind is CallKind.EMPTY else {}
+                )
                 words, aligned = {stated.NAME: operator.name, **words}, operator.base in _ALIGNED.split()
             operands = [self.storages.read(view) for view in call.reads()]
             values = self.kept(operands, [to_array(tensor) for tensor in tensors], words, aligned=aligned)

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 
 from nanpass.torch import internals
-from nanpass.torch.record.recorder import Recorder
+from nanpass.torch.record.recorder import CallRecorder
 
 _thread = threading.local()
 _lock = threading.Lock()
 _replaced: dict[str, Any] = {}
-_recorders: list[Recorder] = []
+_recorders: list[CallRecorder] = []
 
 
 def is_recording() -> bool:
@@ -36,7 +36,7 @@ def _telling(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @contextmanager
-def seeing_readouts(recorder: Recorder) -> Iterator[None]:
+def seeing_readouts(recorder: CallRecorder) -> Iterator[None]:
     outer, _thread.recorder = getattr(_thread, "recorder", None), recorder
     with _lock:
         for name in ("tolist", "numpy") if not _recorders else ():

@@ -9,18 +9,18 @@ import torch
 from nanpass.torch import internals
 from nanpass.torch.operators import Operator, leaves, operator_of
 from nanpass.torch.record.memory import Buffer, Buffers, Kept, View
+from nanpass.torch.record.screening import Screening, any_bad
 from nanpass.torch.record.stacks import Stack, Stacks
-from nanpass.torch.record.tape import Call, Kind
-from nanpass.torch.record.watches import Watches, any_bad
+from nanpass.torch.record.tape import Call, CallKind
 
 _Tensor = torch.Tensor
 _NO_TENSORS = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device])
 
 
-class Recorder(internals.DispatchMode):
-    def __init__(self, stacks: Stacks | None = None, watches: Watches | None = None) -> None:
+class CallRecorder(internals.DispatchMode):
+    def __init__(self, stacks: Stacks | None = None, screening: Screening | None = None) -> None:
         super().__init__()
-        self.stacks, self.watches = stacks, watches
+        self.stacks, self.screening = stacks, screening
         self.buffers = Buffers()
         self.calls: list[Call] = []
         self.failed: list[View] = []
@@ -53,7 +53,7 @@ class Recorder(internals.DispatchMode):
         for name, value in given.items():
             if type(value) not in _NO_TENSORS:
                 arguments[name] = self._views(value, unusual)
-        call = Call(Kind.COMPUTED, operator, arguments, stack)
+        call = Call(CallKind.COMPUTED, operator, arguments, stack)
         writes = operator.writes and operator.written(given)
         if writes:
             call.written = _views_in(arguments, writes)
@@ -61,8 +61,8 @@ class Recorder(internals.DispatchMode):
             self._settle(call)
         for view in call.written:
             self._before_write(view.buffer)
-        if self.watches is not None and self.watches.every_operand:
-            self.watches.operands(operator, given)
+        if self.screening is not None and self.screening.every_operand:
+            self.screening.operands(operator, given)
         try:
             result = operator.overload(*args, **kwargs)
         except Exception:
@@ -106,17 +106,17 @@ class Recorder(internals.DispatchMode):
         results = call.results
         if operator.allocates and not call.written:
             # Its contents matter only if they are read before an op sets them.
-            call.kind, call.kept = Kind.EMPTY, [self._later(view) for view in results]
+            call.kind, call.kept = CallKind.EMPTY, [self._later(view) for view in results]
             results[0].buffer.was_empty = True
         else:
             for view in results:
                 view.buffer.writes[view.layout] = None
             if operator.is_collective:  # it may still be under way
-                call.kind, call.kept = Kind.KEPT, [self._later(view, hold=True) for view in results]
+                call.kind, call.kept = CallKind.KEPT, [self._later(view, hold=True) for view in results]
             elif unusual or not operator.can_repeat(given):
-                call.kind, call.kept = Kind.KEPT, [Kept(view).take() for view in results]
-            if self.watches is not None:
-                self.watches.after(operator, given, results)
+                call.kind, call.kept = CallKind.KEPT, [Kept(view).take() for view in results]
+            if self.screening is not None:
+                self.screening.after(operator, given, results)
         self.calls.append(call)
 
     def _literal(self, tensor: Any, stack: Stack | None) -> None:
@@ -126,7 +126,7 @@ class Recorder(internals.DispatchMode):
         if (view := self.buffers.view(tensor, given=False)) is not None:
             view.buffer.writes[view.layout] = None
             self.calls.append(
-                Call(Kind.LITERAL, None, {}, stack, fresh=[(0, view)], kept=[Kept(view).take()])
+                Call(CallKind.LITERAL, None, {}, stack, fresh=[(0, view)], kept=[Kept(view).take()])
             )
 
     def read_out(self, tensor: Any, *, exposes: bool) -> None:
@@ -134,7 +134,7 @@ class Recorder(internals.DispatchMode):
         if (view := self.buffers.view(tensor)) is None:
             return
         stack = None if self.stacks is None else self.stacks.capture()
-        call = Call(Kind.READOUT, None, {"self": view}, stack)
+        call = Call(CallKind.READOUT, None, {"self": view}, stack)
         if view.buffer.was_empty and not view.buffer.writes and exposes:
             return  # NumPy is about to fill it
         self._settle(call)
@@ -142,12 +142,12 @@ class Recorder(internals.DispatchMode):
         if exposes and view.buffer.device.type == "cpu":
             self._before_write(view.buffer)
             self.calls.append(
-                Call(Kind.EXPOSED, None, call.arguments, stack, [view], (), [self._later(view)])
+                Call(CallKind.EXPOSED, None, call.arguments, stack, [view], (), [self._later(view)])
             )
 
     def _read_out(self, call: Call, *, is_bad: bool) -> None:
         """A bad value is kept, since it is an error even if the replay gives another."""
-        call.kind = Kind.READOUT
+        call.kind = CallKind.READOUT
         self.calls.append(call)
         if is_bad:
             self.read_out_bad = True

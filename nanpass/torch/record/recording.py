@@ -19,11 +19,11 @@ from nanpass.torch.record.memory import View
 from nanpass.torch.record.names import Names
 from nanpass.torch.record.objects import Named, Search, arguments_by_name, contents
 from nanpass.torch.record.readouts import seeing_readouts
-from nanpass.torch.record.recorder import Recorder
+from nanpass.torch.record.recorder import CallRecorder
 from nanpass.torch.record.results import left_behind, tested_by_scaler
+from nanpass.torch.record.screening import Screening, any_bad
 from nanpass.torch.record.stacks import Stacks
-from nanpass.torch.record.tape import Kind
-from nanpass.torch.record.watches import Watches, any_bad
+from nanpass.torch.record.tape import CallKind
 
 _MOST_IN_ARGUMENTS = 2_000
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -37,10 +37,10 @@ class Recording:
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        watches: Watches | None = None,
+        screening: Screening | None = None,
     ) -> None:
         self.function, self._args, self._kwargs = function, args, kwargs
-        self.recorder = Recorder(watches=watches)
+        self.recorder = CallRecorder(screening=screening)
         self.returned: Any = None
         self.error: Exception | None = None
         self._optimizers: dict[int, Any] = {}
@@ -135,9 +135,9 @@ class Recording:
                 return bad
         return []
 
-    def may_have_failed(self, watches: Watches) -> bool:
+    def may_have_failed(self, screening: Screening) -> bool:
         """False only if a replay would find nothing. Most steps are cleared without a search for names."""
-        if self.recorder.read_out_bad or watches.fired():
+        if self.recorder.read_out_bad or screening.fired():
             return True
         views = [self.recorder.buffers.part(tensor) for _, tensor in self.outputs]
         alive = (buffer for buffer in self.recorder.buffers.all if buffer.storage() is not None)
@@ -148,7 +148,9 @@ class Recording:
 
     @property
     def ran_compiled_code(self) -> bool:
-        stacks = (call.stack for call in self.recorder.calls if call.stack and call.kind is not Kind.READOUT)
+        stacks = (
+            call.stack for call in self.recorder.calls if call.stack and call.kind is not CallKind.READOUT
+        )
         return any(map(internals.is_compile_wrapper, {code for s in stacks for code, _ in s.frames}))
 
 

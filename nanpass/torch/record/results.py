@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from nanpass.torch.operators import leaves
 from nanpass.torch.record.memory import Buffer, View
 from nanpass.torch.record.names import Names
-from nanpass.torch.record.recorder import Recorder
+from nanpass.torch.record.recorder import CallRecorder
 from nanpass.torch.record.tape import Call
 
 _SCALERS_TEST = "_amp_foreach_non_finite_check_and_unscale"
 
 
-def left_behind(recorder: Recorder, names: Names) -> Iterator[tuple[str, View]]:
+def left_behind(recorder: CallRecorder, names: Names) -> Iterator[tuple[str, View]]:
     """What the run wrote to tensors that it was given, and the new tensors that can still be reached."""
     # A buffer that only a collective and no name knows is a copy on its way, such as DDP's bucket.
     collectives = (call for call in recorder.calls if call.operator and call.operator.is_collective)

@@ -23,7 +23,7 @@ class Stack(NamedTuple):
     """In a backward pass, the number of the autograd node."""
 
 
-class Source(NamedTuple):
+class CallSource(NamedTuple):
     """As it is reported."""
 
     frames: tuple[Frame, ...]
@@ -69,18 +69,18 @@ class Stacks:
         self._forward.setdefault(internals.next_node_number() - 1, stack)
         return stack
 
-    def source(self, stack: Stack) -> Source:
+    def source(self, stack: Stack) -> CallSource:
         if stack.node is None:
-            return Source(tuple(stack.frames), stack.module, False)
+            return CallSource(tuple(stack.frames), stack.module, False)
         ends = (at for at, (code, _) in enumerate(stack.frames) if code is internals.RUN_BACKWARD)
         own = tuple(stack.frames[: next(ends, None)])
         forward = self._forward_of(stack.node)
         if any(_is_checkpoint(code) for code, _ in own):
-            return Source(tuple(stack.frames), stack.module, False)
+            return CallSource(tuple(stack.frames), stack.module, False)
         if forward is None or (forward.node is not None and forward.node >= stack.node):
-            return Source(tuple(stack.frames), stack.module, True)
+            return CallSource(tuple(stack.frames), stack.module, True)
         source = self.source(forward)
-        return Source(own + source.frames, source.module, True)
+        return CallSource(own + source.frames, source.module, True)
 
     def _forward_of(self, node: int) -> Stack | None:
         """The node of an in-place op on a view is made after the op, so that op has an earlier number."""

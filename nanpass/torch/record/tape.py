@@ -10,7 +10,7 @@ from nanpass.torch.record.memory import Kept, View
 from nanpass.torch.record.stacks import Stack
 
 
-class Kind(Enum):
+class CallKind(Enum):
     COMPUTED = auto()
     """Running the operator again gives its results."""
     KEPT = auto()
@@ -25,7 +25,7 @@ class Kind(Enum):
 
 @dataclass(slots=True)
 class Call:
-    kind: Kind
+    kind: CallKind
     operator: Operator | None
     arguments: dict[str, Any]
     """With a `View` for each tensor."""

@@ -35,13 +35,13 @@ from nanpass.torch.arrays import TORCH_TYPES, to_array
 from nanpass.torch.build.emitter import text
 from nanpass.torch.build.ops import OpWriter
 from nanpass.torch.operators import leaves
-from nanpass.torch.record.recorder import Recorder
-from nanpass.torch.record.tape import Kind
+from nanpass.torch.record.recorder import CallRecorder
+from nanpass.torch.record.tape import CallKind
 from nanpass.torch.replay.decompositions import decompositions
 from nanpass.torch.replay.elementwise import own_function
 from nanpass.torch.replay.foreign import foreign
 from nanpass.torch.replay.kernels import Kernel
-from nanpass.torch.replay.probing import Probe
+from nanpass.torch.replay.probing import PlantedRun
 
 _DEEPEST = 5
 # The result in which a kernel leaves logs of probabilities for its backward pass. There a -inf is meant.
@@ -65,7 +65,7 @@ def fused(kernel: Kernel) -> Routine:
         traced: dict[int, Tensor] = {}
         if not (is_finite and all(map(all_finite, arrays))):
             traced = _look_inside(machine, kernel, operands, results)
-        probe = Probe(kernel, arrays, results)
+        probe = PlantedRun(kernel, arrays, results)
         if (table := _LOG_TABLES.get(kernel.operator.base)) is not None:
             traced[table] = machine.apply(Primitive(Role.CONSTANT, lambda: results[table]))
         return [
@@ -86,7 +86,7 @@ def _like(kernel: Kernel, position: int) -> Primitive:
     return Primitive(Role.OPAQUE, kernel)
 
 
-class _Expanding(Recorder):
+class _Expanding(CallRecorder):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (in_aten := internals.primitive_kernel(func)) is None:
             return super().__torch_dispatch__(func, types, args, kwargs)
@@ -147,7 +147,7 @@ def _record(
     within = text(decoded(kernel.op, stated.WITHIN, op_name(kernel.op)))
     for number, call in enumerate(recorder.calls):
         writer.emitter.attributes = {stated.WITHIN: within, stated.SITE: i64_attribute(number)}
-        if call.kind is not Kind.READOUT:
+        if call.kind is not CallKind.READOUT:
             writer.write(call)
     return writer.emitter.function(
         [writer.storages.read(view) for view in views if view], "inside"

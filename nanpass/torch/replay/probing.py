@@ -33,13 +33,13 @@ def probed(kernel: Kernel, like: Primitive) -> Routine:
         if isinstance(machine, TapingMachine):
             return machine.apply_many(foreign(kernel, like), *operands)
         arrays = list(map(peek, operands))
-        probe = Probe(kernel, arrays, machine.compute(like, arrays))
+        probe = PlantedRun(kernel, arrays, machine.compute(like, arrays))
         return [machine.apply(probe.primitive(at, like), *operands) for at in range(len(probe.results))]
 
     return routine
 
 
-class Probe:
+class PlantedRun:
     def __init__(self, kernel: Kernel, arrays: Sequence[Array], results: Sequence[Array]) -> None:
         self._kernel, self._arrays, self.results = kernel, arrays, results
         self._changes: dict[tuple[int, tuple[int, ...], bytes], Sequence[Array] | None] = {}

@@ -93,12 +93,12 @@ class CallTree:
         for call, copy in sorted(self.callees.items(), key=lambda pair: heights[pair[1]]):
             original = self._originals[copy]
             kept.setdefault((original, _shape(original)), original)
-            twin = kept.setdefault((original, _shape(copy)), copy)
-            if twin is copy:
+            equal = kept.setdefault((original, _shape(copy)), copy)
+            if equal is copy:
                 self._name(copy, original, f"{decoded(original, 'sym_name')}_wide")
             else:
                 Rewriter.erase_op(copy)
-            _redirect(call, twin)
+            _redirect(call, equal)
         while unused := self._replaced - References(walk(self.module)).users.keys():
             self._replaced -= unused
             for function in unused:

@@ -37,23 +37,23 @@ def _fingerprint(array: Array) -> float:
         return float(np.minimum(sample[np.isfinite(sample)], 1e300).sum())
 
 
-class Twins:
+class Counterparts:
     """Which values of one program the other has too, whatever op gave them and in whatever shape."""
 
     def __init__(self, judge: Judge, other: Graph) -> None:
         self._judge = judge
         self._references, self._others = Shelf(judge.graph.nodes.values()), Shelf(other.nodes.values())
-        self.twin = cache(self._twin)
+        self.find = cache(self._find)
 
     def agree(self, node: Node, array: Array) -> bool:
         return are_alike(node.array, array) and not self._judge.differs(node, array.reshape(node.array.shape))
 
-    def _twin(self, node: Node) -> Node | None:
+    def _find(self, node: Node) -> Node | None:
         """The reference's first value that agrees with the node's."""
         return next((it for it in self._references.near(node.array) if self.agree(it, node.array)), None)
 
     def is_new(self, node: Node) -> bool:
-        return self.twin(node) is None
+        return self.find(node) is None
 
     def is_lost(self, node: Node) -> bool:
         return not any(self.agree(node, it.array) for it in self._others.near(node.array))

@@ -19,7 +19,7 @@ _INTEGERS = frozenset(dtype for dtype, ours in NUMPY_TYPES.items() if ours.kind 
 _CASTS = ("_to_copy", "copy", "fill")
 
 
-class Watches:
+class Screening:
     def __init__(self, *, every_operand: bool = False) -> None:
         self.every_operand = every_operand
         """Also to find bad elements that turn finite, which are warnings."""
@@ -40,7 +40,7 @@ class Watches:
                 return
 
     def tensor(self, tensor: Any) -> None:
-        """Watches for a NaN or an inf. A sum that overflows only costs a closer look."""
+        """Looks for a NaN or an inf. A sum that overflows only costs a closer look."""
         if _has_numbers(tensor):
             real = _real(tensor)
             self._add(*(real.aminmax() if real.dtype == torch.float16 else [real.sum()]))
@@ -63,11 +63,11 @@ class Watches:
 
 def any_bad(views: Iterable[View | None]) -> bool:
     """Whether their memory may now hold a NaN or an inf."""
-    watches = Watches()
+    screening = Screening()
     for view in views:
         if view is not None and (tensor := view.now()) is not None:
-            watches.tensor(tensor)
-    return watches.fired()
+            screening.tensor(tensor)
+    return screening.fired()
 
 
 def _has_numbers(tensor: Any) -> bool:
