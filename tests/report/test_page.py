@@ -119,6 +119,22 @@ def test_each_kind_of_element_has_its_own_sign(browser, view):
     assert len({browser.execute_script(outline, name) for name in ("nan", "plus", "minus", "zero")}) == 4
 
 
+@pytest.mark.parametrize(
+    ("body", "legend"),
+    [
+        (
+            '%y = "arith.fptosi"(%x) : (tensor<3xf32>) -> tensor<3xi8>',
+            ["1 out-of-range of this finding", "1 zero"],
+        ),
+        ("%y = tensor.empty() : tensor<3xi8>", ["3 undefined of this finding"]),
+    ],
+)
+def test_a_fault_that_is_no_nan_or_inf_is_marked_too(browser, view, body, legend):
+    text = f"func.func @main(%x: tensor<3xf32>) -> tensor<3xi8> {{\n{body}\nreturn %y : tensor<3xi8>\n}}"
+    view(nanpass.explain(nanpass.parse(text), np.float32([0, 300, 5])))
+    assert texts(browser, ".legend li") == legend and browser.execute_script(CELLS)[0][1] == "other"
+
+
 def marked_cells(browser, view, shape, index):
     x = np.full(shape, 0.5)
     x[index] = 3
