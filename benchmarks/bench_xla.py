@@ -57,6 +57,7 @@ def _both(work: str, peer: str, ours: Way, theirs: Way, step: float, first_call:
 
     def from_nothing(way: Way) -> None:
         jax.clear_caches()
+        xla._compile.cache_clear()
         steps[way] = way(transformer.step, arguments)
         steps[way]()
 
