@@ -42,6 +42,7 @@ class Operator:
         self.is_literal = self.name == "aten.lift_fresh"
         """It hands on a tensor that was just made of Python's numbers or of a NumPy array."""
         self.is_readout = self.name == "aten._local_scalar_dense"
+        self.draws_bits = namespace == "aten" and self.base == "bernoulli"
         self.allocates = namespace == "aten" and name in _ALLOCATE.split()
         aliases = getattr(overload, "is_view", False) or torch.Tag.inplace_view in tags
         self.is_view = (aliases or name in _UNMARKED_VIEWS) and not self.is_literal

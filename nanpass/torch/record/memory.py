@@ -115,17 +115,22 @@ class View(NamedTuple):
 class Kept:
     """A value that cannot be computed again, such as a random draw."""
 
-    __slots__ = ("view", "tensor", "holder")
+    __slots__ = ("view", "_copy", "holder")
 
     def __init__(self, view: View, holder: Any = None) -> None:
         self.view = view
-        self.tensor: Any = None
+        self._copy: Any = None
         self.holder = holder
         """Keeps the memory alive until the value is taken."""
 
-    def take(self) -> "Kept":
-        now = self.view.now()
-        self.tensor, self.holder = None if now is None else now.clone(), None
+    @property
+    def tensor(self) -> Any:
+        return None if self._copy is None else self._copy.to(self.view.layout.dtype)
+
+    def take(self, *, is_binary: bool = False) -> "Kept":
+        """Dropout draws its zeros and ones as floats. As truth values they cost a quarter to keep."""
+        now, self.holder = self.view.now(), None
+        self._copy = None if now is None else now.to(torch.bool if is_binary else now.dtype, copy=True)
         return self
 
 

@@ -114,7 +114,8 @@ class CallRecorder(internals.DispatchMode):
             if operator.is_collective:  # it may still be under way
                 call.kind, call.kept = CallKind.KEPT, [self._later(view, hold=True) for view in results]
             elif unusual or not operator.can_repeat(given):
-                call.kind, call.kept = CallKind.KEPT, [Kept(view).take() for view in results]
+                call.kind = CallKind.KEPT
+                call.kept = [Kept(view).take(is_binary=operator.draws_bits) for view in results]
             if self.screening is not None:
                 self.screening.after(operator, given, results)
         self.calls.append(call)
