@@ -6,7 +6,7 @@ from nanpass.ir.locations import Place, describe
 from nanpass.origins.findings import Cause, Finding
 from nanpass.repair.finder import NoRepair, Repair
 from nanpass.report.report import Report
-from nanpass.report.sources import Sources, users_place
+from nanpass.report.sources import Sources, place_of, users_place
 from nanpass.terminal import one_line
 
 _MOST_LISTED = 20
@@ -61,7 +61,7 @@ def describe_no_repair(outcome: NoRepair, path: str, original: Report) -> str:
 
 
 def _where(subject: Finding | Cause) -> str:
-    place = users_place(subject.source_places) or subject.file_place
+    place = place_of(subject)
     return "" if place is None else f" ({place.file}:{place.line})"
 
 

@@ -8,7 +8,7 @@ from unicodedata import east_asian_width
 from nanpass.ir.locations import Place
 from nanpass.origins.findings import Cause, Finding, Link
 from nanpass.origins.kinds import EventKind
-from nanpass.report.sources import Sources, is_framework, users_place
+from nanpass.report.sources import Sources, is_framework, place_of, users_place
 from nanpass.terminal import one_line, styled
 
 _MOST_CALLERS = 3
@@ -32,13 +32,13 @@ class DiagnosticWriter:
 
     def finding(self, finding: Finding) -> Iterator[str]:
         yield self.headline(finding.severity, finding.message + " (allowed)" * finding.allowed)
-        place = _place(finding)
+        place = place_of(finding)
         yield from self._snippet(finding, place, finding.severity, _remarks(finding, place))
         if finding.severity == "note":
             return
         if (cause := finding.cause) is not None:
             yield self._cause_line(cause.message)
-            own = None if cause.op == "argument" or _place(cause) == place else _place(cause)
+            own = None if cause.op == "argument" or place_of(cause) == place else place_of(cause)
             yield from self._snippet(cause, own, "note", _cause_remarks(cause))
         elif finding.no_cause:
             yield self._cause_line(f"not found, since {finding.no_cause}")
@@ -70,10 +70,6 @@ class DiagnosticWriter:
         yield f"{margin} {bar}"
         yield f"{self.styled('gutter', str(place.line))} {bar} {shown}"
         yield f"{margin} {bar} {' ' * start}{self.styled(style, carets)}"
-
-
-def _place(item: Finding | Cause) -> Place | None:
-    return users_place(item.source_places) or item.file_place
 
 
 def split_at(line: str, place: Place, in_mlir: bool) -> tuple[str, str]:

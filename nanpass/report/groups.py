@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import Fault
-from nanpass.report.sources import users_place
+from nanpass.report.sources import place_of
 
 _MOST_NAMES = 3
 _VALUES = {
@@ -53,7 +53,7 @@ def _likeness(finding: Finding) -> tuple[object, ...] | None:
     kind = (finding.severity, finding.allowed, finding.op, finding.value)
     if _is_argument(finding):
         return kind
-    if (place := users_place(finding.source_places) or finding.file_place) is None:
+    if (place := place_of(finding)) is None:
         return None
     cause = finding.cause and (finding.cause.kind, finding.cause.op)
     # A user's line that calls a whole model stands for many lines of the framework.

@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from nanpass.errors import ReadError
 from nanpass.ir.locations import Place
+from nanpass.origins.findings import Cause, Finding, Link
 from nanpass.reader.loading import read_file
 
 _SOURCE_SUFFIXES = frozenset(
@@ -42,6 +43,11 @@ def is_framework(place: Place) -> bool:
 def users_place(places: Sequence[Place]) -> Place | None:
     """The innermost place in the user's own code; failing that, the innermost."""
     return next((place for place in places if not is_framework(place)), next(iter(places), None))
+
+
+def place_of(item: Finding | Cause | Link) -> Place | None:
+    """The one place to show for it: in the source, or else in the .mlir file."""
+    return users_place(item.source_places) or item.file_place
 
 
 class Sources:

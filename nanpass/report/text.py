@@ -8,7 +8,7 @@ from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import Severity
 from nanpass.report.diagnostic import DiagnosticWriter, counted
 from nanpass.report.groups import Group, grouped
-from nanpass.report.sources import Sources, users_place
+from nanpass.report.sources import Sources, place_of
 from nanpass.terminal import one_line
 
 # Without --verbose, the text is no longer than this, whatever the program.
@@ -85,7 +85,7 @@ def _headlines(writer: DiagnosticWriter, groups: Sequence[Group]) -> list[str]:
         return []
     lines = []
     for first, *others in (group.findings for group in groups[:_MOST_HEADLINES]):
-        place = users_place(first.source_places) or first.file_place
+        place = place_of(first)
         text = first.message + ("" if place is None else f" ({place})")
         lines.append(writer.headline(first.severity, text + f", and {len(others):,} like it" * bool(others)))
     unnamed = sum(len(group.findings) for group in groups[_MOST_HEADLINES:])

@@ -97,15 +97,16 @@ def with_path(events):
 
 def test_runs_of_moves_are_folded_and_can_be_opened(browser, view):
     view(with_path(["move", "step", "move", "move", "move", "step"]))
-    assert list(filter(None, texts(browser, ".path code")))[1:-2] == ["op0", "op1", "op5"]
-    assert texts(browser, ".folded") == ["3 moves"]
-    browser.find_element("css selector", ".folded summary").click()
+    assert list(filter(None, texts(browser, ".path code")))[1:-2] == ["op1", "op5"]
+    assert texts(browser, ".folded") == ["1 move", "3 moves"]
+    for fold in browser.find_elements("css selector", ".folded summary"):
+        fold.click()
     assert texts(browser, ".path code")[1:-2] == [f"op{n}" for n in range(6)]
 
 
 def test_every_step_of_a_long_path_is_shown_or_counted(browser, view):
     view(with_path(["step"] * 5000))
-    assert texts(browser, ".folded summary") == ["4,994 steps"]
+    assert texts(browser, ".folded summary") == ["4,992 steps"]
     browser.find_element("css selector", ".folded summary").click()
     assert texts(browser, ".folded .folded") == [f"{5000 - len(texts(browser, '.step')):,} more"]
 

@@ -1,5 +1,6 @@
 """A finding's path as a diagram: from its cause, through its origin, to where it ends."""
 
+import re
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
@@ -8,9 +9,10 @@ from nanpass.origins.findings import Cause, Finding, Link
 from nanpass.report.diagnostic import counted, split_at
 from nanpass.report.html.markup import Content, folded, tag
 from nanpass.report.messages import spelled
-from nanpass.report.sources import Sources, users_place
+from nanpass.report.sources import Sources, place_of
 
-_MOST_ITEMS = 7
+_UP_TO_PACKAGES = r"^.*(site|dist)-packages"
+_MOST_ITEMS = 9
 _MOST_FOLDED = 24
 _AROUND_MARK = 100  # characters of a source line
 
@@ -48,7 +50,8 @@ class Diagram:
             kept = _MOST_ITEMS // 2
             runs[kept:-kept] = [[link for run in runs[kept:-kept] for link in run]]
         for steps in runs:
-            yield self._node("step", None, steps[0]) if len(steps) == 1 else self._fold(steps)
+            is_shown = len(steps) == 1 and not _is_move(steps[0])
+            yield self._node("step", None, steps[0]) if is_shown else self._fold(steps)
 
     def _fold(self, links: Sequence[Link]) -> Element:
         title = counted(len(links), "move" if all(map(_is_move, links)) else "step")
@@ -62,8 +65,7 @@ class Diagram:
     def _node(
         self, style: str, title: str | None, step: Cause | Finding | Link, *, shows_line: bool = True
     ) -> Element:
-        place = users_place(step.source_places) or step.file_place
-        where = f"{place.file}:{place.line}" if place else next(iter(step.locations), None)
+        place = place_of(step)
         says_more = style != "origin" and not _is_move(step)
         # A minor step does not repeat the source line above it.
         shows_line = shows_line and (style != "step" or place != self._shown)
@@ -74,7 +76,7 @@ class Diagram:
             tag("code", step.op),
             tag("samp", spelled(step.value)) if step.value else None,
             tag("p", step.message) if says_more else None,
-            tag("small", tag("b", step.scope, " ") if step.scope else None, where),
+            tag("small", tag("b", step.scope, " ") if step.scope else None, file_and_line(step)),
             self._line(place, step.file_place) if shows_line and place else None,
         )
 
@@ -91,6 +93,13 @@ class Diagram:
             after = after[:_AROUND_MARK] + "…"
         before, marked, after = (part.replace("\t", " ") for part in (before, marked, after))
         return tag("pre", before, tag("mark", marked), after)
+
+
+def file_and_line(step: Cause | Finding | Link) -> str | None:
+    """A library's file is named from its package on."""
+    if (place := place_of(step)) is None:
+        return next(iter(step.locations), None)
+    return f"{re.sub(_UP_TO_PACKAGES, '…', place.file)}:{place.line}"
 
 
 def _is_move(step: Cause | Finding | Link) -> bool:

@@ -7,10 +7,10 @@ from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import severity_rank
 from nanpass.report.diagnostic import callers, counted, element_words, op_words
 from nanpass.report.groups import grouped
-from nanpass.report.html.diagram import Diagram
+from nanpass.report.html.diagram import Diagram, file_and_line
 from nanpass.report.html.markup import Content, folded, size_in_bytes, tag
 from nanpass.report.html.picture import picture
-from nanpass.report.sources import Sources, users_place
+from nanpass.report.sources import Sources, place_of
 
 # With the chart and the style, a page stays under 2 MB.
 _BYTES = 1_600_000
@@ -57,8 +57,7 @@ def _fitted(findings: Sequence[Finding], sources: Sources) -> dict[int, Element]
 
 
 def _entry(finding: Finding, *body: Content) -> Element:
-    place = users_place(finding.source_places) or finding.file_place
-    where = [finding.scope, f"{place.file}:{place.line}" if place else None]
+    where = [finding.scope, file_and_line(finding)]
     return tag(
         f"details.finding.{finding.severity}",
         tag(
@@ -72,7 +71,7 @@ def _entry(finding: Finding, *body: Content) -> Element:
 
 
 def _full_entry(finding: Finding, sources: Sources) -> Element:
-    place = users_place(finding.source_places) or finding.file_place
+    place = place_of(finding)
     hints = [finding.cause and finding.cause.hint, finding.severity != "note" and finding.hint]
     facts = {
         "cause": finding.no_cause and f"not found, since {finding.no_cause}",
