@@ -42,7 +42,7 @@ def run(
 
 def results_of(what: Run, observer: Observer | None = None) -> tuple[Array, ...]:
     """`run`, for nanpass's own use."""
-    program = Program(find_entry(what.module, what.entry), what.limits)
+    program = what.prepared()
     arguments = fit_arguments(program.entry, what.arrays)
     machine = PoisonMachine(program, flush_subnormals=what.flush_subnormals, observer=observer)
     machine.callbacks = what.callbacks.again()
@@ -72,7 +72,7 @@ def explain(
 
 def trace(what: Run, observer: Observer | None = None, *, causes: bool = True) -> Report:
     """`explain`, for nanpass's own use."""
-    program = Program(find_entry(what.module, what.entry), what.limits)
+    program = what.prepared()
     arguments = fit_arguments(program.entry, what.arrays)
     tracer = Tracer(program, flush_subnormals=what.flush_subnormals, observer=observer, describe=finding)
     tracer.callbacks = what.callbacks.again()
@@ -94,7 +94,7 @@ def with_causes(report: Report, program: Program | None = None) -> Report:
         return report
     from nanpass.causes.search import find_causes  # a healthy run does not even import it
 
-    program = program or Program(find_entry(report.run.module, report.run.entry), report.run.limits)
+    program = program or report.run.prepared()
     return replace(report, findings=find_causes(report.findings, program, report.run))
 
 

@@ -48,7 +48,7 @@ def explained(finding: Finding, way: Way) -> Finding:
         iterations=cell.node.iterations,
         backward=site.is_backward,
         source_places=site.source_places(),
-        file_place=next(iter(site.file_places()), None),
+        file_place=site.file_place,
         sites=tuple(dict.fromkeys((site, *sites))),
     )
     keeps_hint = is_about_where or keeps_origins_hint(way)
@@ -83,5 +83,5 @@ def _link(stop: _Stop) -> Link:
         locations=site.locations(),
         scope=site.scope,
         source_places=site.source_places(),
-        file_place=next(iter(site.file_places()), None),
+        file_place=site.file_place,
     )

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import cache
 from typing import cast
 
-import ml_dtypes
 import numpy as np
 
 from nanpass.causes.cache import Cache
@@ -20,6 +19,7 @@ from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.values import Shaped, Storage, Tensor, Value, peek
 from nanpass.origins.sites import Site
+from nanpass.scalars.closeness import epsilon
 from nanpass.scalars.elements import Array, DType, is_float
 from nanpass.semantics.roles import Role
 
@@ -190,4 +190,4 @@ def _is_update(primitive: Primitive, arrays: Sequence[Array]) -> bool:
 
 @cache
 def _epsilon(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype).eps) if is_float(dtype) else 0.0
+    return epsilon(dtype) if is_float(dtype) else 0.0

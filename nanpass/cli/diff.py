@@ -6,7 +6,12 @@ from collections.abc import Sequence
 
 from nanpass.cli.common import Parser, add_limit_flags, collect_garbage_rarely, run_command
 from nanpass.cli.files import refuse_overwriting
-from nanpass.cli.input_flags import add_input_flags
+from nanpass.cli.input_flags import (
+    add_input_flags,
+    add_source_root_flag,
+    check_input_flags,
+    check_source_roots,
+)
 from nanpass.errors import InputError
 
 COMMAND = "nanpass-diff"
@@ -58,13 +63,7 @@ def parser() -> Parser:
     flag = parser.add_argument_group("what to write").add_argument
     flag("--json", metavar="FILE", help="the comparison as JSON; - is standard output")
     flag("--reproducer", metavar="DIR", help="the ops that differ, alone with the operands that they saw")
-    flag(
-        "--source-root",
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="another folder in which to look for source lines; may be repeated",
-    )
+    add_source_root_flag(flag)
 
     add_limit_flags(parser)
     return parser
@@ -79,12 +78,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         flags.error(f"unexpected argument {options.programs[2]}")
     if options.programs == ["-", "-"]:
         raise InputError("only one program can come from standard input")
-    if options.inputs and options.random_inputs is not None:
-        raise InputError("give --inputs or --random-inputs, not both")
+    check_input_flags(options)
     if options.reproducer is not None and os.path.isfile(options.reproducer):
         raise InputError(f"--reproducer: {options.reproducer} is not a folder")
-    for folder in options.source_root:
-        if not os.path.isdir(folder):
-            raise InputError(f"--source-root: {folder} is not a folder")
+    check_source_roots(options)
     refuse_overwriting(options.json, [*options.programs, *options.inputs])
     return options

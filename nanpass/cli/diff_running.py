@@ -1,7 +1,6 @@
 """What `nanpass-diff` does with its flags."""
 
 import argparse
-import os
 import shlex
 import sys
 from contextlib import ExitStack
@@ -10,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from nanpass.cli.common import FAILED, FINE, FOUND, limits_from, tell
-from nanpass.cli.files import is_standard_output, refuse_overwriting, whole_file
+from nanpass.cli.files import is_standard_output, whole_file, write_folder
 from nanpass.cli.inputs import inputs_from
 from nanpass.cli.progress import Progress
 from nanpass.compare.diffing import diff
@@ -67,11 +66,8 @@ def _write_reproducer(comparison: Comparison, options: argparse.Namespace, files
             return "no op is named, so no reproducer is written"
     except NanpassError as error:  # the comparison is still worth having
         return f"no reproducer is written: {error}"
-    os.makedirs(options.reproducer, exist_ok=True)
+    paths = write_folder(options.reproducer, contents, [*options.programs, *options.inputs], files)
     words = [command]
-    for name, data in contents.items():
-        path = os.path.join(options.reproducer, name)
-        refuse_overwriting(path, [*options.programs, *options.inputs])
-        files.enter_context(whole_file(path)).write(data)
+    for name, path in zip(contents, paths):
         words += ["--inputs", path] if name == INPUTS else [path]
     return f"the reproducer is written. To run it: {shlex.join([*words, *flags])}"

@@ -4,8 +4,8 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from shutil import copyfileobj
 from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import IO
@@ -51,6 +51,18 @@ def refuse_overwriting(path: str | None, kept: Iterable[str]) -> None:
     files = (name for other in kept for name in (other, other.partition("@")[2] or other))  # `2xf32=@x.bin`
     if path is not None and any(is_one_file(path, other) for other in files):
         raise InputError(f"cannot write {path}: it is an input of this run")
+
+
+def write_folder(
+    folder: str, contents: Mapping[str, bytes], kept: Sequence[str], files: ExitStack
+) -> list[str]:
+    """Gives the files' paths. They land when `files` closes, and replace none of `kept`."""
+    os.makedirs(folder, exist_ok=True)
+    paths = [os.path.join(folder, name) for name in contents]
+    for path, data in zip(paths, contents.values()):
+        refuse_overwriting(path, kept)
+        files.enter_context(whole_file(path)).write(data)
+    return paths
 
 
 def _is_about_writing(error: OSError, name: str) -> bool:

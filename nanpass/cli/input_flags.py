@@ -1,6 +1,10 @@
-"""The flags that say which function runs, and on what."""
+"""The flags that say which function runs, on what, and where its source is."""
 
 import argparse
+import os
+from collections.abc import Callable
+
+from nanpass.errors import InputError
 
 
 def add_input_flags(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +23,27 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
     )
     flag("--random-inputs", type=_seed, metavar="SEED", help="make up the inputs instead")
     flag("--entry", metavar="NAME", help="the function to run (default: main, or the only public one)")
+
+
+def check_input_flags(options: argparse.Namespace) -> None:
+    if options.inputs and options.random_inputs is not None:
+        raise InputError("give --inputs or --random-inputs, not both")
+
+
+def add_source_root_flag(add_argument: Callable[..., object]) -> None:
+    add_argument(
+        "--source-root",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="another folder in which to look for source lines; may be repeated",
+    )
+
+
+def check_source_roots(options: argparse.Namespace) -> None:
+    for folder in options.source_root:
+        if not os.path.isdir(folder):
+            raise InputError(f"--source-root: {folder} is not a folder")
 
 
 def _seed(text: str) -> int:

@@ -9,7 +9,12 @@ from pathlib import Path
 
 from nanpass.cli.common import Parser, add_limit_flags, collect_garbage_rarely, limits_from, run_command
 from nanpass.cli.files import is_one_file, is_standard_output, refuse_overwriting
-from nanpass.cli.input_flags import add_input_flags
+from nanpass.cli.input_flags import (
+    add_input_flags,
+    add_source_root_flag,
+    check_input_flags,
+    check_source_roots,
+)
 from nanpass.cli.run_files import files_read, files_written
 from nanpass.errors import InputError
 
@@ -70,13 +75,7 @@ def parser() -> Parser:
     )
     flag("-v", "--verbose", action="store_true", help="show every finding in full, notes too")
     flag("--ranges", action="store_true", help="print each op's range and the headroom left in its type")
-    flag(
-        "--source-root",
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="another folder in which to look for source lines; may be repeated",
-    )
+    add_source_root_flag(flag)
 
     flag = parser.add_argument_group("what to write").add_argument
     flag("--outputs", metavar="FILE", help="the results, as a .npz with the keys out0, out1, ...")
@@ -115,9 +114,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         _take_saved_step(options)
     options.backend = options.backend or "numpy"
     _refuse_conflicts(options)
-    for folder in options.source_root:
-        if not os.path.isdir(folder):
-            raise InputError(f"--source-root: {folder} is not a folder")
+    check_source_roots(options)
     return options
 
 
@@ -140,8 +137,7 @@ def _take_saved_step(options: argparse.Namespace) -> None:
 
 def _refuse_conflicts(options: argparse.Namespace) -> None:
     is_compiled = options.backend != "numpy"
-    if options.inputs and options.random_inputs is not None:
-        raise InputError("give --inputs or --random-inputs, not both")
+    check_input_flags(options)
     if options.first and (options.allow or options.reproducer is not None):
         raise InputError("--allow and --reproducer act on findings, and --first traces none")
     if options.first and options.html is not None:

@@ -4,12 +4,7 @@ import argparse
 
 
 def files_read(options: argparse.Namespace) -> list[str]:
-    """An input may be written `@x.npy` or `2xf32=@x.bin`, as for IREE."""
-    return [
-        options.model,
-        *options.inputs,
-        *(word.partition("@")[2] for word in options.inputs if "@" in word),
-    ]
+    return [options.model, *options.inputs]
 
 
 def files_written(options: argparse.Namespace) -> dict[str, str]:

@@ -15,7 +15,7 @@ from xdsl.ir import Operation
 
 from nanpass import api
 from nanpass.cli.common import FINE, FOUND, limits_from, tell
-from nanpass.cli.files import is_standard_output, refuse_overwriting, whole_file
+from nanpass.cli.files import is_standard_output, whole_file, write_folder
 from nanpass.cli.inputs import Notify, inputs_from
 from nanpass.cli.progress import Progress
 from nanpass.cli.run_files import files_read, files_written
@@ -158,11 +158,8 @@ def _write_reproducer(report: Report, options: argparse.Namespace, files: ExitSt
     except UnsupportedError as error:  # the report is still worth having
         note(f"no reproducer is written: {error}")
         return
-    os.makedirs(options.reproducer, exist_ok=True)
-    paths = [os.path.join(options.reproducer, name) for name in contents]
-    for path, data in zip(paths, contents.values()):
-        refuse_overwriting(path, [*files_read(options), *files_written(options).values()])
-        files.enter_context(whole_file(path)).write(data)
+    kept = [*files_read(options), *files_written(options).values()]
+    paths = write_folder(options.reproducer, contents, kept, files)
     note(f"the reproducer is {' with '.join(paths)}")
 
 

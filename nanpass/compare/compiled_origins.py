@@ -79,7 +79,7 @@ def _finding(culprit: Culprit, backend: str) -> Finding | None:
         hint=_explanation(difference, sides),
         scope=site.scope,
         source_places=site.source_places(),
-        file_place=next(iter(site.file_places()), None),
+        file_place=site.file_place,
         call_places=site.file_places()[1:],
     )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nanpass.compare.graph import Graph, Node
 from nanpass.compare.judge import Judge
-from nanpass.compare.tolerance import as_double
+from nanpass.scalars.conversion import as_double
 from nanpass.scalars.elements import Array, is_float
 
 

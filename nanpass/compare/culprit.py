@@ -42,11 +42,6 @@ class Culprit:
     replaced: Node | None = None
     """If the op is the same but takes another operand: the one that it takes in the reference."""
 
-    @property
-    def is_out_of_tolerance(self) -> bool:
-        """False if the difference only grows outside the block that was searched."""
-        return self.judge.differs(self.reference.grown, self.other.grown.array)
-
 
 def ops_of(nodes: Collection[Node]) -> list[Operation]:
     ordered = sorted(nodes, key=lambda node: node.position)

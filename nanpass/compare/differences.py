@@ -44,7 +44,7 @@ class PlacedOp:
                 dict.fromkeys(name for op in (site.op, *named_by(site.op, Symbols())) for name in _body(op))
             ),
             source_places=site.source_places(),
-            file_place=next(iter(site.file_places()), None),
+            file_place=site.file_place,
         )
 
     def __str__(self) -> str:

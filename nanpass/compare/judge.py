@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from nanpass.compare.graph import Graph, Key, Node
-from nanpass.compare.tolerance import EXACT, Tolerance, as_double, bad_on_one_side, default_rtol
+from nanpass.compare.tolerance import EXACT, Tolerance, bad_on_one_side, default_rtol
 from nanpass.errors import NanpassError
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.tables import role_of
@@ -15,7 +15,7 @@ from nanpass.ir.functions import References
 from nanpass.ir.ops import walk
 from nanpass.ir.types import optional_dtype
 from nanpass.scalars.closeness import epsilon
-from nanpass.scalars.conversion import round_to
+from nanpass.scalars.conversion import as_double, round_to
 from nanpass.scalars.elements import FLOATS, Array, is_float
 from nanpass.semantics.arithmetic import ADD
 from nanpass.semantics.roles import Role

@@ -8,7 +8,7 @@ import numpy as np
 
 from nanpass.errors import InputError
 from nanpass.report.numbers import number
-from nanpass.scalars.conversion import round_to, widen
+from nanpass.scalars.conversion import as_double, as_numpy_type, round_to
 from nanpass.scalars.elements import COMPLEX, FLOATS, Array, DType, bit_width, is_float, mlir_name
 
 # Any other type must be equal. In FP8, the very next number is already 6% to 100% away.
@@ -69,11 +69,11 @@ def unequal(reference: Array, other: Array) -> Array:
     """For arrays of one shape. Every NaN equals every other, and the two zeros are equal."""
     with np.errstate(all="ignore"):
         if _is_inexact(reference.dtype) or _is_inexact(other.dtype):
-            first, second = _computable(reference), _computable(other)
+            first, second = as_numpy_type(reference), as_numpy_type(other)
             return np.asarray((first != second) & ~(np.isnan(first) & np.isnan(second)))
         if bit_width(reference.dtype) == bit_width(other.dtype):  # a pass may drop the signedness
             return np.asarray(reference != other.astype(reference.dtype))
-        return np.asarray(_computable(reference) != _computable(other))
+        return np.asarray(as_numpy_type(reference) != as_numpy_type(other))
 
 
 def are_equal(reference: Array, other: Array) -> bool:
@@ -84,7 +84,7 @@ def bad_on_one_side(reference: Array, other: Array) -> Array:
     """Where either array has a NaN or an inf that the other does not."""
     if reference.shape != other.shape:
         return np.zeros((), bool)
-    finite = np.isfinite(_computable(reference)) & np.isfinite(_computable(other))
+    finite = np.isfinite(as_numpy_type(reference)) & np.isfinite(as_numpy_type(other))
     return np.asarray(~finite & unequal(reference, other))
 
 
@@ -99,17 +99,8 @@ def relative_error(reference: Array, other: Array) -> float:
         return float(error and error / np.abs(expected[finite]).sum())
 
 
-def as_double(array: Array) -> Array:
-    return _computable(array).astype(np.complex128 if array.dtype.kind == "c" else np.float64)
-
-
 def _is_inexact(dtype: DType) -> bool:
     return is_float(dtype) or dtype.kind == "c"
-
-
-def _computable(array: Array) -> Array:
-    wide = widen(array)
-    return wide.astype(np.int8) if wide.dtype.kind == "V" else wide
 
 
 @dataclass(frozen=True, kw_only=True)

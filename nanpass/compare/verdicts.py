@@ -1,16 +1,15 @@
 """The result of a comparison."""
 
-import json
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from nanpass.compare.contrast import Output
 from nanpass.compare.culprit import Culprit
 from nanpass.compare.differences import Difference
 from nanpass.compare.dump_stages import Stage
 from nanpass.origins.findings import Finding
-from nanpass.report.report import SCHEMA
+from nanpass.report.report import SCHEMA, as_json, public_fields
 
 Verdict = Literal["agree", "differ", "unknown"]
 
@@ -54,9 +53,4 @@ class Comparison:
         return self.render()
 
     def to_json(self) -> str:
-        document = {"schema": SCHEMA} | _public(self)
-        return json.dumps(document, indent=2, allow_nan=False, default=_public) + "\n"
-
-
-def _public(item: Any) -> dict[str, Any]:
-    return {each.name: getattr(item, each.name) for each in fields(item) if each.repr}
+        return as_json({"schema": SCHEMA} | public_fields(self))

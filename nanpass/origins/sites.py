@@ -84,6 +84,10 @@ class Site:
         own = file_place(self.op) if self.argument is None else argument_place(self.argument)
         return tuple(dict.fromkeys(filter(None, (own, *map(file_place, reversed(self.calls))))))
 
+    @property
+    def file_place(self) -> Place | None:
+        return next(iter(self.file_places()), None)
+
     def locations(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(map(str, (*self.source_places(), *self.file_places()))))
 

@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 
 from nanpass.repair.op_graph import float_results
 from nanpass.scalars.closeness import epsilon
-from nanpass.scalars.conversion import widen
+from nanpass.scalars.conversion import as_double
 from nanpass.scalars.e8m0 import DTYPE as E8M0
 from nanpass.scalars.elements import FLOATS, Array, is_float, is_integer
 
@@ -23,9 +23,11 @@ def tolerance(ops: Iterable[Operation]) -> float:
 
 def distance(results: Sequence[Array], reference: Sequence[Array]) -> float:
     """The largest difference in any result, as a share of that result's largest magnitude."""
-    largest = max((_peak(_numbers(array)) for array in reference if not is_integer(array.dtype)), default=0.0)
+    largest = max(
+        (_peak(as_double(array)) for array in reference if not is_integer(array.dtype)), default=0.0
+    )
     with np.errstate(all="ignore"):
-        pairs = zip(map(_numbers, results), map(_numbers, reference), strict=True)
+        pairs = zip(map(as_double, results), map(as_double, reference), strict=True)
         return max((_distance(*pair, largest) for pair in pairs), default=0.0)
 
 
@@ -38,10 +40,6 @@ def _distance(got: Array, wanted: Array, largest: float) -> float:
     if error == 0 or (scale <= _NEGLIGIBLE * error and error <= _NEGLIGIBLE * largest):
         return 0.0
     return error / scale if scale else math.inf
-
-
-def _numbers(array: Array) -> Array:
-    return np.asarray(widen(array), np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 def _peak(array: Array) -> float:

@@ -16,7 +16,7 @@ def describe_repair(repair: Repair, path: str, sources: Sources) -> str:
     wide = repair.trial.wide
     lines: dict[tuple[str, int], str] = {}
     for site in repair.sites:
-        model = next(iter(site.file_places()), None)
+        model = site.file_place
         place = users_place(site.source_places()) or model
         if place is not None and (place.file, place.line) not in lines:
             lines[place.file, place.line] = _source_line(place, model, sources)

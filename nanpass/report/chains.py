@@ -47,7 +47,7 @@ def links(value: str, events: tuple[Event, ...]) -> list[Link]:
                 locations=event.site.locations(),
                 scope=event.site.scope,
                 source_places=event.site.source_places(),
-                file_place=next(iter(event.site.file_places()), None),
+                file_place=event.site.file_place,
             )
         )
     return steps

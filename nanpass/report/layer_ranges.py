@@ -1,6 +1,5 @@
 """Each layer's largest value, against its own type's limit or another's: what must stay in f32?"""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,9 +10,8 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.errors import InputError, LimitError, ProgramError
-from nanpass.interpreter.entry import find_entry, fit_arguments
+from nanpass.interpreter.entry import fit_arguments
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.program import Program
 from nanpass.interpreter.tables import role_of
 from nanpass.interpreter.values import Value
 from nanpass.origins.findings import Finding
@@ -82,17 +80,12 @@ def layer_ranges(run: Run, findings: Sequence[Finding], limit: object) -> LayerR
     }
     rows: dict[tuple[str, bool], LayerRange] = {}
     for (op, calls, _), range_ in _Measure(run).ranges.items():
-        site, largest = Site(op, calls), max(-range_.low, range_.high, 0)
-        headroom = (
-            float(ml_dtypes.finfo(range_.dtype if dtype is None else dtype).max) / largest
-            if largest
-            else math.inf
-        )
+        site = Site(op, calls)
         row = LayerRange(
             layer=site.scope or _line(site),
             backward=site.is_backward,
-            headroom=0 if range_.nans + range_.infs and (op, calls) in origins else headroom,
-            largest=largest,
+            headroom=0 if range_.nans + range_.infs and (op, calls) in origins else range_.headroom(dtype),
+            largest=range_.largest,
             type=mlir_name(range_.dtype),
             op=site.name,
         )
@@ -110,7 +103,7 @@ def _around(site: Site) -> Iterator[tuple[Operation, tuple[Operation, ...]]]:
 
 
 def _line(site: Site) -> str:
-    place = users_place(site.source_places()) or next(iter(site.file_places()), None)
+    place = users_place(site.source_places()) or site.file_place
     return "(no location)" if place is None else f"{Path(place.file).name}:{place.line}"
 
 
@@ -130,7 +123,7 @@ class _Measure:
     def __init__(self, run: Run) -> None:
         self.ranges: dict[tuple[Operation, tuple[Operation, ...], int], Range] = {}
         self._constants: set[SSAValue] = set()
-        program = Program(find_entry(run.module, run.entry), run.limits)
+        program = run.prepared()
         self._machine = Machine(program, flush_subnormals=run.flush_subnormals, observer=self._observe)
         self._machine.callbacks = run.callbacks.again()
         with suppress(ProgramError, LimitError):  # the report has said so

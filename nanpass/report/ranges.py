@@ -50,10 +50,14 @@ class Range:
         self.low, self.high = min(self.low, low), max(self.high, high)
 
     @property
-    def headroom(self) -> float:
-        """By how many times the largest finite magnitude could grow and stay in the type."""
-        largest = max(-self.low, self.high)
-        return float(ml_dtypes.finfo(self.dtype).max) / largest if largest > 0 else math.inf
+    def largest(self) -> float:
+        """The largest finite magnitude."""
+        return max(-self.low, self.high, 0)
+
+    def headroom(self, limit: DType | None = None) -> float:
+        """By how many times `largest` could grow and stay in the type `limit`, by default its own."""
+        most = float(ml_dtypes.finfo(self.dtype if limit is None else limit).max)
+        return most / self.largest if self.largest else math.inf
 
 
 class Ranges:
@@ -78,7 +82,7 @@ class Ranges:
         origins = {finding.evidence.origin.site.op for finding in findings if finding.evidence}
 
         def headroom(range_: Range) -> float:
-            return 0 if range_.op in origins and range_.nans + range_.infs else range_.headroom
+            return 0 if range_.op in origins and range_.nans + range_.infs else range_.headroom()
 
         if not self.ranges:
             return "no op gave a floating-point value"

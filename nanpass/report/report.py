@@ -10,7 +10,7 @@ from typing import Any
 
 from nanpass.errors import InputError, NanCheckError, ProgramError
 from nanpass.ir.selectors import names_place, names_scope
-from nanpass.origins.findings import Cause, Finding, Link
+from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import severity_rank
 from nanpass.report.layer_ranges import LayerRanges, layer_ranges
 from nanpass.report.saved_step import Run, write_step
@@ -97,7 +97,7 @@ class Report:
         document = {"schema": SCHEMA, "findings": self.findings, "failure": failure}
         if self.remarks:
             document["remarks"] = self.remarks
-        return json.dumps(document, indent=2, allow_nan=False, default=_public_fields) + "\n"
+        return as_json(document)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """One page that needs no other file; also written to `path`. It charts the last `ranges()` taken."""
@@ -130,7 +130,12 @@ class Report:
         return self.__dict__ | {"findings": findings, "failure": failure, "run": None}
 
 
-def _public_fields(item: Finding | Cause | Link) -> dict[str, Any]:
+def as_json(document: dict[str, Any]) -> str:
+    return json.dumps(document, indent=2, allow_nan=False, default=public_fields) + "\n"
+
+
+def public_fields(item: Any) -> dict[str, Any]:
+    """Of a dataclass: those that its `repr` shows."""
     return {field.name: getattr(item, field.name) for field in fields(item) if field.repr}
 
 

@@ -15,6 +15,8 @@ from xdsl.dialects.builtin import ModuleOp
 from nanpass.errors import InputError
 from nanpass.interpreter.array_files import open_arrays, write_arrays
 from nanpass.interpreter.callbacks import Answer, Callbacks
+from nanpass.interpreter.entry import find_entry
+from nanpass.interpreter.program import Program
 from nanpass.limits import Limits
 from nanpass.reader import write_text
 from nanpass.scalars.elements import Array
@@ -39,6 +41,9 @@ class Run:
     callbacks: Callbacks = field(default_factory=Callbacks)
     backend: str = "numpy"
     """Another only if a finding is that back end's own."""
+
+    def prepared(self) -> Program:
+        return Program(find_entry(self.module, self.entry), self.limits)
 
 
 @dataclass(frozen=True, kw_only=True)

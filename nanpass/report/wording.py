@@ -33,7 +33,7 @@ def finding(verdict: Verdict) -> Finding:
         scope=site.scope,
         device=site.rank if origin.device is None else origin.device,
         source_places=site.source_places(),
-        file_place=next(iter(site.file_places()), None),
+        file_place=site.file_place,
         call_places=site.file_places()[1:],
         evidence=Evidence(origin, element),
     )

@@ -25,7 +25,7 @@ def round_to(array: Array, dtype: DType) -> Array:
         return array
     with np.errstate(all="ignore"):
         if dtype.itemsize >= 4:
-            return _as_numpy_type(array).astype(dtype, copy=False)
+            return as_numpy_type(array).astype(dtype, copy=False)
         # ml_dtypes takes every number through f32, which would round twice.
         single = _round_to_odd_f32(array)
         return round_to_f16(single) if dtype == _F16 and single.size >= _SMALL else single.astype(dtype)
@@ -66,14 +66,18 @@ def _fits(whole: Array, dtype: DType) -> Array:
     return np.asarray((whole >= float(bounds.min)) & (whole < float(int(bounds.max) + 1)))
 
 
-def _as_numpy_type(array: Array) -> Array:
+def as_double(array: Array) -> Array:
+    return as_numpy_type(array).astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def as_numpy_type(array: Array) -> Array:
     """The same numbers in a type that NumPy can cast to any other."""
     return array.astype(np.int8) if array.dtype.kind == "V" and is_integer(array.dtype) else widen(array)
 
 
 def _round_to_odd_f32(array: Array) -> Array:
     """Truncated to f32, with the last bit set if any was lost, so that it rounds on as the number would."""
-    array = _as_numpy_type(array)
+    array = as_numpy_type(array)
     if array.dtype.kind == "c":
         array = array.real
     if array.dtype == _F32 or array.itemsize < 4:

@@ -13,8 +13,8 @@ from nanpass.interpreter.lanes import broadcast, move, run_lanes
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Reach
 from nanpass.interpreter.values import Tensor, peek
-from nanpass.scalars.conversion import round_to, widen
-from nanpass.scalars.elements import Array, is_float, is_integer
+from nanpass.scalars.conversion import as_numpy_type, round_to
+from nanpass.scalars.elements import Array, is_float
 from nanpass.semantics.function import Function
 from nanpass.semantics.roles import Role
 
@@ -28,7 +28,7 @@ def reduction(function: Function, axes: Sequence[int]) -> Primitive:
         dtype = start.dtype
         if any(array.shape[axis] == 0 for axis in axes):
             return np.broadcast_to(start, [size for axis, size in enumerate(array.shape) if axis not in axes])
-        array, start = _computable(array), _computable(start)
+        array, start = as_numpy_type(array), as_numpy_type(start)
         result = np.asarray(ufunc(start, ufunc.reduce(array, axes, dtype=start.dtype, initial=None)))
         if picks and is_float(dtype) and not result.all():
             result = _order_zeros(result, array, start, axes, ufunc in (np.minimum, np.fmin))
@@ -36,10 +36,6 @@ def reduction(function: Function, axes: Sequence[int]) -> Primitive:
 
     combiner = Role.PICK if picks else Role.KEEPING
     return Primitive(Role.REDUCE, kernel, function, reach=_reach(axes, 1), combiner=combiner)
-
-
-def _computable(array: Array) -> Array:
-    return array.astype(np.int8) if array.dtype.kind == "V" and is_integer(array.dtype) else widen(array)
 
 
 def _order_zeros(result: Array, array: Array, start: Array, axes: tuple[int, ...], least: bool) -> Array:
