@@ -18,7 +18,7 @@ from nanpass.origins.sites import Site
 from nanpass.scalars.elements import DType, is_float
 from nanpass.transforms.widening.call_tree import CallTree
 from nanpass.transforms.widening.carriers import Carriers
-from nanpass.transforms.widening.eligibility import Widths, computes, has_scalar_body, unit_of
+from nanpass.transforms.widening.eligibility import Widths, computes, has_known_scalar_body, unit_of
 
 Ops = set[Operation]
 _Neighbours = Callable[[Operation], Ops]
@@ -126,7 +126,9 @@ def float_results(op: Operation) -> list[DType]:
 def _rounds(op: Operation, widths: Widths) -> bool:
     """Arithmetic does, and so does quantising. A copy, or a cast between the usual types, hardly counts."""
     parts = (
-        part for part in walk(op) if computes(part) and not has_scalar_body(part) and widths.touches(part)
+        part
+        for part in walk(op)
+        if computes(part) and not has_known_scalar_body(part) and widths.touches(part)
     )
     return any(
         not role_of(part).keeps_value or any(dtype.itemsize == 1 for dtype in float_results(part))

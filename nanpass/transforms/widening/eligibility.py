@@ -75,13 +75,16 @@ def _values(op: Operation) -> Iterator[SSAValue]:
     yield from op.results
 
 
-def has_scalar_body(op: Operation) -> bool:
+def has_known_scalar_body(op: Operation) -> bool:
+    """Unlike a check, widening cannot go by a guess at an unknown op's regions."""
     return bool(op.regions) and not role_of(op).has_opaque_regions
 
 
 def unit_of(op: Operation) -> Operation:
     """The op, or the outermost op whose scalar body it is in. Such an op is widened whole or not at all."""
-    while (host := enclosing(op, lambda outer: has_scalar_body(outer) or is_function(outer))) is not None:
+    while (
+        host := enclosing(op, lambda outer: has_known_scalar_body(outer) or is_function(outer))
+    ) is not None:
         if is_function(host):
             break
         op = host

@@ -27,7 +27,7 @@ from nanpass.transforms.widening.edges import Edges
 from nanpass.transforms.widening.eligibility import (
     Widths,
     computes,
-    has_scalar_body,
+    has_known_scalar_body,
     is_memory,
     obstacle,
     takes_either_type,
@@ -68,7 +68,7 @@ class Widening:
                 self._choose_one(op)
             else:
                 self.left_out[op] = reason
-                kept.update(self._tree.parts(op) if has_scalar_body(op) else ())
+                kept.update(self._tree.parts(op) if has_known_scalar_body(op) else ())
 
     def _choose_one(self, op: Operation) -> None:
         self.ops.append(op)
