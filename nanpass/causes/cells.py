@@ -43,7 +43,10 @@ class Cell:
 
     @cached_property
     def real(self) -> Number:
-        return Number(as_type(self.stored, LONG))
+        """Of a complex number, its modulus."""
+        return Number(
+            as_type(np.asarray(abs(self.stored)) if self.node.dtype.kind == "c" else self.stored, LONG)
+        )
 
     @cached_property
     def true(self) -> Number:

@@ -36,7 +36,7 @@ class Trouble(Enum):
     CONDITION = auto()
     """It is the truth value that made a select choose as it did."""
     COMPARED = auto()
-    """It decided such a condition, as its true value would have. Only an argument is worth naming for it."""
+    """It decided such a condition, as its true value would have."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Blame:
     """The addend that a sum has lost, or the literal that was rounded."""
     earlier: Cell | None = None
     """Of a value that grows in a loop: the same element some iterations before."""
+    is_unreached: bool = False
+    """The op is a scatter, and none of its updates goes to this element."""
 
 
 @dataclass(frozen=True)

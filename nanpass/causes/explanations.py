@@ -8,6 +8,7 @@ from nanpass.causes.cells import Cell
 from nanpass.causes.decisions import CauseKind
 from nanpass.causes.hints import cause_hint, keeps_origins_hint
 from nanpass.causes.phrases import cause_message, shown, step_message
+from nanpass.causes.terms import terms_of
 from nanpass.causes.walk import Way
 from nanpass.origins.findings import Cause, Finding, Link
 from nanpass.origins.kinds import EventKind
@@ -68,7 +69,10 @@ def _stops(way: Way) -> Iterator[_Stop]:
 
 
 def _is_move(cell: Cell) -> bool:
-    """So are a cast and a select that hand the number on as it is."""
+    """So are a cast and a select that hand the number on as it is, and a fold of one element."""
+    if cell.node.role is Role.REDUCE and cell.node.function is not None:
+        terms = terms_of(cell)
+        return terms is not None and terms.count == 1 and bool(terms.real[0] == cell.real)
     handed_on = (each.real == cell.real and not each.is_literal for each in cell.operands)
     return cell.node.only_moves or (cell.node.role.keeps_value and any(handed_on))
 

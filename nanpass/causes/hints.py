@@ -58,6 +58,8 @@ def _exact(way: Way) -> str | None:
     cell, origin = way.blame.cell, way.origin
     if way.blame.earlier is not None:
         return "the loop diverges, and a wider type would only delay that; check its step size or weights"
+    if way.blame.is_unreached:
+        return "a segment, a bin or a class is empty; leave it out, or give it a value of its own"
     if not any(each.real == 0 for each in origin.operands) or origin.node.function is None:
         return None
     last = [each for each in (*way.steps, origin) if not each.node.only_moves][-3:]

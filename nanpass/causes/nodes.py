@@ -76,6 +76,11 @@ class TapeNode:
         return math.prod(self.shape)
 
     @property
+    def is_complex(self) -> bool:
+        """Whether it takes or gives complex numbers."""
+        return any(each.dtype.kind == "c" for each in (self, *self.operands))
+
+    @property
     def iterations(self) -> tuple[int, ...]:
         return () if self.place is None else tuple(count for count in self.place.iterations if count >= 0)
 

@@ -147,6 +147,10 @@ def _exact(blame: Blame) -> str:
     cell = blame.cell
     if cell.node.argument is not None or cell.node.role is Role.CONSTANT:
         return _given(cell, blame.trouble)
+    if blame.is_unreached:
+        return (
+            f"no update goes to element {list(cell.at)}, so it keeps the {shown(cell)} that it started with"
+        )
     if cell.node.role is Role.SELECT:
         return f"a select picks the constant {shown(cell)}"
     text = step_message(cell)

@@ -41,7 +41,7 @@ def as_type(array: Array, dtype: DType) -> Array:
 
 def has_shadow(node: TapeNode) -> bool:
     primitive, role, operands = node.primitive, node.role, node.operands
-    if primitive is None or not operands or any(each.dtype.kind == "c" for each in (node, *operands)):
+    if primitive is None or not operands or node.is_complex:
         return False
     if node.only_moves or role.only_decides:
         return any(each.has_shadow for at, each in enumerate(operands) if at not in node.indices)

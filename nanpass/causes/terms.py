@@ -94,7 +94,7 @@ class Terms:
 def terms_of(cell: Cell) -> Terms | None:
     """None if the element is no fold, or one whose terms are not known."""
     node, primitive = cell.node, cell.node.primitive
-    if primitive is None or node.is_forgotten or any(each.dtype.kind == "c" for each in node.operands):
+    if primitive is None or node.is_forgotten or node.is_complex:
         return None
     groups: Sequence[TermGroup] = ()
     if cell.computes(ADD, SUBTRACT) and len(cell.operands) == 2:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nanpass.causes import growth
+from nanpass.causes import complex_zeros, growth
 from nanpass.causes.cells import Cell, Number
 from nanpass.causes.decisions import Blame, CauseKind, Decision, Onward, Trouble
 from nanpass.causes.local_losses import lost_addend
@@ -23,6 +23,8 @@ def first_step(origin: Cell) -> Decision:
     node, operands = origin.node, origin.operands
     if node.role is Role.SELECT and operands:
         return Onward(operands[0], Trouble.CONDITION)
+    if node.is_complex:
+        return complex_zeros.step_back(origin)
     if node.role is Role.OPAQUE:
         return lost_jitter(origin)
     terms = terms_of(origin)

@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nanpass.causes import exact_values, growth, lost_precision
+from nanpass.causes import complex_zeros, exact_values, growth, lost_precision
 from nanpass.causes.bookmarks import Bookmark
 from nanpass.causes.cells import Cell
 from nanpass.causes.decisions import Blame, CauseKind, Decision, Onward, Trouble, is_untrue
 from nanpass.causes.epsilons import lost_epsilon
 from nanpass.causes.local_losses import lost_addend, saturated, underflowed
 from nanpass.causes.nodes import Foreign
+from nanpass.causes.scatters import unreached
 from nanpass.causes.terms import Terms, is_sum, terms_of
 from nanpass.causes.troubles import first_step, lost_jitter
-from nanpass.scalars.elements import is_float
+from nanpass.scalars.elements import BOOL, is_float
 from nanpass.semantics.roles import Role
 
 _SIZES = (Trouble.LARGE, Trouble.SMALL)
@@ -80,18 +81,21 @@ class Walk:
                 if self._is_carried(cell, _MOST_ROUNDS):
                     return Pause(self, trouble, Bookmark(cell, is_carried=True))
             decision = self._step(cell, trouble, user)
-        if self.otherwise is not None and not (decision and _says_more(decision, self.otherwise)):
+        if self.origin.node.role is Role.SELECT:
+            if decision is not None and not (_explains_choice(decision) or _computes_number(decision.cell)):
+                return None
+        elif self.otherwise is not None and not (decision and _says_more(decision, self.otherwise)):
             decision = self.otherwise
-        if decision is None or (self.origin.node.role is Role.SELECT and not _explains_choice(decision)):
-            return None
-        return self._way_to(decision)
+        return None if decision is None else self._way_to(decision)
 
     def _step(self, cell: Cell, trouble: Trouble, user: Cell | None) -> Decision:
         node = cell.node
-        if node.dtype.kind == "c" or node.role is Role.EMPTY:
+        if node.role is Role.EMPTY or (node.is_complex and trouble is not Trouble.ZERO):
             return None
         if not node.operands:
             return None if trouble is Trouble.UNTRUE else self._given(cell, trouble)
+        if node.is_complex:
+            return complex_zeros.step_back(cell)
         if (inner := _inside(cell, trouble)) is not None:
             self.fused.append(cell)
             return Onward(inner, trouble)
@@ -99,8 +103,13 @@ class Walk:
         if trouble is Trouble.ABSORBED:
             return Onward(cell.operands[0], trouble) if node.role is Role.CAST else lost_addend(cell, terms)
         if trouble is Trouble.COMPARED:
-            keeps_value = node.role.keeps_value or node.role is Role.PICK
-            return exact_values.step_back(cell, terms, trouble) if keeps_value else lost_jitter(cell)
+            if node.role.keeps_value or node.role is Role.PICK:
+                return exact_values.step_back(cell, terms, trouble)
+            if (jitter := lost_jitter(cell)) or self.origin.node.role is not Role.SELECT:
+                return jitter
+            if cell.real != 0:
+                return Blame(CauseKind.EXACT, cell, trouble)
+            trouble = Trouble.ZERO
         loss = trouble in _VALUES and (
             lost_epsilon(cell, user) or saturated(cell) or underflowed(cell, terms)
         )
@@ -117,6 +126,8 @@ class Walk:
             # A routine has made it, as the zeros that a triangle is filled up with.
             moves = [x for x in self.path[-3:-1] if x.node.only_moves and len(x.node.operands) > 1]
             return Blame(CauseKind.EXACT, moves[-1], trouble) if moves else None
+        if (scatter := unreached(self.path)) is not None:
+            return Blame(CauseKind.EXACT, scatter, trouble, is_unreached=True)
         is_of_decomposition = cell.node.role is Role.CONSTANT and cell.site.calls and cell.site.within
         return None if is_of_decomposition else Blame(CauseKind.EXACT, cell, trouble)
 
@@ -162,6 +173,14 @@ def _says_more(found: Blame, otherwise: Blame) -> bool:
 def _explains_choice(found: Blame) -> bool:
     """A loss does, and so does the argument behind the condition."""
     return found.kind is not CauseKind.EXACT or found.cell.node.argument is not None
+
+
+def _computes_number(cell: Cell) -> bool:
+    """A truth value, a routine's status and a literal tell no more than the select's own words do."""
+    node = cell.node
+    if node.role is Role.OPAQUE:
+        return is_float(node.dtype)
+    return node.dtype != BOOL and (node.function is not None or node.role is Role.CONTRACT)
 
 
 def _needs_shadow(cell: Cell, terms: Terms | None, trouble: Trouble) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nanpass.origins.backward import reduced_axes
 from nanpass.origins.history import Applied, Element, Trail, operands_at
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.elements import BOOL
@@ -34,7 +35,12 @@ def deciding(trail: Trail, condition: Element) -> list[DecidingComparison]:
             break
         if _compares_numbers(step):
             left, right = operands_at(step, element)
-            found.append(DecidingComparison(step, left, right, others))
+            if (case := _numbered_case(trail, left)) is None:
+                found.append(DecidingComparison(step, left, right, others))
+            elif case.value:
+                pending.append((case, ()))
+            else:
+                break
         elif reasons := _reasons(step, element):
             others = (
                 tuple(_comparisons(trail, step, element)) if step.primitive.role is Role.LOGIC else others
@@ -47,6 +53,19 @@ def deciding(trail: Trail, condition: Element) -> list[DecidingComparison]:
 
 def _compares_numbers(step: Applied) -> bool:
     return step.primitive.role is Role.COMPARE and len(step.operands) == 2 and step.operands[0].dtype != BOOL
+
+
+def _numbered_case(trail: Trail, number: Element) -> Element | None:
+    """The first true condition, if the number is its position: `jnp.select` and `piecewise` compare that."""
+    number, step = trail.source(number)
+    if step is None or step.primitive.role is not Role.REDUCE or not step.primitive.picks:
+        return None
+    cases = step.operands[0]
+    if cases.dtype != BOOL or cases.ndim != number.array.ndim + 1:
+        return None
+    (axis,), position = reduced_axes(step.primitive, cases.ndim), int(number.value)
+    is_position = 0 <= position < cases.shape[axis]
+    return Element(cases, (*number.at[:axis], position, *number.at[axis:])) if is_position else None
 
 
 def _reasons(step: Applied, element: Element) -> list[Element]:

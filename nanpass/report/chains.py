@@ -57,4 +57,5 @@ def _detail(event: Event) -> str:
     if event.kind is not EventKind.RESULT:
         return event.detail
     name = event.detail if re.match(r"result\b", event.detail) else f"`{event.detail}`"
-    return ("the result" if name == "result" else name) + (f" at {list(event.index)}" if event.index else "")
+    article = "the " if re.fullmatch(r"result( read out.*)?", name) else ""
+    return article + name + (f" at {list(event.index)}" if event.index else "")

@@ -5,6 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from nanpass.interpreter.primitives import Words
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
 from nanpass.origins import stated
@@ -36,7 +37,7 @@ def spelled(value: str) -> str:
     return "NaN" if value == Fault.NAN else value
 
 
-def message(origin: Origin, element: Sample) -> tuple[str, str | None]:
+def message(origin: Origin, element: Sample) -> Words:
     """What happened, and a hint."""
     value, dtype = spelled(origin.fault), origin.result.dtype
     if (argument := origin.site.argument) is not None:
@@ -53,7 +54,8 @@ def message(origin: Origin, element: Sample) -> tuple[str, str | None]:
         hint = "write every element first; an op that accumulates, such as a matmul, needs its output filled"
         return f"an element of this {origin.site.name} is used before it is written", hint
     if origin.role is Role.CONSTANT:
-        return f"a constant holds {value}", None
+        hint = "if it is a mask, or a maximum or minimum starts from it, look for an empty row or segment"
+        return f"a constant holds {value}", None if origin.fault is Fault.NAN else hint
     if origin.role is Role.SELECT:
         return picked_nan(origin, element)
     if origin.role is Role.CAST and element.operands:
@@ -62,10 +64,11 @@ def message(origin: Origin, element: Sample) -> tuple[str, str | None]:
         return f"the bits are those of {value} in {mlir_name(dtype)}", None
     if element.operands and origin.primitive and origin.primitive.function:
         return _elementwise(origin.primitive.function, origin, element)
-    return _across(origin)
+    diagnosis = origin.primitive and origin.primitive.diagnosis
+    return (diagnosis and diagnosis(origin.operands, origin.result, element.at)) or _across(origin)
 
 
-def _cast(operand: Any, origin: Origin) -> tuple[str, str | None]:
+def _cast(operand: Any, origin: Origin) -> Words:
     dtype, shown = origin.result.dtype, number(operand)
     name = mlir_name(dtype)
     if is_integer(dtype):
@@ -84,7 +87,7 @@ def _cast(operand: Any, origin: Origin) -> tuple[str, str | None]:
     ), hint
 
 
-def _elementwise(function: Function, origin: Origin, element: Sample) -> tuple[str, str | None]:
+def _elementwise(function: Function, origin: Origin, element: Sample) -> Words:
     shown, dtype = [number(operand) for operand in element.operands], origin.result.dtype
     text, value = function.written(shown), spelled(origin.fault)
     if not all(all_finite(np.asarray(operand)) for operand in element.operands):
@@ -95,15 +98,14 @@ def _elementwise(function: Function, origin: Origin, element: Sample) -> tuple[s
             return f"{text}: every element of this row is masked", remedy
         return f"{text} is {value}", "apply a mask with a select, not with arithmetic on an inf"
     reason = function.why_bad(element.operands, dtype)
-    hint = function.hint(reason)
     if reason is Reason.OVERFLOW:
-        return f"{text} {_overflows(dtype)}", hint
+        return f"{text} {_overflows(dtype)}", function.hint(reason)
     if reason is Reason.NOT_IN_TYPE and dtype == FLOATS["f8E8M0FNU"]:
         return (
             f"{text} is {value}, since {_POSITIVE_POWERS}",
             "compute this step in a type with a sign and a zero",
         )
-    return f"{text} is {value}", hint
+    return f"{text} is {value}", decoded(origin.site.op, stated.HINT, function.hint(reason))
 
 
 def _row_is_masked(origin: Origin, element: Sample) -> bool:
@@ -115,7 +117,7 @@ def _row_is_masked(origin: Origin, element: Sample) -> bool:
     return any(bool(np.isneginf(widen(row)).all()) for row in rows)
 
 
-def _across(origin: Origin) -> tuple[str, str | None]:
+def _across(origin: Origin) -> Words:
     value = spelled(origin.fault)
     if not origin.role.folds_elements:
         from nanpass.interpreter.tables.stablehlo import host_callbacks  # it loads the whole table

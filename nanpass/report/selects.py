@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nanpass.interpreter.primitives import Words
 from nanpass.ir.attributes import decoded
 from nanpass.origins.conditions import DecidingComparison, deciding
 from nanpass.origins.history import Element, Trail, operands_at
@@ -14,11 +15,10 @@ from nanpass.report.numbers import number
 from nanpass.scalars.conversion import widen
 from nanpass.semantics.roles import Role
 
-_Words = tuple[str, str | None]
 _MOST_COMPARISONS = 3
 
 
-def picked_nan(origin: Origin, element: Sample) -> _Words:
+def picked_nan(origin: Origin, element: Sample) -> Words:
     """What happened where a select picks a NaN constant, as its condition tells it; and a hint."""
     trail = origin.conditions
     comparisons = deciding(trail, Element.under(origin.operands[0], element.at)) if trail else []
@@ -32,7 +32,7 @@ def picked_nan(origin: Origin, element: Sample) -> _Words:
     return f"a select picks NaN because {facts}", "libraries mark an argument outside their domain this way"
 
 
-def _failed_routine(trail: Trail, comparison: DecidingComparison) -> _Words | None:
+def _failed_routine(trail: Trail, comparison: DecidingComparison) -> Words | None:
     """The condition tests the status that a LAPACK routine gave."""
     from nanpass.interpreter.tables.stablehlo.lapack_statuses import meaning_of_status  # it loads the table
 
@@ -41,7 +41,7 @@ def _failed_routine(trail: Trail, comparison: DecidingComparison) -> _Words | No
     return meaning_of_status(target) if target and status.value > 0 else None
 
 
-def _out_of_range(trail: Trail, comparison: DecidingComparison) -> _Words | None:
+def _out_of_range(trail: Trail, comparison: DecidingComparison) -> Words | None:
     """The condition holds one integer between two bounds."""
     index, both = comparison.left.value, comparison.others
     if index.dtype.kind not in "iu" or len(both) != 2 or any(each.left.value != index for each in both):
@@ -84,8 +84,10 @@ def _before_wrapping(trail: Trail, index: Element, size: int) -> int | None:
 
 def _fact(comparison: DecidingComparison) -> str:
     left, right = comparison.left.value, comparison.right.value
-    sign = "=" if left == right else "≠"
-    if left.dtype.kind != "c" and left != right:
+    if left == right:
+        return f"a tested value is {number(left)}"
+    sign = "≠"
+    if left.dtype.kind != "c":
         sign = "<" if widen(left) < widen(right) else ">" if widen(left) > widen(right) else sign
     return f"{number(left)} {sign} {number(right)}"
 

@@ -317,6 +317,56 @@ def jitter_is_lost(t):
     return jnp.linalg.cholesky(jittered)
 
 
+@case("exact", "row 1 of `wave` is all zeros", None, f32([[1, 2, 3, 5], [0, 0, 0, 0]]))
+def log_spectrum_of_silence(wave):
+    spectrum = jnp.fft.rfft(jnp.hanning(4) * wave)
+    return jnp.log(spectrum.real**2 + spectrum.imag**2)
+
+
+@case("exact", "`z[1]` is (0+0i)", None, np.complex64([1j, 0]))
+def phase_of_zero(z):
+    return z / jnp.abs(z)
+
+
+@case("underflow", "exp(-200)", None, f32([200, 200]))
+def underflow_before_a_transform(x):
+    decay = jnp.exp(-x)  # cause
+    return jnp.log(jnp.abs(jnp.fft.fft(decay)))
+
+
+@case(None, None, None, f32([1, 1, 1, 1]))
+def a_frequency_that_is_absent_is_not_blamed_on_one_sample(wave):
+    return jnp.log(jnp.abs(jnp.fft.rfft(wave)))
+
+
+@case("exact", "no update goes to element [1, 0]", "is empty", normal(3, 2), np.int32([0, 0, 2]))
+def mean_of_an_empty_segment(x, segments):
+    counts = jax.ops.segment_sum(jnp.ones_like(x), segments, 3)  # cause
+    return jax.ops.segment_sum(x, segments, 3) / counts
+
+
+@case("exact", "no update goes to element [0]", "is empty", np.int32([7, 9]))
+def every_label_is_out_of_range(labels):
+    counts = jnp.zeros(3).at[labels].add(1, mode="drop")  # cause
+    return 1 / counts
+
+
+@case("exact", "`x[1]` is 0", None, f32([1, 0]), np.int32([0, 1]))
+def a_segment_of_zeros_is_not_empty(x, segments):
+    return jnp.log(jax.ops.segment_sum(x, segments, 2))
+
+
+@case("exact", "row 1 of `mask` is all false", None, normal(2, 2), np.array([[1, 1], [0, 0]], bool))
+def variance_of_a_masked_row(x, mask):
+    return jnp.var(x, axis=1, where=mask)
+
+
+@case("exact", "2 − 5 is -3", None, f32([9, 2]))
+def nan_marks_a_computed_value(x):
+    margin = x - 5  # cause
+    return jnp.where(margin >= 0, margin, jnp.nan)
+
+
 @case(None, None, None, f32([0.3]))
 def chaos_has_no_one_cause(x):
     x = jax.lax.fori_loop(0, 88, lambda _, x: 3.9 * x * (1 - x), x)

@@ -185,6 +185,23 @@ def variance_in_f64(x):
     return variance.rsqrt()
 
 
+@case("exact", "row 1 of `wave` is all zeros", None, tensor([[1.0, 2, 3, 5], [0, 0, 0, 0]]))
+def log_spectrum_of_silence(wave):
+    return torch.fft.rfft(wave).abs().log()
+
+
+@case("exact", "no update goes to element [1]", "is empty", normal(3), tensor([0, 0, 2]))
+def mean_of_an_empty_segment(x, segments):
+    counts = torch.zeros(3)
+    counts.index_add_(0, segments, torch.ones(3))  # cause
+    return torch.zeros(3).index_add_(0, segments, x) / counts
+
+
+@case("exact", "slogdet gives -1", None, tensor([[0.0, 1], [1, 0]]))
+def negative_determinant(matrix):
+    return matrix.logdet()  # cause
+
+
 @pytest.mark.parametrize("bug", case, ids=lambda bug: bug.function.__name__)
 def test_the_cause_of_a_known_bug(bug):
     bug.check(nanpass.torch.explain(bug.function, *bug.arguments))

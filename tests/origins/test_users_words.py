@@ -133,6 +133,8 @@ PICKS = {
         X,
     ),
     "a select picks NaN because -2 < 0": (lambda a: jax.scipy.stats.beta.logpdf(0.5, a, 1.0), -2.0),
+    "a select picks NaN because a tested value is 0": (lambda x: jnp.std(x, ddof=1), X[:1]),
+    "a select picks NaN because 4 > 3": (lambda x: jnp.select([x < -5, x > 3], [x, jnp.nan], x), X),
     "a select picks a NaN constant": (lambda keep: jnp.where(keep, 1.0, jnp.nan), np.array([False])),
 }
 
@@ -140,6 +142,25 @@ PICKS = {
 @pytest.mark.parametrize("words", PICKS)
 def test_a_picked_nan_is_explained_by_the_condition(words):
     assert first(*PICKS[words]).message == words
+
+
+SOLVERS = {
+    "solve": lambda a: jnp.linalg.solve(a, jnp.ones((2, 3, 1))),
+    "inv": jnp.linalg.inv,
+    "triangular": lambda a: jax.scipy.linalg.solve_triangular(a, jnp.ones((2, 3, 1))),
+}
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_singular_matrix_is_called_so(solver):
+    matrices = np.stack([np.eye(3), np.diag([2, 0, 1])]).astype(np.float32)
+    assert first(SOLVERS[solver], matrices).message == "the matrix is singular: pivot 1 is 0"
+
+
+def test_a_regular_matrix_whose_solution_overflows_is_not_called_singular():
+    matrices = np.float32([np.diag([1e-30, 1]), np.diag([1, 0])])
+    finding = first(lambda a: jnp.linalg.solve(a, jnp.full((2, 2, 1), 1e30))[0], matrices)
+    assert finding.severity == "error" and "singular" not in finding.message
 
 
 def test_a_truth_value_after_the_first_true_one_is_not_used():

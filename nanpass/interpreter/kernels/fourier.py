@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.primitives import Primitive, Reach
 from nanpass.scalars.conversion import round_to, widen
 from nanpass.scalars.elements import Array, DType
 from nanpass.semantics.roles import Role
@@ -21,7 +21,8 @@ def fourier_transform(fft_type: str, fft_length: Sequence[int], dtype: DType) ->
             return np.empty((*operand.shape[: axes[0]], *fft_length), dtype)
         return round_to(transform(widen(operand), fft_length, axes), dtype)
 
-    def reach(position: int, mask: Array, operands: Sequence[Array]) -> Array:
-        return np.asarray(mask.max(axes, keepdims=True, initial=0))
+    return Primitive(Role.OPAQUE, kernel, reach=fourier_reach(axes), swallows=False)
 
-    return Primitive(Role.OPAQUE, kernel, reach=reach, swallows=False)
+
+def fourier_reach(axes: Sequence[int]) -> Reach:
+    return lambda position, mask, operands: np.asarray(mask.max(tuple(axes), keepdims=True, initial=0))

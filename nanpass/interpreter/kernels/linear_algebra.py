@@ -1,5 +1,6 @@
 """Factoring and solving batches of matrices, on SciPy's LAPACK. A bad element stays within its own matrix."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.primitives import Primitive, Words
 from nanpass.interpreter.values import Tensor
 from nanpass.scalars.conversion import round_to, widen
 from nanpass.scalars.elements import Array, DType
@@ -71,6 +72,24 @@ def cholesky(machine: Machine, matrices: Tensor, lower: bool) -> Tensor:
     return for_each_matrix(machine, factor, [half], matrices.shape[:-2], [layout])[0]
 
 
+def matrix_under(matrices: Array, result: Array, at: Sequence[int]) -> Array | None:
+    """The matrix of a batch that an element of the result was computed from; None if that is not clear."""
+    batch = matrices.shape[:-2]
+    if math.prod(batch) == 1:
+        return matrices.reshape(matrices.shape[-2:])
+    is_aligned = result.shape[: len(batch)] == batch and result.ndim <= matrices.ndim
+    return np.asarray(matrices[tuple(at[: len(batch)])]) if is_aligned else None
+
+
+def zero_pivot(factor: Array) -> Words | None:
+    """For a triangular matrix, or the two factors of an LU decomposition in one."""
+    zeros = np.flatnonzero(widen(factor.diagonal()) == 0)
+    if not zeros.size:
+        return None
+    hint = "look for a row that is zero or repeats others; add a multiple of the identity, or use lstsq"
+    return f"the matrix is singular: pivot {zeros[0]} is 0", hint
+
+
 @dataclass(frozen=True, kw_only=True)
 class TriangularSolve:
     """Solves `op(a) @ x = b`, or `x @ op(a) = b`. Only one triangle of `a` is read."""
@@ -83,7 +102,12 @@ class TriangularSolve:
 
     def __call__(self, machine: Machine, a: Tensor, b: Tensor) -> Tensor:
         a = triangle(machine, a, self.lower, diagonal=not self.unit_diagonal)
-        return machine.apply(Primitive(Role.OPAQUE, self._solve, reach=self._reach), a, b)
+        solve = Primitive(Role.OPAQUE, self._solve, reach=self._reach, diagnosis=self._singular)
+        return machine.apply(solve, a, b)
+
+    def _singular(self, operands: Sequence[Array], result: Array, at: Sequence[int]) -> Words | None:
+        matrix = matrix_under(operands[0], result, at)
+        return None if matrix is None or self.unit_diagonal else zero_pivot(matrix)
 
     def _solve(self, a: Array, b: Array) -> Array:
         wide_a, wide_b = widen(a), widen(b)

@@ -12,8 +12,10 @@ from nanpass.interpreter.kernels.gather import start_positions
 from nanpass.interpreter.kernels.reduction import Fold
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor
 from nanpass.scalars.elements import Array
+from nanpass.semantics.roles import Role
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class ScatterDimensions:
     scatter_indices_batching_dims: Sequence[int] = ()
     scatter_dims_to_operand_dims: Sequence[int] = ()
     index_vector_dim: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Scattering(Primitive):
+    """The move that puts the combined updates, if there are any, among its first operand's elements."""
 
 
 def scatter(
@@ -88,7 +95,7 @@ def scatter_rows(
     """Combines row i of the updates into row `targets[i]` of the inputs, in order, unless that is -1."""
     sources = np.flatnonzero(targets >= 0)
     if not sources.size:
-        return inputs
+        return [machine.apply(Scattering(Role.MOVE, partial(_put, [])), value) for value in inputs]
     sources = sources[np.argsort(targets[sources], kind="stable")]
     firsts = np.flatnonzero(np.diff(targets[sources], prepend=-1))
     rows, counts = targets[sources[firsts]], np.diff(firsts, append=len(sources))
@@ -108,7 +115,8 @@ def scatter_rows(
             stacked = take(updates, sources[np.add.outer(np.arange(count), firsts[group])])
             places.append((rows[group], *corner))
             pieces.append(list(fold(machine, stacked, take(inputs, *places[-1]), [0])))
-    return [move(machine, partial(_put, places), value, *parts) for value, *parts in zip(inputs, *pieces)]
+    put = Scattering(Role.MOVE, partial(_put, places))
+    return [machine.apply(put, value, *parts) for value, *parts in zip(inputs, *pieces)]
 
 
 def _put(places: Sequence[tuple[Array | slice, ...]], array: Array, *parts: Array) -> Array:

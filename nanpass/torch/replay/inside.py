@@ -16,6 +16,7 @@ from xdsl.ir import Operation
 
 from nanpass.causes.taping import TapingMachine
 from nanpass.interpreter.body import prepare_region
+from nanpass.interpreter.kernels.fourier import fourier_reach
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine
@@ -39,6 +40,7 @@ from nanpass.torch.record.recorder import CallRecorder
 from nanpass.torch.record.tape import CallKind
 from nanpass.torch.replay.decompositions import decompositions
 from nanpass.torch.replay.elementwise import own_function
+from nanpass.torch.replay.failures import DIVISION_HINTS, diagnosis
 from nanpass.torch.replay.foreign import foreign
 from nanpass.torch.replay.kernels import Kernel
 from nanpass.torch.replay.probing import PlantedRun
@@ -46,6 +48,7 @@ from nanpass.torch.replay.probing import PlantedRun
 _DEEPEST = 5
 # The result in which a kernel leaves logs of probabilities for its backward pass. There a -inf is meant.
 _LOG_TABLES = {"_ctc_loss": 1}
+_FOURIER = ("_fft_r2c", "_fft_c2c", "_fft_c2r")
 
 
 def fused(kernel: Kernel) -> Routine:
@@ -83,7 +86,8 @@ def _gives_no_integer(kernel: Kernel) -> bool:
 def _like(kernel: Kernel, position: int) -> Primitive:
     if kernel.operator.is_pointwise:
         return Primitive(Role.ARITHMETIC, kernel, own_function(kernel, position))
-    return Primitive(Role.OPAQUE, kernel)
+    reach = fourier_reach(kernel.call.get("dim")) if kernel.operator.base in _FOURIER else None
+    return Primitive(Role.OPAQUE, kernel, reach=reach, diagnosis=diagnosis(kernel))
 
 
 class _Expanding(CallRecorder):
@@ -145,8 +149,11 @@ def _record(
     if not positions or None in views:
         return None, []
     within = text(decoded(kernel.op, stated.WITHIN, op_name(kernel.op)))
+    hint = DIVISION_HINTS.get(kernel.operator.base)
     for number, call in enumerate(recorder.calls):
         writer.emitter.attributes = {stated.WITHIN: within, stated.SITE: i64_attribute(number)}
+        if hint and call.operator and call.operator.base == "div":
+            writer.emitter.attributes[stated.HINT] = text(hint)
         if call.kind is not CallKind.READOUT:
             writer.write(call)
     return writer.emitter.function(
