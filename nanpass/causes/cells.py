@@ -81,10 +81,13 @@ class Cell:
 
     @cached_property
     def operands(self) -> list["Cell"]:
+        """As `elementwise_operands`, but none if one is complex, since `real` is only its modulus."""
+        is_complex = any(each.dtype.kind == "c" for each in self.node.operands)
+        return [] if is_complex else self.elementwise_operands()
+
+    def elementwise_operands(self) -> list["Cell"]:
         """Of a primitive that works element by element; else none."""
         if not self.node.role.is_elementwise or self.node.role is Role.BITCAST:
-            return []
-        if any(each.dtype.kind == "c" for each in self.node.operands):
             return []
         return [self.of(each, before_broadcast(each.shape, self.at)) for each in self.node.operands]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nanpass.causes.cells import Cell
 from nanpass.causes.decisions import Decision, Onward, Trouble
-from nanpass.origins.backward import before_broadcast, reduced_axes
+from nanpass.origins.backward import reduced_axes
 from nanpass.scalars.elements import BOOL
 from nanpass.semantics.roles import Role
 
@@ -17,9 +17,8 @@ def step_back(cell: Cell) -> Decision:
     node = cell.node
     if node.role is Role.OPAQUE:
         return _transformed(cell)
-    if not node.role.is_elementwise or node.role is Role.BITCAST or node.dtype == BOOL:
+    if node.dtype == BOOL or not (operands := cell.elementwise_operands()):
         return None
-    operands = [cell.of(each, before_broadcast(each.shape, cell.at)) for each in node.operands]
     if node.role is Role.SELECT:
         operands = [operands[1 if operands[0].real else 2]]
     if not all(np.isfinite(each.real) for each in operands):

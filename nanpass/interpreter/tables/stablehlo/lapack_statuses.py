@@ -2,6 +2,8 @@
 
 import re
 
+from nanpass.interpreter.primitives import Words
+
 _NOT_CONVERGED = "look for very large or very small elements in the matrix, or use a wider type"
 _MEANINGS = {
     "potrf": (
@@ -14,7 +16,7 @@ _MEANINGS = {
 }
 
 
-def meaning_of_status(target: str) -> tuple[str, str | None] | None:
+def meaning_of_status(target: str) -> Words | None:
     """In words, with what usually mends it."""
     routine = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", target)
     return _MEANINGS.get(routine[1]) if routine else None
