@@ -2,14 +2,18 @@
 
     python tools/snapshot.py OUT PATH...
 
-A path is a .mlir file, or a folder with model.mlir and inputs.npz.
+A path is a .mlir file, a folder with model.mlir and inputs.npz, or a jax_*.py or torch_*.py file that defines
+a function `f` and its `args`.
 """
 
+import os
+import runpy
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import nanpass
 from nanpass.cli import opt, run
 
 PIPELINES = {
@@ -26,7 +30,18 @@ PIPELINES = {
 Command = Callable[[Sequence[str]], int]
 
 
+def explain(arguments: Sequence[str]) -> int:
+    (path,) = map(Path, arguments)
+    program = runpy.run_path(str(path))
+    report = getattr(nanpass, path.name.partition("_")[0]).explain(program["f"], *program["args"])
+    print(report.render(verbose=True), report.to_json(), report.to_html(), report.ranges(), sep="\n")
+    return int(report.fails())
+
+
 def commands(path: Path, out: Path) -> Iterator[tuple[str, Command, list[str]]]:
+    if path.suffix == ".py":
+        yield "explain", explain, [str(path)]
+        return
     model = str(path / "model.mlir" if path.is_dir() else path)
     reading = [model, "--split-input-file", "--verify-diagnostics", "--parsing-diagnostics"]
     yield "print", opt.main, reading
@@ -52,4 +67,5 @@ def main(root: Path, paths: Sequence[Path]) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
     main(Path(sys.argv[1]), list(map(Path, sys.argv[2:])))
