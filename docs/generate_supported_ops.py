@@ -8,7 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from textwrap import fill
 
-from nanpass.interpreter.tables import dialects, rows_of
+from nanpass.interpreter.registry import rows_of
+from nanpass.interpreter.tables import dialects
 from nanpass.interpreter.tables.stablehlo.custom_calls import TARGETS
 
 PAGE = Path(__file__).with_name("supported-ops.md")
@@ -54,7 +55,7 @@ def updated(page: str, known_ops: set[str]) -> str:
     text = page.partition(MARK)[0] + MARK + "\n## Custom calls\n\n" + paragraph("Supported", set(TARGETS))
     text += "## Ops by dialect\n\n"
     for dialect in sorted(dialects()):
-        prefix, rows = f"{dialect}.", set(rows_of(dialect))
+        prefix, rows = f"{dialect}.", {name for name, row in rows_of(dialect).items() if row.runs}
         missing = {name for name in known_ops - rows - DECLARATIONS if name.startswith(prefix)}
         text += f"### {dialect}\n\n"
         for title, names in (("Supported", rows), ("Not supported", missing)):

@@ -7,10 +7,12 @@ The public API is `__all__` here and in `nanpass.scalars`, `nanpass.dialects`, `
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from nanpass.interpreter import registry
+
 if TYPE_CHECKING:
     from nanpass.api import explain, run
+    from nanpass.compare.comparison import Comparison
     from nanpass.compare.diffing import diff
-    from nanpass.compare.verdicts import Comparison
     from nanpass.errors import (
         BackendError,
         InputError,
@@ -63,7 +65,7 @@ __all__ = [
 _HOMES = {
     "api": ("explain", "run"),
     "compare.diffing": ("diff",),
-    "compare.verdicts": ("Comparison",),
+    "compare.comparison": ("Comparison",),
     "errors": tuple(name for name in __all__ if name.endswith("Error")),
     "interpreter.registration": ("register_custom_call", "register_op"),
     "limits": ("Limits",),
@@ -74,6 +76,24 @@ _HOMES = {
     "scalars.scan": ("scan", "scan_enabled", "set_scan_enabled"),
     "status": ("decode_status",),
 }
+
+
+def _own_table(dialect: str) -> Any:
+    from nanpass.interpreter.tables import load
+
+    return load(dialect)
+
+
+def _pytorch_table(dialect: str) -> Any:
+    """A saved PyTorch step runs on PyTorch's kernels, whether or not `nanpass.torch` has been imported."""
+    if dialect not in ("aten", "eager"):
+        return None
+    from nanpass.torch.replay.rows import ROWS
+
+    return ROWS
+
+
+registry.LOADERS += (_own_table, _pytorch_table)
 
 
 def __getattr__(name: str) -> Any:

@@ -9,15 +9,14 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from nanpass.errors import LimitError, ProgramError
-from nanpass.interpreter.entry import find_entry, fit_arguments, fit_arrays
-from nanpass.interpreter.machine import Observer
-from nanpass.interpreter.program import Program
+from nanpass.interpreter.entry import find_entry
+from nanpass.interpreter.parameters import fit_arrays
+from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Value
 from nanpass.limits import Limits
 from nanpass.origins.poison import PoisonMachine
 from nanpass.origins.tracer import Tracer
 from nanpass.report.report import Report
-from nanpass.report.saved_step import Run
 from nanpass.report.wording import finding
 from nanpass.scalars.elements import Array
 
@@ -28,25 +27,19 @@ def run(
     entry: str | None = None,
     flush_subnormals: bool = False,
     limits: Limits | None = None,
-    observer: Observer | None = None,
 ) -> tuple[Array, ...]:
     """The results of `entry`: by default `main`, or the only public function.
 
     A failed check raises `NanCheckError`, and poison that is used or returned `PoisonError`.
-    `observer` serves the command line and is not public.
     """
     fitted = fit_arrays(find_entry(module, entry), arrays)
-    what = Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits)
-    return results_of(what, observer)
+    return results_of(Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits))
 
 
-def results_of(what: Run, observer: Observer | None = None) -> tuple[Array, ...]:
+def results_of(run: Run) -> tuple[Array, ...]:
     """`run`, for nanpass's own use."""
-    program = what.prepared()
-    arguments = fit_arguments(program.entry, what.arrays)
-    machine = PoisonMachine(program, flush_subnormals=what.flush_subnormals, observer=observer)
-    machine.callbacks = what.callbacks.again()
-    return _own(machine.finish(machine.run_entry(arguments)), arguments)
+    machine = PoisonMachine(run)
+    return _own(machine.finish(machine.execute()), run.arguments)
 
 
 def explain(
@@ -57,45 +50,39 @@ def explain(
     limits: Limits | None = None,
     allow: Sequence[str] = (),
     source_roots: Sequence[str | PathLike[str]] = (),
-    observer: Observer | None = None,
 ) -> Report:
     """Runs `entry` and says where each NaN, inf and bad cast came from and went.
 
     `allow` names ops, places or scopes whose findings are known.
-    `observer` serves the command line and is not public.
     """
     fitted = fit_arrays(find_entry(module, entry), arrays)
     patterns = (allow,) if isinstance(allow, str) else tuple(allow)
-    what = Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits, allow=patterns)
-    return replace(trace(what, observer), source_roots=tuple(map(Path, source_roots)))
+    run = Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits, allow=patterns)
+    return replace(trace(run), source_roots=tuple(map(Path, source_roots)))
 
 
-def trace(what: Run, observer: Observer | None = None, *, causes: bool = True) -> Report:
+def trace(run: Run, *, causes: bool = True) -> Report:
     """`explain`, for nanpass's own use."""
-    program = what.prepared()
-    arguments = fit_arguments(program.entry, what.arrays)
-    tracer = Tracer(program, flush_subnormals=what.flush_subnormals, observer=observer, describe=finding)
-    tracer.callbacks = what.callbacks.again()
-    outputs = tracer.trace(arguments)
-    findings = tracer.findings()
-    outputs = None if outputs is None else _own(outputs, arguments)
-    report = Report(findings, outputs, tracer.failure).allowing(what.allow)
+    tracer = Tracer(run, finding)
+    outputs = tracer.trace()
+    outputs = None if outputs is None else _own(outputs, run.arguments)
+    report = Report(tracer.findings(), outputs, tracer.failure).allowing(run.allow)
     if tracer.limit is not None:
         report = _cut_short(report, tracer.limit)
     # A run that went wrong may be saved later, when the caller has filled its arrays with the next batch.
-    kept = [_unchanging(array) for array in what.arrays] if report.fails("warning") else what.arrays
-    report = replace(report, run=replace(what, arrays=kept, callbacks=tracer.callbacks.answered()))
-    return with_causes(report, program) if causes else report
+    kept = [_unchanging(array) for array in run.arrays] if report.fails("warning") else run.arrays
+    again = run.again(arrays=kept, callbacks=tracer.callbacks.answered())
+    report = replace(report, run=replace(again))  # unprepared, since the caller may rewrite the module
+    return with_causes(report, again) if causes else report
 
 
-def with_causes(report: Report, program: Program | None = None) -> Report:
-    """A report of `trace`, with the cause of each error and warning. `program` saves preparing it again."""
-    if report.run is None or all(finding.severity == "note" for finding in report.findings):
+def with_causes(report: Report, prepared: Run | None = None) -> Report:
+    """A report of `trace`, with the cause of each error and warning. `prepared` is its run again."""
+    if report.run is None or all(it.severity == "note" and not it.selects for it in report.findings):
         return report
     from nanpass.causes.search import find_causes  # a healthy run does not even import it
 
-    program = program or report.run.prepared()
-    return replace(report, findings=find_causes(report.findings, program, report.run))
+    return replace(report, findings=find_causes(report.findings, prepared or report.run.again()))
 
 
 def _cut_short(report: Report, limit: LimitError) -> Report:

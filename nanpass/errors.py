@@ -1,5 +1,9 @@
 """The errors that nanpass raises. Each message is written for the user."""
 
+import sys
+import warnings
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 
@@ -45,3 +49,10 @@ class NanCheckError(ProgramError):
     def __str__(self) -> str:
         message = f"{'NaN' if self.kind == 'nan' else self.kind} at index {self.index} of `{self.label}`"
         return message if self.report is None else f"{message}\n\n{self.report}"
+
+
+def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
+    """The warning points at the user's line, however deep in nanpass it arises."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+    own = sum(1 for _ in takewhile(lambda name: name.startswith("nanpass."), modules))
+    warnings.warn(message, category, stacklevel=own + 1)

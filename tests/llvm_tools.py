@@ -128,6 +128,7 @@ def _run_driver(text, inputs, outputs):
         program.flush()
         flags = [
             "-O3",
+            "--mattr=-avx512bf16,-avxneconvert",  # their conversion to bf16 flushes subnormals
             "-e",
             "test_driver",
             "-entry-point-result=void",

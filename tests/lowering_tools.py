@@ -4,9 +4,8 @@ import numpy as np
 from support import need_module
 from xdsl.context import Context
 
-from nanpass.interpreter.entry import find_entry, fit_arguments
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.program import Program
+from nanpass.interpreter.run import Run
 from nanpass.reader import from_mlir, load, parse, to_text
 from nanpass.status import decode_status
 from nanpass.transforms.insert_checks import InsertChecksPass
@@ -49,8 +48,7 @@ def failures_before_lowering(module, *arrays):
         def fail_check(self, error, value):
             failures.setdefault(self.step.op, error)
 
-    program = Program(find_entry(module, None))
-    results = Recorder(program).run_entry(fit_arguments(program.entry, arrays))
+    results = Recorder(Run(module, arrays)).execute()
     return results, list(failures.values())
 
 
@@ -94,6 +92,6 @@ def on_xla(module, *arrays):
 def on_iree(module, *arrays):
     need_module("iree.compiler")
     from nanpass.backends.iree import execute
-    from nanpass.backends.process import Job
+    from nanpass.backends.jobs import Job
 
     return execute(Job(to_text(module), "main", arrays)).results

@@ -1,47 +1,29 @@
 """The values whose elements an op reads, and the memory that it writes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from xdsl.dialects import builtin
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr
 
-from nanpass.analysis.library_calls import only_reads
+from nanpass.analysis.conventions import (
+    is_linalg,
+    may_allocate,
+    may_free,
+    may_write_operands,
+)
+from nanpass.analysis.library_calls import is_plain_call, only_reads
 from nanpass.analysis.opaque_types import type_name
-from nanpass.analysis.unknown_ops import may_allocate, may_free
 from nanpass.dialects.checks import holds_floats
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import decoded
+from nanpass.ir.extract import captured
 from nanpass.ir.functions import is_function
-from nanpass.ir.ops import entry_block, op_name, walk
+from nanpass.ir.ops import entry_block
 from nanpass.ir.types import shape_of
 from nanpass.semantics.roles import Role
 
 _MEMREFS = (builtin.MemRefType, builtin.UnrankedMemRefType)
-
-# The operand that an op writes as a whole.
-_DESTINATIONS = {
-    "memref.copy": 1,
-    "bufferization.materialize_in_destination": 1,
-    "memref.atomic_rmw": 1,
-    "memref.generic_atomic_rmw": 0,
-}
-# The operand that an op stores into a part of a memref.
-_STORED = {
-    "memref.store": 0,
-    "affine.store": 0,
-    "affine.vector_store": 0,
-    "vector.store": 0,
-    "vector.transfer_write": 0,
-}
-# The operand, a memref or a tensor, of which an op writes a part and reads nothing.
-_WRITTEN_IN_PART = {
-    **dict.fromkeys((*_STORED, "tensor.insert", "tensor.insert_slice", "tensor.parallel_insert_slice"), 1),
-    **dict.fromkeys(("vector.maskedstore", "vector.compressstore", "vector.scatter"), 0),
-}
-_PACKS = ("linalg.pack", "linalg.unpack")
-# No other op of these dialects is known to leave new elements in a memref by the time that it ends.
-_MEMORY_DIALECTS = ("memref.", "affine.", "vector.", "bufferization.", "builtin.")
 
 
 def is_memref(value: SSAValue) -> bool:
@@ -72,8 +54,8 @@ def is_empty_tensor(value: SSAValue) -> bool:
 
 def linalg_outputs(op: Operation) -> Sequence[SSAValue]:
     """The `outs` of a linalg op."""
-    if op_name(op) in _PACKS:
-        return op.operands[1:2]
+    if (output := facts_of(op).overwrites) is not None:
+        return [op.operands[output]]
     block = entry_block(op)
     count = len(block.last_op.operands) if block is not None and block.last_op is not None else 1
     return tuple(op.operands)[len(op.operands) - count :]
@@ -81,12 +63,10 @@ def linalg_outputs(op: Operation) -> Sequence[SSAValue]:
 
 def operands_read(op: Operation) -> Sequence[SSAValue]:
     """The operands, less those that the op overwrites unread or takes only for their shape."""
-    name, operands = op_name(op), tuple(op.operands)
-    if name in ("memref.copy", "bufferization.materialize_in_destination", "linalg.softmax"):
-        return operands[:1]
-    if name in _PACKS:
-        return (operands[0], *operands[2:])
-    if not name.startswith("linalg.") or (block := entry_block(op)) is None:
+    operands = tuple(op.operands)
+    if (output := facts_of(op).overwrites) is not None:
+        return operands[:output] + operands[output + 1 :]
+    if not is_linalg(op) or (block := entry_block(op)) is None:
         return operands
     first_output = len(operands) - len(linalg_outputs(op))
     used = {position for position, argument in enumerate(block.args) if argument.uses}
@@ -99,7 +79,7 @@ def operands_read(op: Operation) -> Sequence[SSAValue]:
 
 def _is_overwritten(op: Operation, position: int) -> bool:
     """False for an output of which the loops visit a part, such as the diagonal."""
-    if op_name(op) != "linalg.generic":
+    if not facts_of(op).has_any_maps:
         return True
     indices = decoded(op, "indexing_maps")[position].results
     loops = [
@@ -110,48 +90,32 @@ def _is_overwritten(op: Operation, position: int) -> bool:
     return all(isinstance(index, AffineDimExpr) for index in loops) and len(set(loops)) == len(loops)
 
 
-def captured(op: Operation) -> Iterator[SSAValue]:
-    """The values from outside that the op's regions read."""
-    if not op.regions:
-        return
-    inside = list(walk(op))
-    owners = {*inside, *(block for inner in inside for region in inner.regions for block in region.blocks)}
-    for inner in inside[1:]:
-        if role_of(inner) is not Role.SHAPE:
-            yield from (value for value in operands_read(inner) if value.owner not in owners)
+def read_in_regions(op: Operation) -> list[SSAValue]:
+    """The values from outside whose elements the op's regions read."""
+    return captured(op, lambda inner: () if role_of(inner) is Role.SHAPE else operands_read(inner))
 
 
 def stored_value(op: Operation) -> SSAValue | None:
     """What the op stores into a part of a memref."""
-    position = _STORED.get(op_name(op))
-    return op.operands[position] if position is not None and not op.results else None
-
-
-def part_written(op: Operation) -> int | None:
-    """The position of the memref or tensor into a part of which the op writes."""
-    return _WRITTEN_IN_PART.get(op_name(op))
+    return op.operands[0] if facts_of(op).stores and not op.results else None
 
 
 def destinations(op: Operation) -> Sequence[SSAValue]:
     """The memrefs or tensors that the op is known to write as a whole."""
-    name = op_name(op)
-    if name.startswith("linalg."):
+    if is_linalg(op):
         return linalg_outputs(op)
-    return [op.operands[_DESTINATIONS[name]]] if name in _DESTINATIONS else []
+    facts = facts_of(op)
+    return [op.operands[at] for at in (facts.overwrites, facts.updates) if at is not None]
 
 
 def memrefs_written(op: Operation) -> list[SSAValue]:
     """The memrefs that the op may write as a whole. Unknown ops and external functions may write any."""
-    name = op_name(op)
-    if name.startswith("linalg.") or name in _DESTINATIONS:
-        written = destinations(op)
-    elif name == "func.call" and only_reads(op):
-        return []
-    elif name == "func.call" or (role_of(op) is Role.UNKNOWN and not name.startswith(_MEMORY_DIALECTS)):
+    written = destinations(op)
+    if not written and not is_linalg(op):
+        is_unknown = role_of(op) is Role.UNKNOWN and may_write_operands(op)
         # To look at a memref that has been freed would be a fault of the check's own making.
-        written = () if may_free(op) else op.operands
-    else:
-        return []
+        if (is_unknown or (is_plain_call(op) and not only_reads(op))) and not may_free(op):
+            written = op.operands
     return list(dict.fromkeys(filter(is_memref, written)))
 
 

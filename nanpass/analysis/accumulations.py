@@ -5,22 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from nanpass.analysis.accesses import stored_value
-from nanpass.analysis.slicing import Node
+from nanpass.analysis.slicing import SliceNode
+from nanpass.interpreter.rows import facts_of
 from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import op_name
 
-_REDUCTIONS = ("vector.reduction", "vector.multi_reduction", "vector.contract", "llvm.intr.vector.reduce.")
-_LOADS = ("memref.load", "affine.load", "vector.load")
 
-
-def accumulations(graph: Mapping[Node, Sequence[Node]]) -> set[Operation]:
+def accumulations(graph: Mapping[SliceNode, Sequence[SliceNode]]) -> set[Operation]:
     """In a slice: the reduction ops, and each chain from an accumulator to that accumulator's next value."""
     found = set()
     for node, feeders in graph.items():
-        if isinstance(node, Operation) and op_name(node).startswith(_REDUCTIONS):
+        if isinstance(node, Operation) and facts_of(node).reduces:
             found.add(node)
-        elif isinstance(node, Operation) and op_name(node) in _LOADS:
+        elif isinstance(node, Operation) and facts_of(node).loads:
             for chain in _chains(node.results[0]):
                 if any(_stores_back(use.operation, node) for use in chain[-1].results[0].uses):
                     found.update(chain)

@@ -14,19 +14,18 @@ from typing import NamedTuple
 
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from nanpass.analysis.accesses import destinations, is_memref, operands_read, part_written
-from nanpass.analysis.devices import hands_to_device
+from nanpass.analysis.accesses import destinations, is_memref, operands_read
+from nanpass.analysis.conventions import (
+    hands_to_device,
+)
 from nanpass.analysis.flow import Flow
 from nanpass.analysis.in_place import is_tensor
+from nanpass.analysis.library_calls import is_plain_call
 from nanpass.analysis.masks import outermost
 from nanpass.dialects.checks import is_instrumentation
-from nanpass.interpreter.tables import role_of
-from nanpass.ir.ops import entry_block, op_name
+from nanpass.interpreter.rows import facts_of, role_of
+from nanpass.ir.ops import entry_block
 from nanpass.semantics.roles import Role
-
-_TENSOR_VIEWS = ("tensor.extract_slice", "tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
-_VIEWS = (*_TENSOR_VIEWS, "bufferization.to_tensor")
-_WITHOUT_ACCESS = ("memref.dealloc", "memref.prefetch", "memref.assume_alignment")
 
 
 class Read(NamedTuple):
@@ -97,7 +96,7 @@ class Arguments:
                     continue
                 views = list(self._views(op, use.index))
                 if not views:
-                    in_part = part_written(op) == use.index
+                    in_part = facts_of(op).writes_part == use.index
                     writes = in_part or value not in operands_read(op)
                     if writes and not (in_part or value in destinations(op)):
                         continue  # a linalg op takes it for its shape
@@ -106,7 +105,7 @@ class Arguments:
                     views = list(outermost(op).results) if in_part and through_writes else []
                 elif op.regions and not through_writes:
                     views = [view for view in views if view.owner is not op]  # a loop is taken to run
-                elif op_name(op) == "func.call":
+                elif is_plain_call(op):
                     path = (*path, self._positions[op])
                 for view in views:
                     if view not in calls:
@@ -116,20 +115,20 @@ class Arguments:
 
     def _views(self, op: Operation, position: int) -> Iterator[SSAValue]:
         """The values that stand for the operand's elements, if the op itself reads none."""
-        name, role = op_name(op), role_of(op)
-        if name == "scf.forall":
+        facts, role = facts_of(op), role_of(op)
+        if facts.shares_outputs:
             output = position - len(op.operands)
             yield from (op.regions[0].block.args[output], op.results[output])
         elif role is Role.CONTROL or op.successors:
             holder = op if op.regions or op.successors or op.next_op is not None else op.parent_op()
             if holder is not None and (self._flow.follows(holder) or holder in self._flow.references.users):
                 yield from self._flow.targets(op, position)
-        elif position == 0 and (name in _VIEWS or (role.only_moves and any(map(is_memref, op.results)))):
+        elif position == 0 and (facts.is_view or (role.only_moves and any(map(is_memref, op.results)))):
             yield op.results[0]
 
 
 def _has_no_access(op: Operation) -> bool:
-    return role_of(op) is Role.SHAPE or (op_name(op) in _WITHOUT_ACCESS and not op.results)
+    return role_of(op) is Role.SHAPE or (facts_of(op).has_no_access and not op.results)
 
 
 def _overwrites(write: _Access, argument: BlockArgument) -> bool:
@@ -139,5 +138,5 @@ def _overwrites(write: _Access, argument: BlockArgument) -> bool:
     return (
         write.value is argument
         and write.op.parent is entry_block(function)
-        and part_written(write.op) is None
+        and facts_of(write.op).writes_part is None
     )

@@ -6,13 +6,18 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis.accesses import allocates, is_allocation, is_memref, operands_read
-from nanpass.analysis.unknown_ops import may_be_initialiser, may_have_scalar_body
+from nanpass.analysis.conventions import (
+    may_be_initialiser,
+    may_have_scalar_body,
+)
+from nanpass.analysis.library_calls import is_plain_call
 from nanpass.dialects.checks import holds_floats
 from nanpass.interpreter.redundancy import masked_op
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import enum_case
+from nanpass.ir.extract import captured, reachable
 from nanpass.ir.functions import References, is_function, is_public
-from nanpass.ir.ops import children, op_name, walk
+from nanpass.ir.ops import children, walk
 from nanpass.ir.types import optional_dtype
 from nanpass.scalars.elements import can_be_bad
 from nanpass.semantics.roles import Role
@@ -29,7 +34,7 @@ def has_scalar_body(op: Operation) -> bool:
         return False
     if (role := role_of(op)) is Role.UNKNOWN:
         return may_have_scalar_body(op)
-    return role is not Role.CONTROL or op_name(op) == "scf.reduce"
+    return role is not Role.CONTROL or facts_of(op).has_scalar_body
 
 
 def checkable_ops(module: Operation, references: References) -> list[Operation]:
@@ -38,15 +43,10 @@ def checkable_ops(module: Operation, references: References) -> list[Operation]:
     ops = list(_outside_scalar_bodies(module, functions))
     listed = set(ops).union(*functions.values())
     # A function that no scalar body can reach is checked, even if nothing calls it.
-    called_by_bodies = reachable_functions([op for op in references.targets if op not in listed], references)
-    pending = [function for function in functions if is_public(function) or function not in called_by_bodies]
-    pending += [function for op in ops for function in references.functions(op)]
-    chosen = set()
-    while pending:
-        function = pending.pop()
-        if function not in chosen and function in functions:
-            chosen.add(function)
-            pending += [callee for op in functions[function] for callee in references.functions(op)]
+    called_by_bodies = reachable((op for op in references.targets if op not in listed), references.functions)
+    chosen = {function for function in functions if is_public(function) or function not in called_by_bodies}
+    callers = [*ops, *(op for function in chosen for op in functions[function])]
+    chosen |= reachable(callers, references.functions, lambda function: functions.get(function, ()))
     return ops + [
         op for function, body in functions.items() if function in chosen for op in (function, *body)
     ]
@@ -84,16 +84,6 @@ def is_tail_call(op: Operation) -> bool:
     return kind is not None and enum_case(kind) == "musttail"
 
 
-def reachable_functions(ops: Iterable[Operation], references: References) -> set[Operation]:
-    functions, users = set(), list(ops)
-    while users:
-        for function in references.functions(users.pop()):
-            if function not in functions:
-                functions.add(function)
-                users += walk(function)
-    return functions
-
-
 def undefined_values(ops: list[Operation], unwritten: Iterable[SSAValue] = ()) -> set[SSAValue]:
     """Allocations, views of memory, and tensors that may still hold elements of these or of `unwritten`."""
     undefined = set(unwritten)
@@ -102,7 +92,7 @@ def undefined_values(ops: list[Operation], unwritten: Iterable[SSAValue] = ()) -
         role = role_of(inner)
         if allocates(op):
             undefined.update(op.results)
-        elif op_name(op) in ("tensor.pad", "linalg.pack"):
+        elif facts_of(op).pads:
             # MLIR pads with poison unless it is given a value.
             read = (value for part in walk(op) for value in operands_read(part))
             if any(value in undefined or is_allocation(value) for value in read):
@@ -135,14 +125,11 @@ def scalar_suspects(op: Operation) -> list[Operation]:
 
 
 def is_suspect(op: Operation) -> bool:
-    computes = role_of(op).may_compute_bad or op_name(op) == "func.call"
+    computes = role_of(op).may_compute_bad or is_plain_call(op)
     return computes and any(holds_floats(result.type) for result in op.results)
 
 
 def float_inputs(op: Operation) -> list[SSAValue]:
     """The values from outside the op that it or its regions read, and that can hold a NaN or an inf."""
-    values = list(operands_read(op))
-    if op.regions:
-        inner = (value for child in walk(op) if child is not op for value in child.operands)
-        values += (value for value in inner if not op.is_ancestor(value.owner))
+    values = (*operands_read(op), *captured(op))
     return list(filter(may_be_bad, dict.fromkeys(values)))

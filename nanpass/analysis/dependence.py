@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from nanpass.analysis.flow import Flow
-from nanpass.interpreter.body import values_read
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
+from nanpass.ir.extract import values_read
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import entry_block
 from nanpass.semantics.roles import Role

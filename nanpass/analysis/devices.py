@@ -5,18 +5,13 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from nanpass.analysis.accesses import is_memref
-from nanpass.analysis.checkable import reachable_functions
-from nanpass.interpreter.tables import role_of
+from nanpass.analysis.conventions import is_device_code
+from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import attribute
+from nanpass.ir.extract import reachable
 from nanpass.ir.functions import References
-from nanpass.ir.ops import op_name, walk
+from nanpass.ir.ops import walk
 
-# The ops whose regions are kernels.
-_KERNELS = (
-    *("gpu.", "spirv.", "omp.target", "acc.parallel", "acc.kernels", "acc.serial", "tt.func"),
-    *("flow.dispatch.", "flow.executable", "stream.executable", "hal.executable"),
-)
-_DATA_REGIONS = ("omp.target_data",)
 _KERNEL_ATTRIBUTES = ("gpu.kernel", "nvvm.kernel", "rocdl.kernel")
 
 
@@ -29,27 +24,21 @@ def kernels(ops: Sequence[Operation]) -> dict[Operation, Operation]:
         if op not in found:
             inside = list(walk(op))[1:]
             # Outlining copies the functions that a kernel calls to the device.
-            inside += [inner for callee in reachable_functions(inside, references) for inner in walk(callee)]
+            inside += [inner for callee in reachable(inside, references.functions) for inner in walk(callee)]
             found.update(dict.fromkeys(inside, op))
     return found
 
 
 def _is_kernel(op: Operation) -> bool:
-    name = op_name(op)
-    if name.startswith(_KERNELS):
-        return name not in _DATA_REGIONS
+    if facts_of(op).is_kernel or is_device_code(op):
+        return True
     return any(key in op.attributes for key in _KERNEL_ATTRIBUTES)
-
-
-def hands_to_device(op: Operation) -> bool:
-    """The op's memrefs may lie where the host cannot read, or be written long after the op has ended."""
-    return op_name(op).startswith("gpu.")
 
 
 def is_device_memory(value: SSAValue) -> bool:
     """Whether the value is a `gpu.alloc` that the host does not share, or a view of one."""
     while is_memref(value) and isinstance(value, OpResult):
-        if op_name(value.op) == "gpu.alloc":
+        if facts_of(value.op).allocates_on_device:
             return attribute(value.op, "hostShared") is None
         if not (value.op.operands and role_of(value.op).only_moves):
             break

@@ -16,15 +16,13 @@ from collections.abc import Iterator, Sequence
 from xdsl.ir import Block, Operation, SSAValue
 
 from nanpass.analysis.accesses import operands_read
+from nanpass.interpreter.rows import facts_of
 from nanpass.ir.functions import References, is_function
-from nanpass.ir.ops import loop_nest_body, op_name, terminators, walk
-from nanpass.semantics.control_flow import Form, form_of
+from nanpass.ir.ops import loop_nest_body, terminators, walk
+from nanpass.semantics.facts import Control
 
 # An op, and the position of one of its operands.
 Slot = tuple[Operation, int]
-
-# Their last operands are the arguments of each successor in turn.
-_BRANCHES = ("cf.br", "cf.cond_br", "cf.switch", "llvm.br", "llvm.cond_br", "llvm.switch")
 
 
 class Flow:
@@ -84,7 +82,7 @@ class Flow:
 
     def _link_successors(self, branch: Operation) -> None:
         arguments = [argument for block in branch.successors for argument in block.args]
-        if op_name(branch) in _BRANCHES:
+        if facts_of(branch).branches:
             self._followed.add(branch)
             self._link(branch, arguments)
         else:
@@ -92,19 +90,19 @@ class Flow:
 
     def _link_regions(self, op: Operation) -> None:
         entries = [region.first_block.args for region in op.regions if region.first_block is not None]
-        ends, form = list(terminators(op)), form_of(op)
-        if form in (Form.BRANCHES, Form.SCOPE):
+        ends, form = list(terminators(op)), facts_of(op).control
+        if form in (Control.BRANCHES, Control.SCOPE):
             self._link(op, *entries)
             for end in ends:
                 self._link(end, op.results)
-        elif form is Form.COUNTED_LOOP:
+        elif form is Control.COUNTED_LOOP:
             for giver in (op, *ends):
                 self._link(giver, entries[0][1:], op.results)
-        elif form is Form.WHILE:
+        elif form is Control.WHILE:
             self._link(op, entries[0])
             self._link(ends[0], entries[1], op.results)
             self._link(ends[1], entries[0])
-        elif form is Form.TESTED_LOOP:
+        elif form is Control.TESTED_LOOP:
             for giver in (op, ends[1]):
                 self._link(giver, *entries, op.results)
         elif (block := loop_nest_body(op)) is not None:

@@ -18,15 +18,17 @@ from collections.abc import Iterable, Sequence
 from xdsl.dialects import builtin
 from xdsl.ir import Operation, SSAValue
 
-from nanpass.analysis.accesses import captured, linalg_outputs
+from nanpass.analysis.accesses import is_memref, linalg_outputs, read_in_regions
+from nanpass.analysis.conventions import (
+    always_allocates,
+    is_linalg,
+    takes_destinations,
+)
+from nanpass.analysis.library_calls import is_plain_call
 from nanpass.interpreter.redundancy import masked_op
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.functions import References, is_function
-from nanpass.ir.ops import op_name
 
-# Only these say which buffer is to take a result. The ops of the others always get a new one.
-_WITH_DESTINATIONS = ("linalg.", "scf.", "affine.", "cf.", "vector.", "bufferization.", "tensor.insert")
-_WITHOUT_DESTINATIONS = ("stablehlo.", "chlo.", "mhlo.", "sdy.", "tosa.", "nanpass.", "tensor.pad")
 _NO_HOME: frozenset[SSAValue] = frozenset()
 
 
@@ -35,7 +37,11 @@ def is_tensor(value: SSAValue) -> bool:
 
 
 def has_destinations(ops: Iterable[Operation]) -> bool:
-    return any(op_name(op).startswith(_WITH_DESTINATIONS) for op in ops)
+    return any(takes_destinations(op) or facts_of(op).writes_part is not None for op in ops)
+
+
+def _has_new_results(op: Operation) -> bool:
+    return always_allocates(op) or (facts_of(op).pads is not None and not is_linalg(op))
 
 
 class InPlace:
@@ -44,14 +50,14 @@ class InPlace:
         self._homes: dict[SSAValue, frozenset[SSAValue]] = {}
         self._entry_arguments: set[SSAValue] = set()
         for op in ops if has_destinations(ops) else ():
-            if op.regions and not op_name(op).startswith(_WITHOUT_DESTINATIONS):
+            if op.regions and not _has_new_results(op):
                 for block in (block for region in op.regions for block in region.blocks):
                     self._homes.update(
                         {value: frozenset([value]) for value in block.args if is_tensor(value)}
                     )
                     if is_function(op) and op not in references.users and not block.first_use:
                         self._entry_arguments.update(block.args)
-            if op_name(op) == "bufferization.to_tensor":
+            if facts_of(op).is_view and is_memref(op.operands[0]):
                 self._homes[op.results[0]] = frozenset(op.results)
             elif self._homes and (homes := self._result_homes(op)):
                 self._homes.update(dict.fromkeys(filter(is_tensor, op.results), homes))
@@ -70,14 +76,13 @@ class InPlace:
         return [value for value in values if homes & self._homes.get(value, _NO_HOME)]
 
     def _result_homes(self, op: Operation) -> frozenset[SSAValue]:
-        name = op_name(op)
-        if name.startswith(_WITHOUT_DESTINATIONS) or not any(map(is_tensor, op.results)):
+        if _has_new_results(op) or not any(map(is_tensor, op.results)):
             return _NO_HOME
-        if name.startswith("linalg.") and op.regions:
+        if is_linalg(op) and op.regions:
             destinations = list(linalg_outputs(op))
-        elif role_of(op).only_moves and not op.regions and name != "func.call":
+        elif role_of(op).only_moves and not op.regions and not is_plain_call(op):
             destinations = list(op.operands)  # a view has another type than its source
         else:
-            values = (*masked_op(op).operands, *captured(op))
+            values = (*masked_op(op).operands, *read_in_regions(op))
             destinations = [value for value in values if value.type in op.result_types]
         return _NO_HOME.union(*(self._homes.get(value, _NO_HOME) for value in destinations))

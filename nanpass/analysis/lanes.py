@@ -20,16 +20,15 @@ from xdsl.dialects import builtin
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis.accesses import linalg_outputs, operands_read
+from nanpass.analysis.conventions import is_on_vectors, may_be_elementwise
 from nanpass.analysis.dominance import Dominance
 from nanpass.analysis.flow import Flow, Slot
-from nanpass.analysis.masks import MOVES, SLICES, adds_padding, controls_of, drops_lanes, outermost
-from nanpass.analysis.unknown_ops import may_be_elementwise
+from nanpass.analysis.masks import adds_padding, controls_of, drops_lanes, outermost
 from nanpass.dialects.checks import is_instrumentation
 from nanpass.interpreter.redundancy import masked_op
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import decoded
-from nanpass.ir.ops import loop_nest_body, op_name
-from nanpass.semantics.control_flow import form_of
+from nanpass.ir.ops import loop_nest_body
 from nanpass.semantics.roles import Role
 
 Route = tuple[Slot, ...]
@@ -38,8 +37,6 @@ _Routes = frozenset[Route]
 _WHOLE: _Routes = frozenset([()])
 # Each route costs a check. Beyond these numbers a value is checked whole.
 _MOST_ROUTES, _MOST_STEPS = 32, 8
-# The operand that each result lane is accumulated onto.
-_ACCUMULATORS = {"vector.multi_reduction": 1, "vector.contract": 2, "vector.outerproduct": 2}
 
 
 class Lanes:
@@ -47,7 +44,7 @@ class Lanes:
         """`ops` are all of the module's, in order."""
         self._routes: dict[SSAValue, _Routes] = defaultdict(frozenset)
         ops = [op for op in ops if not is_instrumentation(op)]
-        if any(op_name(op).startswith(("vector.", "llvm.intr.masked.")) or adds_padding(op) for op in ops):
+        if any(is_on_vectors(op) or facts_of(op).masked_store is not None or adds_padding(op) for op in ops):
             self._flow = cache(lambda: Flow(module))
             self.dominance = Dominance(module)
             self._padded = _padded_values(ops)
@@ -81,21 +78,21 @@ class Lanes:
 
     def _through(self, op: Operation, position: int) -> _Routes:
         """The routes of an operand that start at this use."""
-        name, value, step = op_name(op), op.operands[position], (op, position)
+        facts, value, step = facts_of(op), op.operands[position], (op, position)
         if is_instrumentation(op) or role_of(op) is Role.SHAPE or value not in operands_read(op):
             return frozenset()
         results = [result for result in outermost(op).results if result in self._routes or result.uses]
         if drops_lanes(op, position):
             onward = self._of_all(results) if keeps_lanes(op, position) else _WHOLE
             return frozenset((step, *route) for route in onward or _WHOLE)
-        if position == 0 and name in MOVES:
+        if position == 0 and facts.moves_lanes:
             # A slice drops padding. Without padding, what it leaves out is as much a result as the rest.
-            ends_route = name in SLICES and value in self._padded
+            ends_route = facts.slices and value in self._padded
             return frozenset((step, *route) if route or ends_route else () for route in self._of_all(results))
         if keeps_lanes(op, position):
             return self._of_all(results)
         holder = op if op.regions else op.parent_op()
-        if role_of(op) is Role.CONTROL and holder is not None and form_of(holder) is not None:
+        if role_of(op) is Role.CONTROL and holder is not None and facts_of(holder).control is not None:
             # A mask that is computed inside may be another by the time that the value gets there.
             routes = self._of_all(self._flow().targets(op, position))
             return frozenset(route if self.is_known_at(route, holder) else () for route in routes)
@@ -118,13 +115,13 @@ def keeps_lanes(op: Operation, position: int) -> bool:
         return _is_parallel(op, position)
     role = role_of(op)
     unknown = role is Role.UNKNOWN and may_be_elementwise(op)
-    return role.is_elementwise or unknown or _ACCUMULATORS.get(op_name(op)) == position
+    return role.is_elementwise or unknown or facts_of(op).accumulator == position
 
 
 def _is_parallel(nest: Operation, position: int) -> bool:
     maps = decoded(nest, "indexing_maps", None)
     if maps is None:
-        return op_name(nest) != "linalg.transpose" and nest.operands[-1] not in operands_read(nest)
+        return not facts_of(nest).permutes and nest.operands[-1] not in operands_read(nest)
     outputs = maps[len(maps) - len(linalg_outputs(nest)) :]
     return all(map_ == maps[position] and len(map_.results) == map_.num_dims for map_ in outputs)
 

@@ -3,24 +3,23 @@
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.ir import Operation
 
+from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import attribute
-from nanpass.ir.ops import op_name
-
-# The attribute that names the function.
-_CALLS = {
-    **dict.fromkeys(("func.call", "llvm.call", "spirv.FunctionCall"), "callee"),
-    **dict.fromkeys(("emitc.call", "emitc.call_opaque"), "callee"),
-    "llvm.call_intrinsic": "intrin",
-}
+from nanpass.semantics.roles import Role
 
 
 def is_call(op: Operation) -> bool:
-    return op_name(op) in _CALLS
+    return facts_of(op).callee is not None
+
+
+def is_plain_call(op: Operation) -> bool:
+    """A call that only hands values to its function and back."""
+    return is_call(op) and role_of(op) is Role.CONTROL
 
 
 def called_name(op: Operation) -> str:
     """The name of the function that the op calls, without C++'s `std::`. Empty for any other op."""
-    key = _CALLS.get(op_name(op))
+    key = facts_of(op).callee
     callee = None if key is None else attribute(op, key)
     if isinstance(callee, SymbolRefAttr):
         return callee.root_reference.data

@@ -8,76 +8,60 @@ from xdsl.ir.affine import AffineDimExpr
 
 from nanpass.analysis.comparisons import comparison, is_select, producer
 from nanpass.dialects.checks import holds_floats
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import decoded
-from nanpass.ir.ops import op_name, operand_groups
+from nanpass.ir.ops import operand_groups
 from nanpass.ir.types import element_type, shape_of
 from nanpass.semantics.roles import Role
-
-# Each lane of the result is a lane of the first operand, whatever the element type.
-SLICES = ("vector.extract", "vector.extract_strided_slice", "tensor.extract_slice", "linalg.unpack")
-MOVES = (*SLICES, "vector.transpose", "vector.shape_cast", "vector.broadcast")
-
-# The position of the vector that is stored. The mask is the one other operand that holds i1.
-_MASKED_STORES = {
-    **dict.fromkeys(("vector.maskedstore", "vector.compressstore", "vector.scatter"), -1),
-    **{f"llvm.intr.masked.{name}": 0 for name in ("store", "compressstore", "scatter")},
-}
-_MASKED_LOADS = ("vector.maskedload", "vector.expandload", "vector.gather", "llvm.intr.masked.")
-# How many of the first operands a `vector.mask` around the op applies to.
-_REDUCTIONS = {
-    "vector.reduction": 1,
-    "vector.multi_reduction": 1,
-    "vector.contract": 2,
-    "vector.outerproduct": 2,
-}
 
 
 def outermost(op: Operation) -> Operation:
     """The `vector.mask` around the op, or else the op."""
     parent = op.parent_op()
-    return parent if parent is not None and op_name(parent) == "vector.mask" else op
+    return parent if parent is not None and facts_of(parent).masks_its_op else op
 
 
 def adds_padding(op: Operation) -> bool:
-    name = op_name(op)
-    if name == "vector.transfer_read":
-        return mask_of(op) is not None or bool(bounded_axes(op))
-    if name == "linalg.pack":
-        return bool(operand_groups(op)[2])
-    return name == "tensor.pad" or name.startswith(_MASKED_LOADS)
+    facts = facts_of(op)
+    if facts.transfers and not facts.stores:
+        return _is_limited(op)
+    return facts.pads(op) if facts.pads else facts.masked_load
+
+
+def _is_limited(transfer: Operation) -> bool:
+    return mask_of(transfer) is not None or bool(bounded_axes(transfer))
 
 
 def drops_lanes(op: Operation, position: int) -> bool:
     """Whether a mask, or the end of an array, keeps the op from using some lanes of this operand."""
-    name, type_ = op_name(op), op.operands[position].type
+    facts, type_ = facts_of(op), op.operands[position].type
     if not isinstance(type_, builtin.VectorType) or not shape_of(type_):
         return False
-    if name == "vector.transfer_write":
-        return position == 0 and (mask_of(op) is not None or bool(bounded_axes(op)))
-    if name in _MASKED_STORES:
-        return position == _MASKED_STORES[name] % len(op.operands)
-    if name in _REDUCTIONS:
-        return position < _REDUCTIONS[name] and outermost(op) is not op
+    if facts.transfers and facts.stores:
+        return position == 0 and _is_limited(op)
+    if facts.masked_store is not None:
+        return position == facts.masked_store % len(op.operands)
+    if facts.masked_operands:
+        return position < facts.masked_operands and outermost(op) is not op
     return is_select(op) and position > 0 and _is_mask(op.operands[0])
 
 
 def _is_mask(condition: SSAValue) -> bool:
     """A select on a test of floats, as in `x > 0 ? log(x) : 0`, is the program's own, and hides no lane."""
-    _, op = producer(condition)
+    op = producer(condition)
     tests_floats = op is not None and (comparison(op) is not None or role_of(op) is Role.TEST)
     return isinstance(condition.type, builtin.VectorType) and not tests_floats
 
 
 def mask_of(op: Operation) -> SSAValue | None:
-    name = op_name(op)
+    facts = facts_of(op)
     if (outer := outermost(op)) is not op:
         return outer.operands[0]
-    if name in ("vector.transfer_read", "vector.transfer_write"):
+    if facts.transfers:
         return next(iter(operand_groups(op)[-1]), None)
-    if is_select(op):
+    if facts.masked_store is None:  # a select
         return op.operands[0]
-    others = [value for at, value in enumerate(op.operands) if at != _MASKED_STORES[name] % len(op.operands)]
+    others = [value for at, value in enumerate(op.operands) if at != facts.masked_store % len(op.operands)]
     return next(value for value in reversed(others) if element_type(value.type) == builtin.i1)
 
 
@@ -90,7 +74,7 @@ def array_axes(transfer: Operation) -> list[int | None]:
 def transfer_operands(transfer: Operation) -> tuple[SSAValue, SSAValue, Sequence[SSAValue]]:
     """The vector, the array, and the indices at which the one lies in the other."""
     groups = operand_groups(transfer)
-    if op_name(transfer) == "vector.transfer_read":
+    if not facts_of(transfer).stores:
         return transfer.results[0], groups[0][0], groups[1]
     return groups[0][0], groups[1][0], groups[2]
 
@@ -106,8 +90,13 @@ def bounded_axes(transfer: Operation) -> dict[int, int]:
     bounded = {}
     for axis, along in enumerate(array_axes(transfer)):
         if along is not None and not (promised and promised[axis]):
-            name, start = producer(indices[along])
-            known = start is not None and name == "arith.constant" and not vector.type.get_num_scalable_dims()
+            start = producer(indices[along])
+            known = (
+                start is not None
+                and role_of(start) is Role.CONSTANT
+                and facts_of(start).constant
+                and not vector.type.get_num_scalable_dims()
+            )
             if not (start and known and decoded(start, "value") + sizes[axis] <= shape_of(array.type)[along]):
                 bounded[axis] = along
     return bounded
@@ -115,11 +104,12 @@ def bounded_axes(transfer: Operation) -> dict[int, int]:
 
 def controls_of(op: Operation, position: int) -> list[SSAValue]:
     """The values that decide which lanes of the operand a move or a masked op takes."""
-    if op_name(op) in MOVES:
+    facts = facts_of(op)
+    if facts.moves_lanes:
         # Of `linalg.unpack`'s destination only the sizes matter.
         return [value for value in op.operands[1:] if not holds_floats(value.type) or _is_dynamic(value)]
     controls = [] if (mask := mask_of(op)) is None else [mask]
-    if op_name(op) == "vector.transfer_write":
+    if facts.transfers and facts.stores:
         _, array, indices = transfer_operands(op)
         for along in bounded_axes(op).values():
             controls += [indices[along], array] if shape_of(array.type)[along] < 0 else [indices[along]]

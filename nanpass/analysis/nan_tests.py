@@ -9,46 +9,18 @@ from xdsl.ir import Operation, SSAValue
 from nanpass.analysis.comparisons import comparison, constant_number, producer
 from nanpass.analysis.library_calls import called_name
 from nanpass.dialects.checks import holds_floats
-from nanpass.interpreter.tables import function_of, role_of
-from nanpass.ir.ops import op_name, walk
+from nanpass.interpreter.rows import facts_of, function_of, role_of
+from nanpass.ir.ops import walk
 from nanpass.ir.types import dtype_of
 from nanpass.semantics.arithmetic import MULTIPLY, SUBTRACT
 from nanpass.semantics.classification import tested_by_comparison
 from nanpass.semantics.roles import Role
 
-# Besides the ops whose role is TEST.
-_TESTS = (
-    "nanpass.check",
-    "nanpass.held",
-    "nanpass.replace_nan",
-    "nanpass.expect_close",
-    "llvm.intr.is.fpclass",
-    "mhlo.is_finite",
-    *(f"spirv.{name}" for name in ("IsNan", "IsInf", "IsFinite", "IsNormal")),
-)
 # Those of the C library, CUDA's libdevice and ROCm's OCML, and LLVM's intrinsics that are defined for NaN.
 _TESTING_FUNCTIONS = re.compile(
     r"_*(nv_|ocml_|builtin_)?(is(nan|inf|finite|normal|unordered)|finite|fpclassify|f?dclass)(_?[dfl]\d*)?"
     r"|llvm\.(is\.fpclass|fpto[su]i\.sat)(\..*)?"
 )
-_BITCASTS = ("arith.bitcast", "llvm.bitcast", "vector.bitcast", "tensor.bitcast", "spirv.Bitcast")
-_BIT_MASKS = (
-    "arith.andi",
-    "arith.shli",
-    "arith.shrui",
-    "llvm.and",
-    "llvm.shl",
-    "llvm.lshr",
-    "spirv.BitwiseAnd",
-    "spirv.ShiftLeftLogical",
-    "spirv.ShiftRightLogical",
-)
-_INTEGER_COMPARISONS = re.compile(r"arith\.cmpi|llvm\.icmp|spirv\.(I(Not)?Equal|[SU](Less|Greater)Than\w*)")
-# For the dialects that have no rows.
-_FUNCTIONS = {
-    **dict.fromkeys(("llvm.fsub", "spirv.FSub", "emitc.sub"), SUBTRACT),
-    **dict.fromkeys(("llvm.fmul", "spirv.FMul", "emitc.mul"), MULTIPLY),
-}
 
 
 def nan_tests(module: Operation) -> Iterator[Operation]:
@@ -57,12 +29,12 @@ def nan_tests(module: Operation) -> Iterator[Operation]:
 
 
 def _is_test(op: Operation) -> bool:
-    name = op_name(op)
-    if name in _TESTS or role_of(op) is Role.TEST or _TESTING_FUNCTIONS.fullmatch(called_name(op)):
+    facts = facts_of(op)
+    if role_of(op) is Role.TEST or _TESTING_FUNCTIONS.fullmatch(called_name(op)):
         return True
-    if name == "nanpass.cast":
-        return "saturate" in op.attributes and holds_floats(op.operands[0].type)
-    if name in _BITCASTS:
+    if facts.tests_bad is not None:
+        return facts.tests_bad(op)
+    if facts.reinterprets:
         return holds_floats(op.operands[0].type) and _is_compared(op.results[0], masks=2)
     found = comparison(op)
     if found is None or not holds_floats(found.lhs.type):
@@ -81,10 +53,10 @@ def _is_at_limit(value: SSAValue) -> bool:
 
 def _is_zero_if_finite(value: SSAValue) -> bool:
     """`x - x` or `x * 0`."""
-    name, op = producer(value)
-    if op is None or name is None:
+    op = producer(value)
+    if op is None:
         return False
-    function = function_of(op) or _FUNCTIONS.get(name)
+    function = function_of(op)
     if function is SUBTRACT:
         return op.operands[0] is op.operands[1]
     return function is MULTIPLY and any(constant_number(factor) == 0 for factor in op.operands)
@@ -92,9 +64,9 @@ def _is_zero_if_finite(value: SSAValue) -> bool:
 
 def _is_compared(bits: SSAValue, masks: int) -> bool:
     for use in bits.uses:
-        name = op_name(use.operation)
-        if _INTEGER_COMPARISONS.fullmatch(name):
+        facts = facts_of(use.operation)
+        if facts.compares_integers:
             return True
-        if masks and name in _BIT_MASKS and _is_compared(use.operation.results[0], masks - 1):
+        if masks and facts.masks_bits and _is_compared(use.operation.results[0], masks - 1):
             return True
     return False

@@ -12,7 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from nanpass.analysis.checkable import is_suspect, may_be_bad
 from nanpass.analysis.comparisons import constant_number
 from nanpass.dialects.checks import is_instrumentation
-from nanpass.interpreter.tables import function_of, role_of
+from nanpass.interpreter.rows import function_of, role_of
 from nanpass.ir.ops import walk
 from nanpass.ir.types import optional_dtype
 from nanpass.scalars.elements import DType, is_float

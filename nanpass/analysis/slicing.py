@@ -8,13 +8,13 @@ from enum import Enum
 
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
-from nanpass.analysis.accesses import is_allocation, is_buffer, linalg_outputs
+from nanpass.analysis.accesses import destinations, is_allocation, is_buffer
+from nanpass.analysis.conventions import is_linalg, is_load_or_store, is_return
 from nanpass.analysis.flow import Flow
+from nanpass.interpreter.rows import facts_of
 from nanpass.ir.functions import is_function
-from nanpass.ir.ops import children, op_name, terminators
-from nanpass.semantics.control_flow import Form, form_of
-
-_INDIRECT_CALLS = ("func.call_indirect", "llvm.call")
+from nanpass.ir.ops import children, terminators
+from nanpass.semantics.facts import Control
 
 
 class Shared(Enum):
@@ -23,7 +23,7 @@ class Shared(Enum):
 
 
 # An op stands for all that it reads.
-Node = SSAValue | Operation | Shared
+SliceNode = SSAValue | Operation | Shared
 
 
 class Slicer:
@@ -32,10 +32,10 @@ class Slicer:
         self._ops, self._references = self._flow.ops, self._flow.references
         self._private: dict[SSAValue, bool] = {}
 
-    def slice(self, roots: Iterable[Operation]) -> dict[Node, list[Node]]:
+    def slice(self, roots: Iterable[Operation]) -> dict[SliceNode, list[SliceNode]]:
         """The roots and all that feeds them, each with what feeds it directly."""
-        graph: dict[Node, list[Node]] = {}
-        pending: list[Node] = list(roots)
+        graph: dict[SliceNode, list[SliceNode]] = {}
+        pending: list[SliceNode] = list(roots)
         while pending:
             node = pending.pop()
             if node not in graph:
@@ -43,7 +43,7 @@ class Slicer:
                 pending += graph[node]
         return graph
 
-    def _feeders(self, node: Node) -> Iterator[Node]:
+    def _feeders(self, node: SliceNode) -> Iterator[SliceNode]:
         if node is Shared.MEMORY:
             yield from (op for op in self._ops if not all(map(self._is_private, _buffers_written(op))))
         elif node is Shared.CALLS:
@@ -51,7 +51,7 @@ class Slicer:
             yield from (op for op in self._references.users if self._address_is_taken(op))
         elif isinstance(node, Operation):
             yield from node.operands
-            yield from children(node) if op_name(node) == "scf.forall.in_parallel" else terminators(node)
+            yield from children(node) if facts_of(node).writes_outputs else terminators(node)
             yield from self._references.targets.get(node, ())
             if not is_function(node):
                 # A global is fed by the ops that name it.
@@ -68,16 +68,16 @@ class Slicer:
             elif isinstance(node, BlockArgument):
                 yield from self._argument_feeders(node)
 
-    def _result_feeders(self, result: OpResult) -> Iterator[Node]:
+    def _result_feeders(self, result: OpResult) -> Iterator[SliceNode]:
         op = result.op
         if not self._flow.follows(op):
             yield op
             return
         yield from self._flow.sources(result)
-        if form_of(op) is not None:
+        if facts_of(op).control is not None:
             yield from self._flow.steering(op)
 
-    def _argument_feeders(self, argument: BlockArgument) -> Iterator[Node]:
+    def _argument_feeders(self, argument: BlockArgument) -> Iterator[SliceNode]:
         block, op = argument.block, argument.block.parent_op()
         if op is None or block.parent is None:
             return
@@ -103,7 +103,7 @@ class Slicer:
         return self._private[buffer]
 
     def _is_indirect_call(self, op: Operation) -> bool:
-        return op_name(op) in _INDIRECT_CALLS and op not in self._references.targets
+        return facts_of(op).may_call_indirectly and op not in self._references.targets
 
     def _address_is_taken(self, symbol: Operation) -> bool:
         users = self._references.users[symbol]
@@ -111,19 +111,14 @@ class Slicer:
 
 
 def _passes_buffer_on(op: Operation) -> bool:
-    name = op_name(op)
-    if name.startswith("linalg.") or name in ("memref.copy", "memref.dealloc", "memref.dim"):
+    if is_linalg(op) or facts_of(op).makes_no_alias:
         return False
-    stores_buffer = sum(map(is_buffer, op.operands)) > 1
-    return not name.endswith((".load", ".store", "transfer_read", "transfer_write")) or stores_buffer
+    return not is_load_or_store(op) or sum(map(is_buffer, op.operands)) > 1  # it may store a pointer
 
 
 def _buffers_written(op: Operation) -> list[SSAValue]:
-    name = op_name(op)
-    if name.startswith("linalg."):
-        return list(filter(is_buffer, linalg_outputs(op)))
-    if name == "memref.copy":
-        return [op.operands[1]]
-    if form_of(op) in (Form.COUNTED_LOOP, Form.WHILE) or name.endswith((".return", ".yield")):
+    if is_linalg(op) or facts_of(op).overwrites is not None:
+        return list(filter(is_buffer, destinations(op)))
+    if facts_of(op).control in (Control.COUNTED_LOOP, Control.WHILE) or is_return(op):
         return []
     return list(filter(is_buffer, op.operands))

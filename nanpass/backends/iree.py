@@ -9,7 +9,7 @@ import numpy as np
 from iree import runtime
 from iree.compiler import tools
 
-from nanpass.backends.process import Job, Outcome, cannot_compile, gist
+from nanpass.backends.jobs import Job, Outcome, cannot_compile, gist
 from nanpass.errors import BackendError
 from nanpass.scalars.elements import Array, mlir_name
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nanpass.backends.process import Job, Outcome, cannot_compile, gist
+from nanpass.backends.jobs import Job, Outcome, cannot_compile, gist
 from nanpass.errors import BackendError
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from nanpass.causes.cells import Cell
+from nanpass.causes.elements import Element
 
 
 class CauseKind(StrEnum):
@@ -17,11 +17,11 @@ class CauseKind(StrEnum):
     EXACT = "exact"
 
 
-class Trouble(Enum):
+class Symptom(Enum):
     """What is wrong with the element that the walk has come to."""
 
-    UNTRUE = auto()
-    """Its true value would have done no harm."""
+    INACCURATE = auto()
+    """Its shadow would have done no harm."""
     ABSORBED = auto()
     """It is a sum that has lost the addend which a later subtraction was to give back."""
     ZERO = auto()
@@ -36,40 +36,40 @@ class Trouble(Enum):
     CONDITION = auto()
     """It is the truth value that made a select choose as it did."""
     COMPARED = auto()
-    """It decided such a condition, as its true value would have."""
+    """It decided such a condition, as its shadow would have."""
 
 
 @dataclass(frozen=True)
 class Blame:
     kind: CauseKind
-    cell: Cell
-    trouble: Trouble
-    lost: Cell | None = None
+    element: Element
+    symptom: Symptom
+    lost: Element | None = None
     """The addend that a sum has lost, or the literal that was rounded."""
-    earlier: Cell | None = None
+    earlier: Element | None = None
     """Of a value that grows in a loop: the same element some iterations before."""
     is_unreached: bool = False
     """The op is a scatter, and none of its updates goes to this element."""
 
 
 @dataclass(frozen=True)
-class Onward:
-    cell: Cell
-    trouble: Trouble
+class Continue:
+    element: Element
+    symptom: Symptom
     otherwise: Blame | None = None
     """The cause, unless something further back says more."""
 
 
 # None: nanpass cannot tell.
-Decision = Blame | Onward | None
+Decision = Blame | Continue | None
 
 
-def is_untrue(cell: Cell, trouble: Trouble) -> bool:
-    """Whether the element's true value is free of the trouble."""
-    if trouble is Trouble.NEGATIVE:
-        return bool(cell.true >= cell.real * cell.slight_error)
-    if trouble in (Trouble.ZERO, Trouble.CONDITION):
-        return bool(cell.true != cell.real)
-    if trouble is Trouble.EDGE:
-        return cell.error > 0 and cell.error > cell.shadow_noise
-    return trouble not in (Trouble.INFINITE, Trouble.OUTSIDE) and cell.error > 0.5
+def is_inaccurate(element: Element, symptom: Symptom) -> bool:
+    """Whether the element's shadow is free of the symptom."""
+    if symptom is Symptom.NEGATIVE:
+        return bool(element.shadow >= element.computed * element.slight_error)
+    if symptom in (Symptom.ZERO, Symptom.CONDITION):
+        return bool(element.shadow != element.computed)
+    if symptom is Symptom.EDGE:
+        return element.error > 0 and element.error > element.shadow_noise
+    return symptom not in (Symptom.INFINITE, Symptom.OUTSIDE) and element.error > 0.5

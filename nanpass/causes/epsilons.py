@@ -7,8 +7,8 @@ adds a literal 0 on purpose, takes powers of 1, or clamps a value at a bound tha
 import ml_dtypes
 import numpy as np
 
-from nanpass.causes.cells import Cell
-from nanpass.causes.decisions import Blame, CauseKind, Trouble
+from nanpass.causes.decisions import Blame, CauseKind, Symptom
+from nanpass.causes.elements import Element
 from nanpass.causes.local_losses import is_square, sigmoid_operand
 from nanpass.causes.terms import terms_of
 from nanpass.ir.locations import source_places
@@ -23,35 +23,37 @@ _SMALLEST_EPSILON, _USUAL_MARGIN = 1e-12, 1e-7
 _DEEPEST = 6
 
 
-def lost_epsilon(cell: Cell, user: Cell | None) -> Blame | None:
+def lost_epsilon(element: Element, user: Element | None) -> Blame | None:
     """`user` is the last element on the way here that was computed."""
-    if not is_float(cell.node.dtype) or abs(cell.real) not in (0, 1):
+    if not is_float(element.node.dtype) or abs(element.computed) not in (0, 1):
         return None
-    if not (cell.computes(ADD, POWER) or cell.node.role is Role.PICK):
+    if not (element.computes(ADD, POWER) or element.node.role is Role.PICK):
         return None
-    literal = next((each for each in cell.operands if each.is_literal and each.real == cell.real), None)
-    others = [each for each in cell.operands if not each.is_literal]
+    literal = next(
+        (each for each in element.operands if each.is_literal and each.computed == element.computed), None
+    )
+    others = [each for each in element.operands if not each.is_literal]
     if literal is None or literal.given is None or len(others) != 1 or not is_float(literal.given.node.dtype):
         return None
     if (
-        cell.computes(ADD)
-        and cell.real
-        or cell.computes(POWER)
-        and (cell.real != 1 or literal is not cell.operands[0])
+        element.computes(ADD)
+        and element.computed
+        or element.computes(POWER)
+        and (element.computed != 1 or literal is not element.operands[0])
     ):
         return None
-    if literal.given.real != literal.real:  # the program rounds it itself
-        return Blame(CauseKind.CONSTANT, cell, Trouble.UNTRUE, lost=literal.given)
-    is_lost = _rounds_away(literal.given.node.dtype, is_zero=cell.real == 0)
-    if cell.computes(ADD):
+    if literal.given.computed != literal.computed:  # the program rounds it itself
+        return Blame(CauseKind.CONSTANT, element, Symptom.INACCURATE, lost=literal.given)
+    is_lost = _rounds_away(literal.given.node.dtype, is_zero=element.computed == 0)
+    if element.computes(ADD):
         # Python's `sum` starts from 0.
-        is_lost &= not (literal is cell.operands[0] and user is not None and user.computes(ADD))
-    elif cell.node.role is Role.PICK:
-        cannot_pass = _is_bounded(others[0]) if cell.real else _is_never_negative(others[0])
-        is_lost = (is_lost and cannot_pass) or _mirrors_an_epsilon(cell, others[0])
+        is_lost &= not (literal is element.operands[0] and user is not None and user.computes(ADD))
+    elif element.node.role is Role.PICK:
+        cannot_pass = _is_bounded(others[0]) if element.computed else _is_never_negative(others[0])
+        is_lost = (is_lost and cannot_pass) or _mirrors_an_epsilon(element, others[0])
     return (
-        Blame(CauseKind.CONSTANT, cell, Trouble.UNTRUE)
-        if is_lost and _is_written_here(literal, cell)
+        Blame(CauseKind.CONSTANT, element, Symptom.INACCURATE)
+        if is_lost and _is_written_here(literal, element)
         else None
     )
 
@@ -63,40 +65,47 @@ def _rounds_away(dtype: DType, *, is_zero: bool) -> bool:
     )
 
 
-def _mirrors_an_epsilon(clamp: Cell, value: Cell) -> bool:
+def _mirrors_an_epsilon(clamp: Element, value: Element) -> bool:
     """In `clip(p, 1e-15, 1 - 1e-15)` the lower bound shows what the upper one has lost, even in f32."""
     inner = value.source.operands if value.source.node.role is Role.PICK else []
     bounds = [each.given for each in (*clamp.operands, *inner) if each.is_literal and each.given]
-    return bool(clamp.real == 1 and any(0 < each.real < clamp.node.epsilon for each in bounds))
+    return bool(clamp.computed == 1 and any(0 < each.computed < clamp.node.epsilon for each in bounds))
 
 
-def _is_never_negative(cell: Cell, depth: int = _DEEPEST) -> bool:
+def _is_never_negative(element: Element, depth: int = _DEEPEST) -> bool:
     """Whether it is a norm, a count or a probability. What a ReLU is given is none of them."""
-    cell = cell.uncast
-    if cell.node.dtype == BOOL or cell.computes(ABS, EXP, SQRT) or is_square(cell) or sigmoid_operand(cell):
+    element = element.uncast
+    if (
+        element.node.dtype == BOOL
+        or element.computes(ABS, EXP, SQRT)
+        or is_square(element)
+        or sigmoid_operand(element)
+    ):
         return True
-    if cell.computes(POWER):
-        return bool(cell.operands[1].real % 1)  # a root
-    if cell.node.argument is not None:
-        values = cell.machine.cache.real(cell.node).astype(np.float64)
+    if element.computes(POWER):
+        return bool(element.operands[1].computed % 1)  # a root
+    if element.node.argument is not None:
+        values = element.machine.cache.computed(element.node).astype(np.float64)
         return bool(values.min() == 0 < values.max() <= 1)
-    if cell.node.role is Role.REDUCE and (terms := terms_of(cell)) is not None:
+    if element.node.role is Role.REDUCE and (terms := terms_of(element)) is not None:
         return depth > 0 and _is_never_negative(terms.factors(0)[0], depth - 1)
-    if depth and cell.computes(ADD, MULTIPLY, DIVIDE):
-        return all(x.real >= 0 if x.is_literal else _is_never_negative(x, depth - 1) for x in cell.operands)
+    if depth and element.computes(ADD, MULTIPLY, DIVIDE):
+        return all(
+            x.computed >= 0 if x.is_literal else _is_never_negative(x, depth - 1) for x in element.operands
+        )
     return False
 
 
-def _is_bounded(cell: Cell) -> bool:
+def _is_bounded(element: Element) -> bool:
     """Whether it is a sigmoid, a softmax or a tanh, perhaps clamped on its other side."""
-    cell = cell.uncast
-    if cell.node.role is Role.PICK:
-        return any(_is_bounded(each) for each in cell.operands if not each.is_literal)
-    is_softmax = cell.computes(DIVIDE) and cell.operands[0].uncast.computes(EXP)
-    return is_softmax or cell.computes(TANH) or sigmoid_operand(cell) is not None
+    element = element.uncast
+    if element.node.role is Role.PICK:
+        return any(_is_bounded(each) for each in element.operands if not each.is_literal)
+    is_softmax = element.computes(DIVIDE) and element.operands[0].uncast.computes(EXP)
+    return is_softmax or element.computes(TANH) or sigmoid_operand(element) is not None
 
 
-def _is_written_here(literal: Cell, user: Cell) -> bool:
+def _is_written_here(literal: Element, user: Element) -> bool:
     """A bias of zeros has a shape. An accumulator's zeros were made on another line, or before its loop."""
     place, given = user.node.place, literal.given
     assert place is not None and given is not None and given.node.place is not None

@@ -1,15 +1,13 @@
-"""A run as a graph, with a node for each result of each primitive."""
+"""A node of the tape: one result of one primitive."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xdsl.ir import BlockArgument
 
-from nanpass.interpreter.machine import Machine, Position
+from nanpass.interpreter.machine import Position
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.values import Tensor
-from nanpass.origins.backward import Index
 from nanpass.scalars.elements import Array, DType
 from nanpass.semantics.function import Function
 from nanpass.semantics.roles import Role
@@ -17,23 +15,6 @@ from nanpass.semantics.roles import Role
 
 class OverBudget(Exception):
     """The search gives up. The message says which budget is spent."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Foreign(Primitive):
-    """A framework's own kernel, of which the framework tells what the role does not."""
-
-    in_f64: Callable[..., Sequence[Array]]
-    """All the results, for float operands in f64."""
-    inside: Callable[[Machine, Sequence[Tensor]], Mapping[int, Tensor]] | None = None
-    """Runs simpler steps that do the same, and gives those results, by position, that they compute."""
-    slopes: Callable[[Sequence[Array], int, Index], Sequence[Array | None]] | None = None
-    """Of a sum. Given the operands, a result's position and an index: that element's derivatives."""
-
-
-@dataclass(frozen=True, slots=True)
-class Mean(Primitive):
-    """A reduction that divides its sum by the number of terms."""
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -50,12 +31,12 @@ class TapeNode:
     """Which of the primitive's results it is."""
     argument: BlockArgument | None = None
     has_shadow: bool = False
-    """False if the real array is taken to be true."""
+    """False if the computed array is taken to be true."""
     is_doubtful: bool = False
     """Its shadow may lack some of the errors on the way to it."""
     epsilon: float = 0.0
     """Of the narrowest float type that it was computed through."""
-    real: Array | None = None
+    computed: Array | None = None
     """Only of a scalar, and where it cannot be computed again. `Cache` has the others."""
     shadow: Array | None = None
     is_update: bool = False
@@ -70,6 +51,10 @@ class TapeNode:
     @property
     def function(self) -> Function | None:
         return None if self.primitive is None else self.primitive.function
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.primitive is not None and self.primitive.is_foreign
 
     @property
     def size(self) -> int:

@@ -1,9 +1,9 @@
-"""Gives findings their causes, in one more run of the program that ends at the last of their origins."""
+"""Runs the program again on a tape, as far as the last element of interest, and walks back from each."""
 
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -11,20 +11,22 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.causes.cells import Cell
-from nanpass.causes.explanations import explained
+from nanpass.causes.elements import Element
 from nanpass.causes.nodes import OverBudget, TapeNode
-from nanpass.causes.taping import MOST_ITERATIONS, TOO_LONG, TapingMachine
-from nanpass.causes.walk import Pause, Way, walk_back
+from nanpass.causes.selects import UNUSED_BRANCH_HINT, picked_nan, zeroing_select
+from nanpass.causes.tape import MOST_ITERATIONS, TOO_LONG, TapingMachine
+from nanpass.causes.walk import CausePath, Pause, walk_back
+from nanpass.causes.wording import explained
 from nanpass.errors import NanpassError
 from nanpass.interpreter.body import MALFORMED
-from nanpass.interpreter.entry import fit_arguments
-from nanpass.interpreter.program import Program
-from nanpass.interpreter.tables._runner_utils import SILENT
+from nanpass.interpreter.primitives import Words
+from nanpass.interpreter.run import Run
 from nanpass.origins.findings import Evidence, Finding
-from nanpass.origins.kinds import Severity
-from nanpass.origins.sites import Site
-from nanpass.report.saved_step import Run
+from nanpass.origins.kinds import EventKind, Fault, Severity
+from nanpass.origins.marks import Event
+from nanpass.origins.samples import occurrence
+from nanpass.origins.sites import Occurrence, Site
+from nanpass.report.wording import links
 from nanpass.scalars.scan import all_finite
 from nanpass.semantics.roles import Role
 
@@ -38,114 +40,175 @@ class _Finished(Exception):
     """Nothing is left to wait for in this run."""
 
 
-def find_causes(findings: Sequence[Finding], program: Program, run: Run) -> tuple[Finding, ...]:
-    """The findings, each error and warning with its cause where nanpass can tell it."""
-    search = _CauseSearch(findings, program, run)
+def find_causes(findings: Sequence[Finding], run: Run) -> tuple[Finding, ...]:
+    """The findings, with their selects explained, and each error and warning with its cause if it has one."""
     with np.errstate(all="ignore"):
-        search.run()
-    return tuple(search.findings)
+        return _CauseSearch(_with_selects(findings, run), run).findings()
 
 
-class _CauseSearch:
-    """Findings go by their positions."""
+class _Replay:
+    """One run on a tape. It waits while a walk is under way, since it keeps the nearby nodes only for now."""
 
-    _machine: TapingMachine
+    def __init__(self, run: Run, near: Collection[tuple[int, ...]] = ()) -> None:
+        self._run, self._near, self._is_walking = run, near, False
 
-    def __init__(self, findings: Sequence[Finding], program: Program, run: Run) -> None:
-        self._given, self.findings = findings, list(findings)
-        self._program, self._run = program, run
-        self._waiting: dict[int, Evidence] = {}
-        self._at_site: defaultdict[Site, list[int]] = defaultdict(list)
-        for position, finding in enumerate(findings):
-            evidence = finding.evidence
-            if finding.severity == Severity.NOTE or evidence is None or not _computes(evidence):
-                continue
-            if math.prod(count + 1 for count in evidence.origin.iterations) > MOST_ITERATIONS:
-                self._give_up(position, TOO_LONG)
-            else:
-                self._waiting[position] = evidence
-                self._at_site[evidence.origin.site].append(position)
-        origins = [evidence.origin for evidence in self._waiting.values()]
-        self._forms = {(origin.iterations, origin.result.shape, origin.result.dtype) for origin in origins}
-        self._callers = {origin.site.calls[0] for origin in origins if origin.site.calls}
-        self._paused: dict[int, Pause] = {}
-        self._is_walking, self._steps_left = False, _SHARED_STEPS
+    def until_done(self, on_node: Callable[[TapeNode], None], awaited: Sized) -> None:
+        """It ends once `on_node` has emptied `awaited`, and may raise `OverBudget`."""
 
-    def run(self) -> None:
-        if self._waiting:
-            self._tape(self._watch_origins, self._waiting)
-        for _ in range(_MOST_RUNS - 1):
-            if self._paused:
-                pauses, self._paused = self._paused, {}
-                self._tape(partial(self._watch_bookmarks, pauses), pauses)
-
-    def _tape(
-        self, on_node: Callable[[TapeNode], None], awaited: dict[int, Evidence] | dict[int, Pause]
-    ) -> None:
         def watch(node: TapeNode) -> None:
             if not self._is_walking:
                 on_node(node)
                 if not awaited:
                     raise _Finished
 
-        machine = TapingMachine(self._program, watch, flush_subnormals=self._run.flush_subnormals)
-        machine.callbacks, machine.state[SILENT] = self._run.callbacks.answered(), True
-        self._machine = machine
+        self.machine = TapingMachine(self._run, watch, self._near)
+        with _doubtful(), suppress(_Finished):
+            self.machine.execute()
+
+    def find(self, wanted: dict[int, Occurrence], on_found: Callable[[int, Element], None]) -> None:
+        """Takes each occurrence out of `wanted` as it is found."""
+        at_site: defaultdict[Site, list[int]] = defaultdict(list)
+        for key, each in wanted.items():
+            at_site[each.site].append(key)
+        forms = {(each.iterations, each.shape, each.dtype) for each in wanted.values()}
+        callers = {site.calls[0] for site in at_site if site.calls}
+
+        def on_node(node: TapeNode) -> None:
+            if node.place is None or node.role is Role.MOVE:
+                return
+            if (node.iterations, node.shape, node.dtype) in forms:
+                for key in at_site.get(self.machine.site(node), ()):
+                    if key in wanted and _is_occurrence(
+                        element := Element(self.machine, node, wanted[key].at), wanted[key]
+                    ):
+                        del wanted[key]
+                        on_found(key, element)
+            # It may lie inside a fused operator.
+            if wanted and (*node.place.calls, node.place.step.op)[0] in callers:
+                self.machine.inside(node)
+
+        if wanted:
+            self.until_done(on_node, wanted)
+
+    @contextmanager
+    def walking(self) -> Iterator[None]:
+        self._is_walking = True
         try:
-            with _doubtful(), suppress(_Finished):
-                machine.tape(fit_arguments(self._program.entry, self._run.arrays))
+            with _doubtful():
+                yield
+        finally:
+            self._is_walking = False
+
+
+def _is_occurrence(element: Element, wanted: Occurrence) -> bool:
+    """Ops that an exporter has unrolled share a site, and so do the lanes of a body that runs in turn."""
+    node = element.node
+    assert node.place is not None
+    ours = node.iterations, node.place.device, node.shape, node.role, _outermost(element.site)
+    if ours != (wanted.iterations, wanted.device, wanted.shape, wanted.role, _outermost(wanted.site)):
+        return False
+    if not wanted.operands or not element.operands:
+        return not all_finite(element.stored)
+    return all(operand.stored.tobytes() == value for operand, value in zip(element.operands, wanted.operands))
+
+
+def _is_too_far(occurrence: Occurrence) -> bool:
+    return math.prod(count + 1 for count in occurrence.iterations) > MOST_ITERATIONS
+
+
+def _with_selects(findings: Sequence[Finding], run: Run) -> list[Finding]:
+    """These walks are short, so a loop that is too long for the tape is only written down near them."""
+    questions = [finding.selects for finding in findings if finding.selects]
+    # By identity, since unrolled ops share a site.
+    wanted = {id(it): it for picked, zeros in questions for it in (picked, *(z for _, z in zeros)) if it}
+    operands = {key: each.operand for key, each in wanted.items()}
+    words: dict[int, Words | None] = {}
+    selects: dict[int, Site | None] = {}
+
+    def walk(replay: _Replay, key: int, element: Element) -> None:
+        with suppress(OverBudget), replay.walking():
+            if (operand := operands[key]) is None:
+                words[key] = picked_nan(element)
+            else:
+                selects[key] = zeroing_select(element.elementwise_operands()[operand])
+
+    try:
+        if any(map(_is_too_far, wanted.values())):
+            raise OverBudget(TOO_LONG)
+        replay = _Replay(run)
+        replay.find(wanted, partial(walk, replay))
+    except OverBudget:
+        with suppress(OverBudget):
+            replay = _Replay(run, {each.iterations for each in wanted.values()})
+            replay.find(wanted, partial(walk, replay))
+
+    def worded(finding: Finding) -> Finding:
+        if finding.selects is None:
+            return finding
+        (picked, zeros), chain = finding.selects, list(finding.chain)
+        message, hint = words.get(id(picked)) or (finding.message, finding.hint)
+        for position, zero in zeros:
+            if (select := selects.get(id(zero))) is not None:
+                chain[position:position] = links(Fault.NAN, [Event(EventKind.UNSELECTED, select)])
+                hint = UNUSED_BRANCH_HINT
+                break
+        return replace(finding, message=message, hint=hint, chain=tuple(chain), selects=None)
+
+    return list(map(worded, findings))
+
+
+class _CauseSearch:
+    """Findings go by their positions."""
+
+    def __init__(self, findings: Sequence[Finding], run: Run) -> None:
+        self._given, self._findings, self._replay = findings, list(findings), _Replay(run)
+        self._paused: dict[int, Pause] = {}
+        self._steps_left = _SHARED_STEPS
+
+    def findings(self) -> tuple[Finding, ...]:
+        origins: dict[int, Occurrence] = {}
+        for position, finding in enumerate(self._given):
+            if finding.severity != Severity.NOTE and finding.evidence and _computes(finding.evidence):
+                if _is_too_far(origin := occurrence(*finding.evidence)):
+                    self._give_up(position, TOO_LONG)
+                else:
+                    origins[position] = origin
+        with self._within_budget(origins):
+            self._replay.find(origins, self._start)
+        for _ in range(_MOST_RUNS - 1):
+            if self._paused:
+                pauses, self._paused = self._paused, {}
+                with self._within_budget(pauses):
+                    self._replay.until_done(partial(self._watch_bookmarks, pauses), pauses)
+        return tuple(self._findings)
+
+    @contextmanager
+    def _within_budget(self, awaited: Iterable[int]) -> Iterator[None]:
+        try:
+            yield
         except OverBudget as error:
             for position in awaited:
                 self._give_up(position, str(error))
 
-    def _watch_origins(self, node: TapeNode) -> None:
-        if node.place is None or node.role is Role.MOVE:
-            return
-        if (node.iterations, node.shape, node.dtype) in self._forms:
-            for position in self._at_site.get(self._machine.site(node), ()):
-                if position in self._waiting and self._is_origin(node, self._waiting[position]):
-                    cell = Cell(self._machine, node, self._waiting.pop(position).element.at)
-                    self._walk(position, partial(walk_back, cell, partial(self._count_step, position)))
-        # An origin may lie inside a fused operator.
-        if self._waiting and (*node.place.calls, node.place.step.op)[0] in self._callers:
-            self._machine.inside(node)
+    def _start(self, position: int, origin: Element) -> None:
+        self._walk(position, partial(walk_back, origin, partial(self._count_step, position)))
 
     def _watch_bookmarks(self, pauses: dict[int, Pause], node: TapeNode) -> None:
         for position, pause in list(pauses.items()):
-            if (cell := pause.bookmark.found_at(self._machine, node)) is not None:
-                self._walk(position, partial(pause.resume, cell))
+            if (element := pause.bookmark.found_at(self._replay.machine, node)) is not None:
+                self._walk(position, partial(pause.resume, element))
             if pause.bookmark.is_past(node):
                 del pauses[position]
 
-    def _is_origin(self, node: TapeNode, evidence: Evidence) -> bool:
-        """Ops that an exporter has unrolled share a site, and so do the lanes of a body that runs in turn."""
-        origin, element = evidence
-        assert node.place is not None
-        ours = node.iterations, node.place.device, node.shape, node.role, _outermost(self._machine.site(node))
-        theirs = origin.iterations, origin.device, origin.result.shape, origin.role, _outermost(origin.site)
-        if ours != theirs:
-            return False
-        cell = Cell(self._machine, node, element.at)
-        if not element.operands or not cell.operands:
-            return not all_finite(cell.stored)
-        pairs = zip(cell.operands, element.operands)
-        return all(operand.stored.tobytes() == np.asarray(value).tobytes() for operand, value in pairs)
-
-    def _walk(self, position: int, walk: Callable[[], Way | Pause | None]) -> None:
-        """The nodes near the origin are kept only for now, so the run waits."""
-        self._is_walking, self.findings[position] = True, self._given[position]
+    def _walk(self, position: int, walk: Callable[[], CausePath | Pause | None]) -> None:
+        self._findings[position] = self._given[position]
         self._paused.pop(position, None)
-        try:
-            with _doubtful():
-                if isinstance(end := walk(), Way):
-                    self.findings[position] = explained(self._given[position], end)
-                elif end is not None:
-                    self._paused[position] = end
-                    self._give_up(position, _TOO_FAR)
-        except OverBudget as error:
-            self._give_up(position, str(error))
-        finally:
-            self._is_walking = False
+        with self._within_budget([position]), self._replay.walking():
+            if isinstance(end := walk(), CausePath):
+                self._findings[position] = explained(self._given[position], end)
+            elif end is not None:
+                self._paused[position] = end
+                self._give_up(position, _TOO_FAR)
 
     def _count_step(self, position: int) -> None:
         if position >= _FIRST_FINDINGS:
@@ -154,7 +217,7 @@ class _CauseSearch:
                 raise OverBudget("there are too many findings")
 
     def _give_up(self, position: int, reason: str) -> None:
-        self.findings[position] = replace(self._given[position], no_cause=reason)
+        self._findings[position] = replace(self._given[position], no_cause=reason)
 
 
 @contextmanager

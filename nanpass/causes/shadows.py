@@ -1,15 +1,15 @@
 """A node's shadow: its array as it would be without rounding, flushing or wrapping.
 
 A shadow is computed from the operands' shadows in f64, and that of an f64 in NumPy's long double. The kernels
-are the interpreter's own. It takes the branches, indices and random numbers of the real run, and the real
-value of whatever has no wider form, such as an op on bits.
+are the interpreter's own. It takes the branches, indices and random numbers of the actual run, and the
+computed value of whatever has no wider form, such as an op on bits.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nanpass.causes.nodes import Foreign, Mean, TapeNode
+from nanpass.causes.nodes import TapeNode
 from nanpass.errors import NanpassError
 from nanpass.interpreter.body import MALFORMED
 from nanpass.interpreter.kernels.contraction import contraction
@@ -49,7 +49,7 @@ def has_shadow(node: TapeNode) -> bool:
         return role.only_chooses and is_float(operands[0].dtype) and any(x.has_shadow for x in operands)
     if role is Role.CAST:
         return len(operands) == 1
-    if isinstance(primitive, Foreign):
+    if primitive.is_foreign:
         return is_float(node.dtype)
     if role is Role.OPAQUE:
         # A callback and a random generator have no reach, and must not run again.
@@ -66,13 +66,13 @@ def hides_errors(node: TapeNode) -> bool:
     """Whether the node may round in a way that its shadow does not show."""
     if not node.operands or not can_be_bad(node.dtype) or node.role.keeps_value:
         return False
-    is_only_f64 = not _HAS_LONG_DOUBLE or isinstance(node.primitive, Foreign) or node.role is Role.CONTRACT
+    is_only_f64 = not _HAS_LONG_DOUBLE or node.is_foreign or node.role is Role.CONTRACT
     return not node.has_shadow or node.role is Role.OPAQUE or (node.dtype == _F64 and is_only_f64)
 
 
 def needs(node: TapeNode) -> list[tuple[TapeNode, bool]]:
-    """What `shadow` takes: nodes, each with whether it is the shadow that is wanted."""
-    takes_only_floats = isinstance(node.primitive, Foreign) or node.role is Role.OPAQUE
+    """What `compute_shadow` takes: nodes, each with whether it is the shadow that is wanted."""
+    takes_only_floats = node.is_foreign or node.role is Role.OPAQUE
     wanted = [
         (each, each.has_shadow and at not in node.indices and (is_float(each.dtype) or not takes_only_floats))
         for at, each in enumerate(node.operands)
@@ -82,7 +82,7 @@ def needs(node: TapeNode) -> list[tuple[TapeNode, bool]]:
     return wanted
 
 
-def shadow(node: TapeNode, arrays: Sequence[Array]) -> Array | None:
+def compute_shadow(node: TapeNode, arrays: Sequence[Array]) -> Array | None:
     """None if a kernel refuses the wider type."""
     operands = arrays[: len(node.operands)]
     if len(arrays) > len(operands):
@@ -105,10 +105,10 @@ def exactly(node: TapeNode, operands: Sequence[Array]) -> Array | None:
 def _apply(node: TapeNode, given: Sequence[Array], dtype: DType) -> Array:
     primitive, role = node.primitive, node.role
     assert primitive is not None
-    if isinstance(primitive, Foreign) or role is Role.OPAQUE:
+    if primitive.is_foreign or role is Role.OPAQUE:
         pairs = zip(node.operands, given)
         arrays = [as_type(x, _F64 if is_float(each.dtype) else each.dtype) for each, x in pairs]
-        results = (primitive.in_f64 if isinstance(primitive, Foreign) else primitive.kernel)(*arrays)
+        results = (primitive.in_f64 or primitive.kernel)(*arrays)
         return np.asarray(results[node.result] if isinstance(results, Sequence) else results)
     if role is Role.CONTRACT and max(x.size for x in given) > _MOST_LONG_PRODUCTS:
         dtype = _F64
@@ -136,15 +136,17 @@ def _reduce(node: TapeNode, fold: Callable[..., Array] | None, arrays: Sequence[
     assert isinstance(fold, np.ufunc) and node.primitive is not None
     array, *start = arrays
     result = np.reshape(fold.reduce(array, reduced_axes(node.primitive, array.ndim)), node.shape)
-    if isinstance(node.primitive, Mean):
+    if node.primitive.averages:
         return np.asarray(result / (array.size // max(node.size, 1)))
     return np.asarray(fold(start[0], result) if start else result)
 
 
 def _as_read(shadow: Array, operand: Array, result: Array) -> Array:
     """MLIR's integers have no sign, so only a cast's result shows that it read its operand as unsigned."""
-    shadow, real = as_type(shadow, _F64), as_type(operand, _F64)
+    shadow, computed = as_type(shadow, _F64), as_type(operand, _F64)
     if is_integer(result.dtype) and bit_width(result.dtype) <= bit_width(operand.dtype):
         return shadow
-    is_unsigned = (shadow == real) & (real < 0) & (as_type(result, _F64) > 0) & (result.dtype.kind != "u")
-    return np.where(is_unsigned, real + 2.0 ** bit_width(operand.dtype), shadow)
+    is_unsigned = (
+        (shadow == computed) & (computed < 0) & (as_type(result, _F64) > 0) & (result.dtype.kind != "u")
+    )
+    return np.where(is_unsigned, computed + 2.0 ** bit_width(operand.dtype), shadow)

@@ -7,67 +7,70 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nanpass.causes.cells import Cell, Number
-from nanpass.causes.nodes import Foreign, Mean, TapeNode
+from nanpass.causes.elements import Element, Number
+from nanpass.causes.nodes import TapeNode
 from nanpass.causes.shadows import as_type, shadow_type
+from nanpass.interpreter.primitives import Primitive
 from nanpass.origins.backward import before_broadcast, reduced_axes
 from nanpass.scalars.elements import FLOATS, Array, is_float
 from nanpass.semantics.arithmetic import ADD, FUSED_MULTIPLY_ADD, SUBTRACT
 from nanpass.semantics.roles import Role
 
 
-class Strip(NamedTuple):
+class Factors(NamedTuple):
     """Some elements of one operand."""
 
     node: TapeNode
     at: tuple[Array | int, ...]
-    """As NumPy takes it. It broadcasts to the shape of the strip's group."""
+    """As NumPy takes it. It broadcasts to the shape of its group."""
 
 
 class TermGroup(NamedTuple):
-    """Terms that are each a coefficient times one element of each strip."""
+    """Terms that are each a coefficient times one element of each of `operands`."""
 
-    strips: Sequence[Strip]
+    operands: Sequence[Factors]
     shape: tuple[int, ...] = ()
     coefficients: Array | Number | float = 1.0
 
 
 @dataclass(frozen=True)
 class Terms:
-    cell: Cell
+    element: Element
     groups: Sequence[TermGroup]
 
     @cached_property
-    def real(self) -> Array:
-        return self._products(true=False)
+    def computed(self) -> Array:
+        return self._products(shadow=False)
 
     @cached_property
-    def true(self) -> Array:
-        return self._products(true=True)
+    def shadow(self) -> Array:
+        return self._products(shadow=True)
 
     @property
     def count(self) -> int:
         """Without the value that a fold starts from."""
-        return len(self.real) if self.cell.operands else int(np.prod(self.groups[0].shape))
+        return len(self.computed) if self.element.operands else int(np.prod(self.groups[0].shape))
 
     @property
     def rest(self) -> Number:
         """The true sum of all but the largest."""
-        return Number(np.delete(self.true, np.argmax(np.abs(self.real))).sum())
+        return Number(np.delete(self.shadow, np.argmax(np.abs(self.computed))).sum())
 
-    def factors(self, term: int) -> list[Cell]:
+    def factors(self, term: int) -> list[Element]:
         group, position = self._group_of(term)
         return [
-            self.cell.of(
+            self.element.of(
                 node, tuple(int(np.broadcast_to(axis, group.shape).flat[position]) for axis in index)
             )
-            for node, index in group.strips
+            for node, index in group.operands
         ]
 
     def norms(self, term: int) -> list[float]:
         """For each factor of the term, the 2-norm of all the factors that come from its operand."""
         group, _ = self._group_of(term)
-        return [float(np.linalg.norm(self._elements(strip, group, true=False))) for strip in group.strips]
+        return [
+            float(np.linalg.norm(self._elements(factors, group, shadow=False))) for factors in group.operands
+        ]
 
     def _group_of(self, term: int) -> tuple[TermGroup, int]:
         for group in self.groups:
@@ -76,47 +79,49 @@ class Terms:
             term -= size
         raise IndexError(term)
 
-    def _elements(self, strip: Strip, group: TermGroup, *, true: bool) -> Array:
-        cache, dtype = self.cell.machine.cache, shadow_type(self.cell.node.dtype)
-        array = np.asarray((cache.true if true else cache.real)(strip.node)[strip.at])
+    def _elements(self, factors: Factors, group: TermGroup, *, shadow: bool) -> Array:
+        cache, dtype = self.element.machine.cache, shadow_type(self.element.node.dtype)
+        array = np.asarray((cache.shadow if shadow else cache.computed)(factors.node)[factors.at])
         return np.broadcast_to(as_type(array, np.result_type(dtype, np.float64)), group.shape).reshape(-1)
 
-    def _products(self, *, true: bool) -> Array:
+    def _products(self, *, shadow: bool) -> Array:
         parts = (
             reduce(
-                np.multiply, (self._elements(x, group, true=true) for x in group.strips), group.coefficients
+                np.multiply,
+                (self._elements(x, group, shadow=shadow) for x in group.operands),
+                group.coefficients,
             )
             for group in self.groups
         )
         return np.concatenate([np.asarray(part) for part in parts])
 
 
-def terms_of(cell: Cell) -> Terms | None:
+def terms_of(element: Element) -> Terms | None:
     """None if the element is no fold, or one whose terms are not known."""
-    node, primitive = cell.node, cell.node.primitive
+    node, primitive = element.node, element.node.primitive
     if primitive is None or node.is_forgotten or node.is_complex:
         return None
     groups: Sequence[TermGroup] = ()
-    if cell.computes(ADD, SUBTRACT) and len(cell.operands) == 2:
-        signs = (1.0, 1.0 if cell.computes(ADD) else -1.0)
-        groups = [TermGroup([Strip(x.node, x.at)], (), sign) for x, sign in zip(cell.operands, signs)]
-    elif cell.computes(FUSED_MULTIPLY_ADD) and cell.operands:
-        strips = [Strip(x.node, x.at) for x in cell.operands]
-        groups = [TermGroup(strips[:2]), TermGroup(strips[2:])]
-    elif isinstance(primitive, Foreign):
-        groups = _by_slopes(cell, primitive) if is_float(node.dtype) else ()
+    if element.computes(ADD, SUBTRACT) and len(element.operands) == 2:
+        signs = (1.0, 1.0 if element.computes(ADD) else -1.0)
+        groups = [TermGroup([Factors(x.node, x.at)], (), sign) for x, sign in zip(element.operands, signs)]
+    elif element.computes(FUSED_MULTIPLY_ADD) and element.operands:
+        factors = [Factors(x.node, x.at) for x in element.operands]
+        groups = [TermGroup(factors[:2]), TermGroup(factors[2:])]
+    elif primitive.is_foreign:
+        groups = _by_slopes(element, primitive) if is_float(node.dtype) else ()
     elif primitive.labels is not None:
         *operands, result = primitive.labels
-        groups = [_by_labels(node.operands, operands, dict(zip(result, cell.at)))]
+        groups = [_by_labels(node.operands, operands, dict(zip(result, element.at)))]
     elif node.role is Role.REDUCE and primitive.reach is not None and node.result == 0:
-        groups = _by_axes(cell)
-    return Terms(cell, groups) if groups and all(groups[0].shape) else None
+        groups = _by_axes(element)
+    return Terms(element, groups) if groups and all(groups[0].shape) else None
 
 
-def is_sum(cell: Cell) -> bool:
-    function = cell.node.function
+def is_sum(element: Element) -> bool:
+    function = element.node.function
     adds = function is not None and function.is_one_of(ADD, SUBTRACT, FUSED_MULTIPLY_ADD)
-    return adds or cell.node.role is Role.CONTRACT
+    return adds or element.node.role is Role.CONTRACT
 
 
 def _by_labels(
@@ -126,51 +131,51 @@ def _by_labels(
     summed = {label: size for label, size in sizes.items() if label not in at}
     shape = tuple(summed.values())
     index: dict[Hashable, Array | int] = {**at, **dict(zip(summed, np.indices(shape, sparse=True)))}
-    return TermGroup([Strip(node, tuple(index[x] for x in own)) for node, own in zip(nodes, labels)], shape)
+    return TermGroup([Factors(node, tuple(index[x] for x in own)) for node, own in zip(nodes, labels)], shape)
 
 
-def _by_axes(cell: Cell) -> list[TermGroup]:
-    array, *starts = cell.node.operands
-    assert cell.node.primitive is not None
+def _by_axes(element: Element) -> list[TermGroup]:
+    array, *starts = element.node.operands
+    assert element.node.primitive is not None
     axes = range(len(array.shape))
-    folded = reduced_axes(cell.node.primitive, len(axes))
+    folded = reduced_axes(element.node.primitive, len(axes))
     kept = [axis for axis in axes if axis not in folded]
     at: dict[Hashable, int] = dict(
-        zip(kept, cell.at if len(cell.at) == len(kept) else np.take(cell.at, kept))
+        zip(kept, element.at if len(element.at) == len(kept) else np.take(element.at, kept))
     )
-    start = [TermGroup([Strip(each, before_broadcast(each.shape, cell.at))]) for each in starts]
+    start = [TermGroup([Factors(each, before_broadcast(each.shape, element.at))]) for each in starts]
     group = _by_labels([array], [axes], at)
-    if isinstance(cell.node.primitive, Mean) and array.size:
-        return [group._replace(coefficients=Number(cell.node.size) / array.size)]
+    if element.node.primitive.averages and array.size:
+        return [group._replace(coefficients=Number(element.node.size) / array.size)]
     return [group, *(start if len(starts) == 1 else ())]
 
 
-def _by_slopes(cell: Cell, primitive: Foreign) -> list[TermGroup]:
+def _by_slopes(element: Element, primitive: Primitive) -> list[TermGroup]:
     """A sum's derivative by an element is that element's coefficient, or in a product the other factor."""
-    nodes, cache = cell.node.operands, cell.machine.cache
+    nodes, cache = element.node.operands, element.machine.cache
     if primitive.slopes is None:
         return []
     cache.spend(4 * sum(each.size for each in nodes))
-    ones = [np.ones(x.shape, FLOATS["f64"]) if is_float(x.dtype) else cache.real(x) for x in nodes]
-    slopes = dict(enumerate(primitive.slopes(ones, cell.node.result, cell.at)))
+    ones = [np.ones(x.shape, FLOATS["f64"]) if is_float(x.dtype) else cache.computed(x) for x in nodes]
+    slopes = dict(enumerate(primitive.slopes(ones, element.node.result, element.at)))
     entering = {at: slope for at, slope in slopes.items() if slope is not None and slope.any()}
     groups = {
         at: TermGroup(
-            [Strip(nodes[at], np.nonzero(x) if x.ndim else ())], (int(np.count_nonzero(x)),), x[x != 0]
+            [Factors(nodes[at], np.nonzero(x) if x.ndim else ())], (int(np.count_nonzero(x)),), x[x != 0]
         )
         for at, x in entering.items()
     }
-    if cell.node.role is not Role.CONTRACT:
+    if element.node.role is not Role.CONTRACT:
         return sorted(groups.values(), key=lambda group: -group.shape[0])
     if len(groups) < 2 or np.any(next(iter(groups.values())).coefficients != 1):
         return []
     # With its elements' numbers for the second operand, the slopes of the first name their partners.
     (first, own), (second, _), *rest = groups.items()
     ones[second] = np.arange(float(nodes[second].size)).reshape(nodes[second].shape)
-    numbers = primitive.slopes(ones, cell.node.result, cell.at)[first]
+    numbers = primitive.slopes(ones, element.node.result, element.at)[first]
     assert numbers is not None
-    partners = np.unravel_index(np.rint(numbers[own.strips[0].at]).astype(np.intp), nodes[second].shape)
+    partners = np.unravel_index(np.rint(numbers[own.operands[0].at]).astype(np.intp), nodes[second].shape)
     return [
-        TermGroup([*own.strips, Strip(nodes[second], partners)], own.shape),
+        TermGroup([*own.operands, Factors(nodes[second], partners)], own.shape),
         *(group for _, group in rest),
     ]

@@ -1,35 +1,54 @@
-"""The `nanpass-diff` command: its flags. Nothing slow is imported until they are known to be right."""
+"""The `nanpass-diff` command. Nothing slow is imported until its flags are known to be right."""
+
+from __future__ import annotations
 
 import argparse
 import os
+import shlex
+import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nanpass.cli.common import Parser, add_limit_flags, collect_garbage_rarely, run_command
-from nanpass.cli.files import refuse_overwriting
+from nanpass.cli.common import (
+    FAILED,
+    FINE,
+    FOUND,
+    Parser,
+    add_limit_flags,
+    collect_garbage_rarely,
+    limits_from,
+    run_command,
+    tell,
+)
+from nanpass.cli.files import is_standard_output, refuse_overwriting, whole_file, write_folder
 from nanpass.cli.input_flags import (
     add_input_flags,
     add_source_root_flag,
     check_input_flags,
     check_source_roots,
 )
-from nanpass.errors import InputError
+from nanpass.cli.progress import Progress
+from nanpass.errors import InputError, NanpassError
+from nanpass.terminal import wants_colour
+
+if TYPE_CHECKING:
+    from nanpass.compare.comparison import Comparison
 
 COMMAND = "nanpass-diff"
+_STATUS = {"agree": FINE, "differ": FOUND, "unknown": FAILED}
 _USAGE = """%(prog)s [INPUT.mlir] DUMP          [--inputs FILE ... | --random-inputs SEED] [option ...]
        %(prog)s REFERENCE.mlir OTHER.mlir  [--inputs FILE ... | --random-inputs SEED] [option ...]
        %(prog)s MODEL --backend xla|iree   [--inputs FILE ... | --random-inputs SEED] [option ...]"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    def body() -> int:
-        options = _parse(argv)
-        from nanpass.cli.diff_running import execute
-
-        return execute(COMMAND, options)
-
     if argv is None:
         collect_garbage_rarely()
-    return run_command(COMMAND, body)
+    return run_command(COMMAND, lambda: _execute(_parse(argv)))
 
 
 def parser() -> Parser:
@@ -73,7 +92,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     flags = parser()
     options = flags.parse(argv)
     if not options.programs:
-        flags.error("no program is given" + " (name it before --inputs)" * bool(options.inputs))
+        flags.error("no program is given" + (" (name it before --inputs)" if options.inputs else ""))
     if len(options.programs) > 2:
         flags.error(f"unexpected argument {options.programs[2]}")
     if options.programs == ["-", "-"]:
@@ -84,3 +103,60 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     check_source_roots(options)
     refuse_overwriting(options.json, [*options.programs, *options.inputs])
     return options
+
+
+def _execute(options: argparse.Namespace) -> int:
+    from nanpass.cli.inputs import inputs_from
+    from nanpass.compare.diffing import diff
+
+    limits = limits_from(options)
+    notes: list[str] = []  # they follow the verdict, which is the first line
+    with ExitStack() as files:
+        json_file = None if options.json is None else files.enter_context(whole_file(options.json))
+        with Progress(sys.stderr).stage("comparing"):
+            comparison = diff(
+                *options.programs,
+                inputs=partial(inputs_from, options=options, limits=limits, note=notes.append),
+                backend=options.backend,
+                entry=options.entry,
+                rtol=options.rtol,
+                atol=options.atol,
+                fail_on=options.fail_on,
+                flush_subnormals=options.flush_subnormals,
+                limits=limits,
+            )
+        comparison = replace(comparison, source_roots=tuple(map(Path, options.source_root)))
+        if json_file is not None:
+            json_file.write(comparison.to_json().encode())
+        if options.reproducer is not None:
+            notes.append(_write_reproducer(comparison, options, files))
+
+    stream = sys.stderr if options.json is not None and is_standard_output(options.json) else sys.stdout
+    print(comparison.render(colour=wants_colour(stream)), file=stream, flush=True)
+    for note in dict.fromkeys(notes):
+        tell(COMMAND, "note", note)
+    return _STATUS[comparison.verdict]
+
+
+def _write_reproducer(comparison: Comparison, options: argparse.Namespace, files: ExitStack) -> str:
+    """Gives the command that shows the difference again, or says why there is none."""
+    from nanpass.compare.reproducing import INPUTS, reproducer_files
+    from nanpass.report.reproducer import reproducer
+
+    flags = ["--flush-subnormals"] * options.flush_subnormals
+    try:
+        if comparison.culprit is not None:
+            contents, is_slight = reproducer_files(comparison.culprit, options.backend)
+            flags += ["--backend", options.backend] if options.backend else []
+            command, flags = COMMAND, flags + ["--rtol", "0"] * is_slight
+        elif comparison.findings:
+            command, contents = "nanpass-run", reproducer(comparison.findings[0])
+        else:
+            return "no op is named, so no reproducer is written"
+    except NanpassError as error:  # the comparison is still worth having
+        return f"no reproducer is written: {error}"
+    paths = write_folder(options.reproducer, contents, [*options.programs, *options.inputs], files)
+    words = [command]
+    for name, path in zip(contents, paths):
+        words += ["--inputs", path] if name == INPUTS else [path]
+    return f"the reproducer is written. To run it: {shlex.join([*words, *flags])}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from nanpass.errors import InputError
 from nanpass.interpreter.array_files import StoredArray
-from nanpass.interpreter.fitting import Misfit, fit_element_type
+from nanpass.interpreter.parameters import Misfit, fit_element_type
 from nanpass.scalars.elements import (
     BOOL,
     FLOATS,

@@ -11,8 +11,7 @@ from xdsl.ir import Operation
 
 from nanpass.errors import InputError, LimitError
 from nanpass.interpreter.array_files import StoredArray, open_arrays
-from nanpass.interpreter.entry import fit_arrays
-from nanpass.interpreter.parameters import Parameters
+from nanpass.interpreter.parameters import Parameters, fit_arrays
 from nanpass.limits import Limits
 from nanpass.scalars.elements import FLOATS, Array, DType
 from nanpass.suggestions import did_you_mean

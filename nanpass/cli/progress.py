@@ -27,7 +27,7 @@ class Progress:
         self.count = 0
         self.op: Operation | None = None
 
-    def __call__(self, op: "Operation", _results: object) -> None:
+    def __call__(self, op: "Operation", *_: object) -> None:
         self.count += 1
         self.op = op
 

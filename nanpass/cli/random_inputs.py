@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis.flow import Flow
 from nanpass.interpreter.parameters import Parameter, Parameters
-from nanpass.interpreter.tables import function_of, role_of
+from nanpass.interpreter.rows import function_of, role_of
 from nanpass.ir.attributes import decoded, fields
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import op_name

@@ -1,36 +1,58 @@
-"""The `nanpass-run` command: its flags. Nothing slow is imported until they are known to be right."""
+"""The `nanpass-run` command. Nothing slow is imported until its flags are known to be right."""
+
+from __future__ import annotations
 
 import argparse
+import gzip
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
-from nanpass.cli.common import Parser, add_limit_flags, collect_garbage_rarely, limits_from, run_command
-from nanpass.cli.files import is_one_file, is_standard_output, refuse_overwriting
+from nanpass.cli.common import (
+    FINE,
+    FOUND,
+    Parser,
+    add_limit_flags,
+    collect_garbage_rarely,
+    limits_from,
+    run_command,
+    tell,
+)
+from nanpass.cli.files import is_one_file, is_standard_output, refuse_overwriting, whole_file, write_folder
 from nanpass.cli.input_flags import (
     add_input_flags,
     add_source_root_flag,
     check_input_flags,
     check_source_roots,
 )
-from nanpass.cli.run_files import files_read, files_written
-from nanpass.errors import InputError
+from nanpass.cli.progress import Progress
+from nanpass.errors import InputError, NanpassError, ProgramError, UnsupportedError
+from nanpass.limits import Limits
+from nanpass.suggestions import did_you_mean
+from nanpass.terminal import one_line, wants_colour
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+    from xdsl.ir import Operation
+
+    from nanpass.cli.inputs import Notify
+    from nanpass.interpreter.run import Observer
+    from nanpass.report.report import Report
+    from nanpass.scalars.elements import Array
 
 COMMAND = "nanpass-run"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    def body() -> int:
-        options = _parse(argv)
-        from nanpass.cli.running import execute
-
-        return execute(COMMAND, options)
-
     if argv is None:
         collect_garbage_rarely()
-    return run_command(COMMAND, body)
+    return run_command(COMMAND, lambda: _execute(_parse(argv)))
 
 
 def parser() -> Parser:
@@ -124,7 +146,7 @@ def _take_saved_step(options: argparse.Namespace) -> None:
 
     folder = Path(options.model)
     step = saved_step.read_step(folder, limits_from(options))
-    for path in files_written(options).values():
+    for path in _files_written(options).values():
         refuse_overwriting(path, [str(folder / name) for name in saved_step.FILES])
     options.model = str(folder / saved_step.PROGRAM)
     if not options.inputs and options.random_inputs is None:
@@ -150,10 +172,197 @@ def _refuse_conflicts(options: argparse.Namespace) -> None:
         raise InputError(
             "--fix needs a traced run on the interpreter, so neither --first nor a compiled --backend"
         )
-    written = files_written(options)
+    written = _files_written(options)
     for (flag, path), (other_flag, other) in combinations(written.items(), 2):
         if all(map(is_standard_output, (path, other))) or is_one_file(path, other):
             raise InputError(f"{flag} and {other_flag} name the same file")
     for flag, path in written.items():
         # The results may replace the inputs, step after step.
-        refuse_overwriting(path, [options.model] if flag == "--outputs" else files_read(options))
+        refuse_overwriting(path, [options.model] if flag == "--outputs" else _files_read(options))
+
+
+def _files_read(options: argparse.Namespace) -> list[str]:
+    return [options.model, *options.inputs]
+
+
+def _files_written(options: argparse.Namespace) -> dict[str, str]:
+    """By flag."""
+    paths = {
+        "--outputs": options.outputs,
+        "--json": options.json,
+        "--html": options.html,
+        "--fix": options.fix,
+    }
+    return {flag: path for flag, path in paths.items() if path is not None}
+
+
+def _execute(options: argparse.Namespace) -> int:
+    from nanpass.cli.inputs import inputs_from
+    from nanpass.interpreter.entry import find_entry
+    from nanpass.reader import load
+    from nanpass.report.ranges import Ranges
+    from nanpass.report.report import chart_ranges
+    from nanpass.scalars.scan import scan_enabled
+    from nanpass.status import failure_in_results
+
+    note, limits, progress = partial(tell, COMMAND, "note"), limits_from(options), Progress(sys.stderr)
+    ranges = Ranges() if options.ranges else None
+    if options.reproducer is not None and os.path.isfile(options.reproducer):
+        raise InputError(f"--reproducer: {options.reproducer} is not a folder")
+
+    # The files land together once all is done, and before the report meets a pipe that may be closed.
+    with ExitStack() as files:
+        written = {
+            flag: files.enter_context(whole_file(path)) for flag, path in _files_written(options).items()
+        }
+        with progress.stage(f"reading {options.model}"):
+            module = load(options.model, limits=limits)
+        if options.model == "-" and not module.ops:
+            raise InputError(f"no model is given, and standard input holds none; see {COMMAND} --help")
+        entry = find_entry(module, options.entry)
+        arrays = inputs_from(entry, options, limits, note)
+        with progress.stage("running" if options.backend == "numpy" else f"running on {options.backend}"):
+            if options.first:
+                _insert_checks(module, entry)
+            optional: tuple[Observer | None, ...] = ranges, progress if progress.is_shown else None
+            observers = tuple(each for each in optional if each is not None)
+            report = _run(module, arrays, options, limits, observers)
+        report = replace(report, source_roots=tuple(map(Path, options.source_root)))
+        if report.failure is None and report.outputs is not None:  # lowered checks return their verdict
+            report = replace(report, failure=failure_in_results(entry, report.outputs))
+
+        if ranges is not None and options.html is not None:
+            chart_ranges(report, ranges)
+        _write_report(report, options, written, note)
+        if options.reproducer is not None:
+            _write_reproducer(report, options, files, note)
+        repair = ""
+        if "--fix" in written:
+            with progress.stage("looking for a repair"):
+                repair = "\n\n" + _write_repair(report, options.fix, written["--fix"])
+
+    _mention_idle_allowances(report, options.allow, note)
+    is_taken = any(map(is_standard_output, _files_written(options).values()))
+    stream = sys.stderr if is_taken else sys.stdout
+    table = "" if ranges is None else ranges.render(report.findings) + "\n\n"
+    text = report.render(colour=wants_colour(stream), verbose=options.verbose)
+    if options.first and report.failure is None:  # nothing was traced, so no more can be said
+        text = "ok: no check failed" if scan_enabled() else "no check ran: NANPASS_SCAN turns them off"
+    stream.write(f"{table}{text}{repair}\n")
+    return FOUND if report.fails(options.fail_on) else FINE
+
+
+def _insert_checks(module: ModuleOp, entry: Operation) -> None:
+    from nanpass.transforms.insert_checks import InsertChecksPass
+
+    for named in (entry.properties, entry.attributes):  # only a public function's arguments are checked
+        named.pop("sym_visibility", None)
+    InsertChecksPass().rewrite(module)
+
+
+def _run(
+    module: ModuleOp,
+    arrays: list[Array],
+    options: argparse.Namespace,
+    limits: Limits,
+    observers: tuple[Observer, ...],
+) -> Report:
+    from nanpass import api
+    from nanpass.interpreter.callbacks import Callbacks
+    from nanpass.interpreter.run import Run
+    from nanpass.report.report import Report
+
+    running = {"entry": options.entry, "limits": limits}
+    allow = (*options.saved_allow, *options.allow)
+    if options.backend != "numpy":
+        from nanpass.compiled.running import explain_compiled, run_first
+
+        if options.first:
+            return Report((), *run_first(module, arrays, backend=options.backend, **running))
+        return explain_compiled(module, arrays, backend=options.backend, **running, allow=allow)
+    for array in arrays:
+        array.flags.writeable = False  # so the report keeps no copy
+    callbacks = options.callbacks or Callbacks()
+    run = Run(
+        module,
+        arrays,
+        **running,
+        flush_subnormals=options.flush_subnormals,
+        allow=allow,
+        callbacks=callbacks,
+        observers=observers,
+    )
+    if not options.first:
+        return api.trace(run)
+    try:
+        return Report((), api.results_of(run), None)
+    except ProgramError as failure:
+        return Report((), None, failure)
+
+
+def _write_report(
+    report: Report, options: argparse.Namespace, files: dict[str, IO[bytes]], note: Notify
+) -> None:
+    from nanpass.interpreter.array_files import write_arrays
+
+    if "--json" in files:
+        files["--json"].write(report.to_json().encode())
+    if "--html" in files:
+        files["--html"].write(report.to_html().encode())
+    if "--outputs" in files and report.outputs is not None:
+        write_arrays(files["--outputs"], "out", report.outputs)
+    elif "--outputs" in files:
+        files["--outputs"].close()
+        note(f"the run stopped early, so {options.outputs} is not written")
+
+
+def _write_reproducer(report: Report, options: argparse.Namespace, files: ExitStack, note: Notify) -> None:
+    from nanpass.report.reproducer import reproducer
+
+    if not report.findings:
+        note("there is no finding, so no reproducer is written")
+        return
+    try:
+        contents = reproducer(report.findings[0])
+    except UnsupportedError as error:  # the report is still worth having
+        note(f"no reproducer is written: {error}")
+        return
+    kept = [*_files_read(options), *_files_written(options).values()]
+    paths = write_folder(options.reproducer, contents, kept, files)
+    note(f"the reproducer is {' with '.join(paths)}")
+
+
+def _mention_idle_allowances(report: Report, patterns: Sequence[str], note: Notify) -> None:
+    if patterns and report.fails("warning") and not any(finding.allowed for finding in report.findings):
+        hint = did_you_mean(patterns[0], (finding.op for finding in report.findings))
+        note(f"--allow matches no finding{hint}")
+
+
+def _write_repair(report: Report, path: str, file: IO[bytes]) -> str:
+    """Writes the repaired program, or closes the file so that nothing lands. Gives what to tell the user."""
+    name = "standard output" if path == "-" else path
+    try:
+        message, text = _repair(report, name)
+    except NanpassError as error:  # the report on the program itself is still worth having
+        message, text = one_line(f"no repair: a widened program cannot be run: {error}"), None
+    if text is None:
+        file.close()
+    else:
+        file.write(gzip.compress(text.encode()) if path.endswith(".gz") else text.encode())
+    return message
+
+
+def _repair(report: Report, name: str) -> tuple[str, str | None]:
+    from nanpass.reader import parse, to_text
+    from nanpass.repair.finder import NoRepair, find_repair
+    from nanpass.repair.repair_text import describe_no_repair, describe_repair
+    from nanpass.report.sources import Sources
+
+    if report.run is None or not report.fails("warning"):
+        return one_line(f"no repair is needed, so {name} is not written"), None
+    outcome = find_repair(report.run, report)
+    if isinstance(outcome, NoRepair):
+        return describe_no_repair(outcome, name, report), None
+    text = to_text(outcome.trial.module)
+    parse(text, name, limits=report.run.limits)  # has real MLIR verify it, where that is installed
+    return describe_repair(outcome, name, Sources(report.source_roots)), text

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation
 
 from nanpass.compare.graph import Graph
-from nanpass.compare.outlining import Outline, outline_block, outside_values
 from nanpass.interpreter.body import Body
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.interpreter.values import MemRef, Value
+from nanpass.ir.extract import Outline, captured, outline_block
 from nanpass.semantics.roles import Role
 
 _MOST_ACTIVATIONS = 10_000
@@ -39,19 +39,13 @@ def activations(graph: Graph, op: Operation) -> list[Activation]:
 
 
 def outline_of(graph: Graph, op: Operation, activation: Activation) -> Outline:
-    return outline_block(activation.block, _around(op), graph.outline.sites[op].calls)
-
-
-def _around(op: Operation) -> list[SSAValue]:
-    inner_ops = (inner for region in op.regions for inner in region.ops)
-    read = dict.fromkeys(value for inner in inner_ops for value in outside_values(inner))
-    return [value for value in read if not op.is_ancestor(value.owner)]
+    return outline_block(activation.block, captured(op), graph.site(op).calls)
 
 
 class _Watcher(Graph):
     def __init__(self, graph: Graph, op: Operation) -> None:
         self.found: list[Activation] = []
-        self._op, self._around, self._bytes = op, _around(op), 0
+        self._op, self._around, self._bytes = op, captured(op), 0
         super().__init__(graph.outline, graph.arguments, graph.settings)
 
     def run(self, body: Body, arguments: Sequence[Value]) -> Sequence[Value]:

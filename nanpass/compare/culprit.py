@@ -21,7 +21,7 @@ class Side:
     """The first value from there on that is out of tolerance. It is `value` itself if there is none."""
 
     def site(self, op: Operation) -> Site:
-        return self.graph.outline.sites[op]
+        return self.graph.site(op)
 
     def excerpt(self) -> Excerpt:
         """The group, and the ops between it and the value that is out of tolerance."""

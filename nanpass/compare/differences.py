@@ -1,7 +1,7 @@
 """The op at which two runs part, as plain data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects.builtin import IndexType
@@ -11,10 +11,10 @@ from nanpass.compare.culprit import Culprit, Side
 from nanpass.compare.equivalence import first_change_inside, named_by
 from nanpass.compare.graph import Node, ancestors
 from nanpass.compare.tolerance import Mismatch, bad_on_one_side, mismatch, unequal
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.attributes import decoded
-from nanpass.ir.locations import Place
 from nanpass.ir.ops import Symbols, children, op_name
+from nanpass.origins.findings import Where
 from nanpass.origins.sites import Site
 from nanpass.report.numbers import number
 from nanpass.report.sources import users_place
@@ -24,28 +24,20 @@ _MOST_IN_BODY = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlacedOp:
-    name: str
-    locations: tuple[str, ...] = ()
-    scope: str | None = None
+class PlacedOp(Where):
+    PUBLIC = "name locations scope body"
+
     body: tuple[str, ...] = ()
     """The ops that compute in it, if it is a loop, a branch, a `linalg.generic` or a call of a kernel."""
 
-    source_places: tuple[Place, ...] = field(default=(), repr=False)
-    file_place: Place | None = field(default=None, repr=False)
-
     @staticmethod
-    def at(site: Site) -> "PlacedOp":
-        return PlacedOp(
-            name=site.name,
-            locations=site.locations(),
-            scope=site.scope,
-            body=tuple(
-                dict.fromkeys(name for op in (site.op, *named_by(site.op, Symbols())) for name in _body(op))
-            ),
-            source_places=site.source_places(),
-            file_place=site.file_place,
-        )
+    def of(site: Site) -> "PlacedOp":
+        body = dict.fromkeys(name for op in (site.op, *named_by(site.op, Symbols())) for name in _body(op))
+        return PlacedOp.at(site, body=tuple(body))
+
+    @property
+    def name(self) -> str:
+        return self.op
 
     def __str__(self) -> str:
         place = users_place(self.source_places) or self.file_place
@@ -91,8 +83,8 @@ def difference_of(culprit: Culprit) -> Difference:
         element=element,
         operands=_operands(other, element),
         iterations=culprit.iterations,
-        group=tuple(PlacedOp.at(other.site(each)) for each in computing) if len(computing) > 1 else (),
-        changed=tuple(PlacedOp.at(Site(inner)) for inner in changed or ()),
+        group=tuple(PlacedOp.of(other.site(each)) for each in computing) if len(computing) > 1 else (),
+        changed=tuple(PlacedOp.of(Site(inner)) for inner in changed or ()),
         replaced=_placed(reference, culprit.replaced.op, culprit.replaced) if culprit.replaced else None,
         is_within_tolerance=not culprit.judge.differs(reference.value, other.value.array),
         grows_at=_placed(other, other.grown.op, other.grown) if has_grown else None,
@@ -133,8 +125,8 @@ def _named(side: Side) -> Operation | None:
 
 def _placed(side: Side, op: Operation | None, node: Node) -> PlacedOp:
     if op is None:
-        return PlacedOp(name=f"argument {side.graph.program.entry.regions[0].block.args.index(node.value)}")  # type: ignore[arg-type]
-    return PlacedOp.at(side.site(op))
+        return PlacedOp(op=f"argument {side.graph.program.entry.regions[0].block.args.index(node.value)}")  # type: ignore[arg-type]
+    return PlacedOp.of(side.site(op))
 
 
 def _element(culprit: Culprit, one: Node, two: Node) -> Mismatch:

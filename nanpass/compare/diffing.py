@@ -7,18 +7,19 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from nanpass.backends.requirements import require_backend
+from nanpass.compare.comparison import Comparison
 from nanpass.compare.contrast import Reference
 from nanpass.compare.dump_sections import is_dump
 from nanpass.compare.executions import execute
 from nanpass.compare.pipelines import Pipeline
 from nanpass.compare.programs import compare_backend, compare_programs
 from nanpass.compare.tolerance import Tolerance
-from nanpass.compare.verdicts import Comparison
 from nanpass.errors import InputError
-from nanpass.interpreter.entry import find_entry, fit_arrays
+from nanpass.interpreter.entry import find_entry
+from nanpass.interpreter.parameters import fit_arrays
+from nanpass.interpreter.run import Run
 from nanpass.limits import Limits
 from nanpass.reader.loading import parse, read_file
-from nanpass.report.saved_step import Run
 
 ModuleOrPath = ModuleOp | str | PathLike[str]
 

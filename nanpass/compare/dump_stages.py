@@ -50,7 +50,7 @@ class Snapshot:
             _splice(lines, part, may_add=self.module is None)
         used = dict.fromkeys(name for line in lines for name in _USED_WEIGHT.findall(line.text))
         if missing := [name for name in used if name not in self.weights]:
-            remedy = "; print it without eliding constants" * (self.module is not None)
+            remedy = "; print it without eliding constants" if self.module is not None else ""
             raise ReadError(f"the weights `{missing[0]}` are not in the dump{remedy}")
         entries = ",".join(self.weights[name] for name in used)
         return (

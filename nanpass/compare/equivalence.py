@@ -6,7 +6,7 @@ from operator import eq
 
 from xdsl.ir import Operation, SSAValue
 
-from nanpass.compare.outlining import outside_values
+from nanpass.ir.extract import free_values
 from nanpass.ir.ops import Symbols, op_name, symbol_references, walk
 from nanpass.ir.types import element_type
 
@@ -29,7 +29,7 @@ def first_change_inside(first: Operation, second: Operation) -> tuple[Operation,
 def _changes(
     first: Operation, second: Operation, symbols: Symbols, seen: set[Operation]
 ) -> Iterator[tuple[Operation, Operation]]:
-    outside = outside_values(first), outside_values(second)
+    outside = free_values(first), free_values(second)
     counterparts: dict[SSAValue, SSAValue] = dict(zip(*outside))
     for one, other in zip_longest(walk(first), walk(second)):
         if one is None or other is None:

@@ -8,8 +8,8 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
 from nanpass.compare.graph import Graph, Node, ancestors
-from nanpass.compare.outlining import Outline, outline, outside_values
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
+from nanpass.ir.extract import Outline, free_values, outline
 from nanpass.ir.types import type_of
 from nanpass.scalars.elements import Array
 
@@ -33,7 +33,7 @@ class Excerpt:
         """The ops, with the literals and views that they take; and the arrays of all else that they take."""
         ops = set(self.ops)
         while True:
-            taken = [(value, self.graph.reads[op].get(value)) for op in ops for value in outside_values(op)]
+            taken = [(value, self.graph.reads[op].get(value)) for op in ops for value in free_values(op)]
             nodes = {*self.outputs, *(node for _, node in taken if node is not None)}
             oldest: dict[SSAValue, Node] = {}
             for node in sorted(nodes, key=lambda node: node.position):
@@ -45,7 +45,7 @@ class Excerpt:
             needed = {node.op for node in nodes.difference(given)}
             needed |= {it.op for it, _ in taken if isinstance(it, OpResult) and it not in oldest}
             if needed - {None} <= ops:
-                return [op for op in self.graph.outline.sites if op in ops], {
+                return [op for op in self.graph.outline.originals if op in ops], {
                     it.value: it.array for it in given
                 }
             ops.update(filter(None, needed))

@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,14 +13,13 @@ from xdsl.ir import Operation
 from nanpass import api
 from nanpass.compare.graph import Graph, Node, graph_of
 from nanpass.errors import InputError, NanpassError
-from nanpass.interpreter.entry import find_entry, fit_arguments, fit_arrays
+from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.parameters import Parameter, Parameters, result_names
-from nanpass.interpreter.program import Program
+from nanpass.interpreter.parameters import Parameter, Parameters, fit_arrays, result_names
+from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import peek
 from nanpass.ir.attributes import decoded
 from nanpass.report.report import Report
-from nanpass.report.saved_step import Run
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import Array, is_float, is_integer
 
@@ -69,22 +67,16 @@ class Execution:
 
 
 def execute(run: Run) -> Execution:
-    entry, left = find_entry(run.module, run.entry), {}
-    with redirect_stdout(io.StringIO()) as printed:
-        report = api.trace(run)
+    printed, left = io.StringIO(), {}
+    run = replace(run, output=printed)
+    report, entry = api.trace(run), run.program.entry
     if report.outputs is not None and any(map(_is_buffer, Parameters(entry).all)):
-        machine = _Unchecked(Program(entry, run.limits), flush_subnormals=run.flush_subnormals)
-        with redirect_stdout(io.StringIO()):
-            machine.run_entry(fit_arguments(entry, run.arrays))
+        machine = Machine(run.again())
+        machine.execute()
         left = {f"argument {at}": peek(machine.load(it)) for at, it in machine.memref_arguments.items()}
     returned = {f"result {at}": array for at, array in enumerate(report.outputs or ())}
     numbers = _NUMBER.findall(_BUFFER_HEADER.sub("", printed.getvalue()))
     return Execution(run, entry, report, returned, left, round_to(np.array(numbers, float), np.dtype("f4")))
-
-
-class _Unchecked(Machine):
-    def fail_check(self, *_: object) -> None:
-        """The traced run has reported it."""
 
 
 def execute_like(reference: Execution, module: ModuleOp) -> Execution:

@@ -2,22 +2,22 @@
 
 import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from nanpass.analysis.accesses import captured, operands_read
-from nanpass.compare.outlining import Outline, outline_function, outside_values
+from nanpass.analysis.accesses import operands_read, read_in_regions
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import Body, prepare_fragment
-from nanpass.interpreter.entry import find_entry, fit_arguments
+from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.program import Program
+from nanpass.interpreter.parameters import fit_arguments
+from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import MemRef, Storage, Tensor, Value
-from nanpass.report.saved_step import Run
+from nanpass.ir.extract import Outline, free_values, outline_block
+from nanpass.origins.sites import Site
 from nanpass.scalars.elements import Array
 
 # An op with its result or the buffer that it wrote; or no op, with an argument.
@@ -56,11 +56,9 @@ class Graph(Machine):
     def __init__(
         self, outline: Outline, arguments: Sequence[Value], settings: Run, patches: Mapping[Key, Array] = {}
     ) -> None:
-        super().__init__(
-            Program(outline.function, settings.limits), flush_subnormals=settings.flush_subnormals
-        )
-        self.outline, self.arguments, self.settings, self._patches = outline, arguments, settings, patches
-        self.callbacks = settings.callbacks.again()
+        self._printed = io.StringIO()
+        super().__init__(settings.of_part(outline.function, arguments).again(output=self._printed))
+        self.outline, self.arguments, self._patches = outline, arguments, patches
         self.nodes: dict[Key, Node] = {}
         self.reads: dict[Operation, dict[SSAValue, Node]] = {}
         """For each op, the node that stood behind each array or memref that it took."""
@@ -68,18 +66,17 @@ class Graph(Machine):
         """None stands for a token."""
         self.printed: list[Node] = []
         self._latest: dict[SSAValue | Storage, Node] = {}
-        self._output = io.StringIO()
         self._read: set[Storage] = set()
         self._written: dict[Storage, Array] = {}
         """Of the running op: the buffers whose earlier contents it read, and the elements that it wrote."""
-        with redirect_stdout(self._output):
-            self.run_entry(arguments)
-
-    def fail_check(self, *_: object) -> None:
-        """A traced run reports it. This one goes on, to see the values after it."""
+        self.execute()
 
     def patched(self, patches: Mapping[Key, Array]) -> "Graph":
         return Graph(self.outline, self.arguments, self.settings, patches)
+
+    def site(self, op: Operation) -> Site:
+        """Where an op of the outline stands in the program that it was cut from."""
+        return Site(*self.outline.originals[op])
 
     def left_in(self, argument: int) -> Node:
         """What a memref argument holds at the end."""
@@ -122,19 +119,19 @@ class Graph(Machine):
         super().write(storage, positions, value)
 
     def _run_op(self, op: Operation, values: dict[SSAValue, Value]) -> None:
-        taken = list(dict.fromkeys(outside_values(op)))
+        taken = list(dict.fromkeys(free_values(op)))
         reads = self.reads[op] = {it: node for it in taken if (node := self._node_of(it, values[it]))}
-        self._read, self._written, printed = set(), {}, self._output.tell()
+        self._read, self._written, printed = set(), {}, self._printed.tell()
         results = super().run(prepare_fragment(taken, [op], op.results), [values[it] for it in taken])
 
         # A destination is no source if all of it is overwritten unread. Compilers reuse them freely.
         buffers = {it: view.storage for it in reads if isinstance(view := values[it], MemRef)}
         kept = self._read | {storage for storage, written in self._written.items() if not written.all()}
-        read = {*operands_read(op), *captured(op)}
+        read = {*operands_read(op), *read_in_regions(op)}
         sources = [
             node for it, node in reads.items() if (buffers[it] in kept if it in buffers else it in read)
         ]
-        if self._output.tell() > printed:
+        if self._printed.tell() > printed:
             self.printed += sources
         for storage in dict.fromkeys(filter(self._written.__contains__, buffers.values())):
             old = self._latest[storage]
@@ -174,4 +171,6 @@ class Graph(Machine):
 
 def graph_of(run: Run) -> Graph:
     entry = find_entry(run.module, run.entry)
-    return Graph(outline_function(entry), fit_arguments(entry, run.arrays), run)
+    if len(entry.regions[0].blocks) > 1:
+        raise UnsupportedError("the function branches between blocks")
+    return Graph(outline_block(entry.regions[0].block), fit_arguments(entry, run.arrays), run)

@@ -14,9 +14,9 @@ from itertools import islice
 import numpy as np
 from xdsl.ir import Operation
 
+from nanpass.backends.compiler import Compiler
 from nanpass.compare.activations import activations, can_enter, outline_of
 from nanpass.compare.bisection import first_true
-from nanpass.compare.compiler import Compiler
 from nanpass.compare.culprit import Culprit, Side, ops_of
 from nanpass.compare.excerpts import Excerpt, is_literal
 from nanpass.compare.graph import Graph, Node, ancestors
@@ -32,7 +32,7 @@ from nanpass.scalars.elements import Array
 _MOST_THINNED = 12
 _MOST_ITERATIONS = 256
 
-Group = Sequence[Operation]
+OpGroup = Sequence[Operation]
 
 
 def isolate(compiler: Compiler, judge: Judge, target: Node, *, bad_only: bool) -> Culprit | None:
@@ -50,7 +50,7 @@ class _Search:
     def __init__(self, compiler: Compiler, judge: Judge, target: Node, bad_only: bool) -> None:
         self.compiler, self.judge, self.graph = compiler, judge, judge.graph
         self.target, self.bad_only = target, bad_only
-        self._shown: tuple[Group, Graph] | None = None
+        self._shown: tuple[OpGroup, Graph] | None = None
         """The last group that showed the fault, with the run that it led to."""
         self._answers: dict[tuple[Operation, ...], bool | None] = {}
 
@@ -69,23 +69,23 @@ class _Search:
         return self._described()
 
     @property
-    def _group(self) -> Group:
+    def _group(self) -> OpGroup:
         assert self._shown is not None
         return self._shown[0]
 
-    def _compilable(self, nodes: list[Node]) -> Group:
+    def _compilable(self, nodes: list[Node]) -> OpGroup:
         """A Python callback cannot be called from the back end's process."""
         ops = ops_of([node for node in nodes if not is_literal(self.graph, node)])
         return [op for op in ops if not any(map(_is_callback, walk(op)))]
 
-    def _shorten(self, cut: Callable[[Group, int], Group]) -> None:
+    def _shorten(self, cut: Callable[[OpGroup, int], OpGroup]) -> None:
         """Short groups are tried first, since they compile quickly."""
         group, low, high = self._group, 0, 1
         while high < len(group) and not self._shows(cut(group, high)):
             low, high = high, 4 * high
         first_true(range(low + 1, min(high, len(group))), lambda length: self._shows(cut(group, length)))
 
-    def _shows(self, group: Group) -> bool | None:
+    def _shows(self, group: OpGroup) -> bool | None:
         """None if the group cannot be compiled alone."""
         if tuple(group) not in self._answers:
             try:
@@ -98,7 +98,7 @@ class _Search:
                 self._shown = group, run
         return self._answers[tuple(group)]
 
-    def _run_with(self, group: Group) -> Graph:
+    def _run_with(self, group: OpGroup) -> Graph:
         outputs = self._outputs(group)
         excerpt = Excerpt(self.graph, group, outputs)
         results = self.compiler.results(excerpt.outline().function, list(excerpt.inputs.values()))
@@ -109,7 +109,7 @@ class _Search:
         }
         return self.graph.patched(patches) if patches else self.graph
 
-    def _outputs(self, group: Group) -> list[Node]:
+    def _outputs(self, group: OpGroup) -> list[Node]:
         """The group's values that are read on the way to the target, and those that would be dead code."""
         inside, needed = set(group), ancestors([self.target])
         read = {source for node in needed if node.op not in inside for source in node.sources}

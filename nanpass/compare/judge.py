@@ -10,7 +10,7 @@ from nanpass.compare.graph import Graph, Key, Node
 from nanpass.compare.tolerance import EXACT, Tolerance, bad_on_one_side, default_rtol
 from nanpass.errors import NanpassError
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.functions import References
 from nanpass.ir.ops import walk
 from nanpass.ir.types import optional_dtype

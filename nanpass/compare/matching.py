@@ -6,25 +6,26 @@ other. It guesses by source location and then by structure, and tests each guess
 put in its place, the other program must go on to give more of the reference's values.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from nanpass.compare.activations import Activation, activations, can_enter, outline_of
-from nanpass.compare.counterparts import Counterparts, Shelf, are_alike
 from nanpass.compare.culprit import Culprit, Side, ops_of
 from nanpass.compare.equivalence import are_same
 from nanpass.compare.graph import Graph, Node, ancestors
 from nanpass.compare.judge import Judge
-from nanpass.compare.outlining import outside_values
 from nanpass.compare.tolerance import EXACT, Tolerance, are_equal, relative_error
 from nanpass.errors import NanpassError
 from nanpass.interpreter.values import Value
+from nanpass.ir.extract import free_values
 from nanpass.ir.ops import op_name
-from nanpass.scalars.conversion import round_to
-from nanpass.scalars.elements import is_float
+from nanpass.scalars.conversion import as_double, round_to
+from nanpass.scalars.elements import Array, is_float
 
 # Each test of a guess runs the other program once.
 _MOST_GUESSES = 40
@@ -76,8 +77,8 @@ class _Walk:
     def _unequal_operands(self, pair: Pair) -> list[Pair]:
         one, two = pair
         assert one.op is not None and two.op is not None
-        firsts = map(self.reference.reads[one.op].get, outside_values(one.op))
-        seconds = map(self.other.reads[two.op].get, outside_values(two.op))
+        firsts = map(self.reference.reads[one.op].get, free_values(one.op))
+        seconds = map(self.other.reads[two.op].get, free_values(two.op))
         return [
             (first, second)
             for first, second in zip(firsts, seconds)
@@ -93,7 +94,7 @@ class _Walk:
 
         return count(self.reference) >= count(self.other)
 
-    def _earlier_pair(self, counterparts: Counterparts, lost: list[Node], new: list[Node]) -> Pair | None:
+    def _earlier_pair(self, counterparts: "Counterparts", lost: list[Node], new: list[Node]) -> Pair | None:
         for pair in self._guesses(counterparts, lost, new):
             if pair not in self._tried and len(self._tried) < _MOST_GUESSES:
                 self._tried.add(pair)
@@ -101,7 +102,7 @@ class _Walk:
                     return pair
         return None
 
-    def _guesses(self, counterparts: Counterparts, lost: list[Node], new: list[Node]) -> Iterator[Pair]:
+    def _guesses(self, counterparts: "Counterparts", lost: list[Node], new: list[Node]) -> Iterator[Pair]:
         """Values may match by source location, by the agreed values that they start from, or by op."""
         roots = _roots(self.reference, lost, counterparts.find) | _roots(self.other, new, counterparts.find)
         places = {node: _places(self.reference, node) for node in lost}
@@ -122,7 +123,7 @@ class _Walk:
             yield from ((one, two) for two in best[:_MOST_GUESSES_FOR_A_VALUE])
 
     def _is_confirmed(
-        self, pair: Pair, counterparts: Counterparts, lost: list[Node], new: list[Node]
+        self, pair: Pair, counterparts: "Counterparts", lost: list[Node], new: list[Node]
     ) -> bool:
         one, two = pair
         patch = round_to(one.array, two.array.dtype) if is_float(two.array.dtype) else one.array
@@ -136,7 +137,7 @@ class _Walk:
         before, after = (relative_error(lost[-1].array, it.array) for it in (new[-1], end))
         if after > _FAR_WORSE * before:  # the other program meant its value to be different
             return False
-        later = Shelf(
+        later = _NodeIndex(
             it for it in lost if it.position > one.position and not counterparts.agree(one, it.array)
         )
         redone = filter(None, (trial.nodes.get(it.key) for it in new if it.position > two.position))
@@ -161,7 +162,7 @@ def _kind(node: Node) -> str | None:
 
 
 def _places(graph: Graph, node: Node) -> set[object]:
-    return set() if node.op is None else set(graph.outline.sites[node.op].source_places()[:1])
+    return set() if node.op is None else set(graph.site(node.op).source_places()[:1])
 
 
 def _roots(
@@ -216,3 +217,53 @@ def _first_differing(firsts: Sequence[Value], seconds: Sequence[Value], toleranc
         ):
             return position
     return None
+
+
+def are_alike(first: Array, second: Array) -> bool:
+    """Whether one could stand for the other. A pass may change a value's shape, or its float type."""
+    is_same_kind = first.dtype == second.dtype or (is_float(first.dtype) and is_float(second.dtype))
+    return is_same_kind and first.size == second.size
+
+
+class _NodeIndex:
+    """Finds, without comparing them all, the nodes that may agree with an array."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._by_size: dict[int, list[tuple[float, Node]]] = defaultdict(list)
+        for node in nodes:
+            self._by_size[node.array.size].append((_fingerprint(node.array), node))
+
+    def near(self, array: Array) -> Iterator[Node]:
+        own = _fingerprint(array)
+        return (node for its, node in self._by_size[array.size] if abs(its - own) <= 0.1 * max(its, own))
+
+
+def _fingerprint(array: Array) -> float:
+    with np.errstate(all="ignore"):
+        sample = np.abs(as_double(array.flat[:: max(array.size // 257, 1) | 1]))
+        return float(np.minimum(sample[np.isfinite(sample)], 1e300).sum())
+
+
+class Counterparts:
+    """Which values of one program the other has too, whatever op gave them and in whatever shape."""
+
+    def __init__(self, judge: Judge, other: Graph) -> None:
+        self._judge = judge
+        self._references, self._others = (
+            _NodeIndex(judge.graph.nodes.values()),
+            _NodeIndex(other.nodes.values()),
+        )
+        self.find = cache(self._find)
+
+    def agree(self, node: Node, array: Array) -> bool:
+        return are_alike(node.array, array) and not self._judge.differs(node, array.reshape(node.array.shape))
+
+    def _find(self, node: Node) -> Node | None:
+        """The reference's first value that agrees with the node's."""
+        return next((it for it in self._references.near(node.array) if self.agree(it, node.array)), None)
+
+    def is_new(self, node: Node) -> bool:
+        return self.find(node) is None
+
+    def is_lost(self, node: Node) -> bool:
+        return not any(self.agree(node, it.array) for it in self._others.near(node.array))

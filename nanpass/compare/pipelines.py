@@ -9,17 +9,16 @@ from itertools import groupby
 from xdsl.dialects.builtin import ModuleOp
 
 from nanpass.compare.bisection import first_true
+from nanpass.compare.comparison import Comparison, Gap, Sides, stage_name
 from nanpass.compare.contrast import Contrast, Reference
 from nanpass.compare.dump_sections import sections
 from nanpass.compare.dump_stages import MODULE_SCOPE, read_lines, snapshots
 from nanpass.compare.executions import Execution, execute_like
 from nanpass.compare.programs import agreement, concluded, new_fault
-from nanpass.compare.verdict_text import Sides, stage_name
-from nanpass.compare.verdicts import Comparison, Gap
 from nanpass.errors import InputError, LimitError, NanpassError, ReadError, UnsupportedError
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.program import Program
-from nanpass.interpreter.tables import find_row
+from nanpass.interpreter.rows import find_row
 from nanpass.ir.functions import is_defined_function, is_function
 from nanpass.ir.ops import op_name, walk
 from nanpass.limits import Limits
@@ -91,7 +90,7 @@ class Pipeline:
 
     def _note(self, at: int, error: NanpassError) -> None:
         op = getattr(error, "op", None)
-        if op is not None and find_row(op_name(op)) is None and not is_function(op):
+        if op is not None and not find_row(op_name(op)).runs and not is_function(op):
             self._unknown_ops.add(op_name(op))
         self._problems[at] = str(error).partition("\n")[0]
         snapshot = self._snapshots[at]

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
-from nanpass.compare.compiler import Compiler
+from nanpass.backends.compiler import Compiler
+from nanpass.compare.comparison import Comparison, Sides, headline
 from nanpass.compare.contrast import Contrast, Reference
 from nanpass.compare.culprit import Culprit
 from nanpass.compare.differences import difference_of
 from nanpass.compare.executions import execute_like
 from nanpass.compare.isolation import isolate
-from nanpass.compare.verdict_text import Sides, headline
-from nanpass.compare.verdicts import Comparison
 from nanpass.errors import BackendError, InputError
 from nanpass.report.diagnostic import counted
 

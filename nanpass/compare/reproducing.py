@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from nanpass.compare.compiler import Compiler
+from nanpass.backends.compiler import Compiler
 from nanpass.compare.culprit import Culprit
 from nanpass.compare.excerpts import Excerpt
 from nanpass.compare.graph import Graph

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from nanpass.errors import InputError
-from nanpass.interpreter.fitting import is_saved_as_void
+from nanpass.interpreter.parameters import is_saved_as_void
 from nanpass.scalars.elements import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED, Array, DType
 
 _MAX_HEADER_BYTES = 10_000

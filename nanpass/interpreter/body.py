@@ -1,16 +1,17 @@
 """Regions made ready to run: attributes decoded, and each value's last use found."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from nanpass.errors import NanpassError, UnsupportedError
+from nanpass.errors import NanpassError
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.rows import Routine
-from nanpass.interpreter.tables import row_for
+from nanpass.interpreter.rows import Routine, find_row
 from nanpass.ir.attributes import fastmath_flags
+from nanpass.ir.extract import values_read
 from nanpass.ir.locations import locate
+from nanpass.ir.ops import op_name
 
 # What NumPy or a table raises on IR that no verifier has seen.
 MALFORMED = (ValueError, TypeError, IndexError, KeyError, AttributeError, ArithmeticError, AssertionError)
@@ -47,16 +48,14 @@ class Body:
 
 def prepare_step(op: Operation) -> Step:
     try:
-        row = row_for(op)
-        if row is None:
-            raise UnsupportedError("this op is not supported")
+        row = find_row(op_name(op))
         return Step(
             op,
             row.prepare(op),
             tuple(map(id, op.operands)),
             tuple(map(id, op.results)),
             row.is_lanewise(op),
-            row.branches,
+            row.facts.branches,
             fastmath_flags(op) & {"nnan", "ninf"},
         )
     except (NanpassError, *MALFORMED) as error:
@@ -82,12 +81,6 @@ def prepare_fragment(
     body = _prepare(inputs, ops, set(map(id, outputs)))
     body.outputs = tuple(map(id, outputs))
     return body
-
-
-def values_read(op: Operation) -> Iterator[SSAValue]:
-    """The operands of the op and of all ops in its regions."""
-    for inner in op.walk() if op.regions else (op,):
-        yield from inner.operands
 
 
 def _escaping(block: Block, blocks: list[Block]) -> set[int]:

@@ -1,20 +1,13 @@
-"""Chooses the function to run and fits the arrays to its arguments."""
+"""Chooses the function to run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-from xdsl.dialects.builtin import TupleType
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Operation
 
 from nanpass.errors import InputError
-from nanpass.interpreter.fitting import Misfit, fit_element_type, reads_integers_as_signed
-from nanpass.interpreter.parameters import Parameters, is_token
-from nanpass.interpreter.user_warnings import warn_user
-from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import decoded
-from nanpass.ir.functions import is_defined_function, signature
+from nanpass.ir.functions import is_defined_function
 from nanpass.ir.ops import children, op_name
-from nanpass.scalars.elements import Array
 from nanpass.suggestions import did_you_mean
 
 _MOST_LISTED = 12
@@ -64,43 +57,3 @@ def _listed(ops: Sequence[Operation], functions: dict[Operation, _SymbolPath]) -
     names = [path[-1] if is_unique else "::".join(path) for path in paths]
     rest = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(names[:_MOST_LISTED]) + rest
-
-
-def fit_arrays(
-    entry: Operation, arrays: Sequence[object], notify: Callable[[str], None] = warn_user
-) -> list[Array]:
-    """One row-major array of the right type for each parameter. `notify` is told of each conversion."""
-    parameters = Parameters(entry)
-    parameters.check_count(len(arrays))
-    fitted = []
-    for parameter, given in zip(parameters.all, arrays):
-        try:
-            array = np.asarray(given)
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise parameters.refusal(f"{parameter}: the input is no array ({error})") from None
-        parameters.check_shape(parameter, array.shape)
-        try:
-            array, notice = fit_element_type(
-                array,
-                parameter.dtype,
-                is_literal=type(given) in (bool, int, float, complex, list, tuple),
-                is_signless=lambda: not reads_integers_as_signed(entry),
-            )
-        except Misfit as misfit:
-            raise parameters.refusal(f"{parameter} takes {parameter.type}, but {misfit}") from None
-        if notice is not None:
-            notify(f"{parameter}: {notice}")
-        fitted.append(np.asarray(array, order="C"))  # a sum's rounding depends on the layout
-    return fitted
-
-
-def fit_arguments(entry: Operation, arrays: Sequence[object]) -> list[Value]:
-    """The entry's arguments. A token takes no array, and a tuple takes one for each of its parts."""
-    remaining = iter(fit_arrays(entry, arrays))
-
-    def value(type_: Attribute) -> Value:
-        if isinstance(type_, TupleType):
-            return tuple(map(value, type_.types))
-        return None if is_token(type_) else next(remaining)
-
-    return [value(type_) for type_ in signature(entry).inputs]

@@ -1,29 +1,29 @@
-"""The evaluator. The tracer subclasses it, and overrides the methods through which all data passes."""
+"""The evaluator. All data passes through the methods under "Data", which an analysis overrides."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from xdsl.dialects.builtin import MemRefType, SymbolRefAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from nanpass.errors import LimitError, NanpassError, ProgramError, UnsupportedError
-from nanpass.interpreter.body import MALFORMED, Body, Step
+from nanpass.interpreter.body import MALFORMED, Body, Step, prepare_region
 from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.program import Program
+from nanpass.interpreter.run import Run
 from nanpass.interpreter.subnormals import flushing
 from nanpass.interpreter.values import Annotated, MemRef, Shaped, Storage, Tensor, Value, bare, peek
 from nanpass.ir.functions import signature
 from nanpass.ir.locations import locate
+from nanpass.ir.ops import op_name
 from nanpass.scalars.elements import Array
 
-# Called after each op, with its results.
-Observer = Callable[[Operation, Sequence[Value]], None]
-
 _LOOPS_IN_A_RUN = 10
+_DEEPEST_EXPANSION = 5
 
 
 class Position(NamedTuple):
@@ -40,24 +40,24 @@ class Machine:
     step: Step
     """The op that is running."""
 
-    def __init__(
-        self, program: Program, *, flush_subnormals: bool = False, observer: Observer | None = None
-    ) -> None:
-        self.program = program
-        self.limits = program.limits
-        self.flush_subnormals = flush_subnormals
-        self.observer = observer
+    def __init__(self, run: Run) -> None:
+        self.settings, self.program, self.limits = run, run.program, run.program.limits
+        self.flush_subnormals, self.stops_at_checks = run.flush_subnormals, run.stops_at_checks
+        self.output, self.observers = run.output, run.observers
         self.calls: tuple[Operation, ...] = ()
         self.iterations: list[int] = []
         """For each loop that is running, outermost first, its count from 0."""
         self.device: int | None = None
         """The device whose part of the program is running, where there are several."""
-        self.callbacks = Callbacks()
         self.state: dict[Any, Any] = {}
         """What tables keep for the length of a run: globals, a random generator."""
         self.frame: dict[int, Value] = {}
         self.memref_arguments: dict[int, MemRef] = {}
         self._steps = itertools.count()
+
+    @cached_property
+    def callbacks(self) -> Callbacks:
+        return self.settings.callbacks.again()
 
     # Data
 
@@ -72,6 +72,30 @@ class Machine:
         kernel = flushing(primitive) if self.flush_subnormals else primitive.kernel
         result = kernel(*arrays)
         return tuple(map(np.asarray, result)) if isinstance(result, tuple) else (np.asarray(result),)
+
+    def expand(
+        self, primitive: Primitive, operands: Sequence[Tensor], results: Sequence[Array]
+    ) -> dict[int, Tensor]:
+        """Runs the primitive's expansion, if it has one, as a function that the running op calls.
+
+        Gives the results that it computes, by position. They may differ from `results` by rounding.
+        """
+        op, outer = self.step.op, (self.calls, self.frame, self.observers)
+        is_too_deep = len(self.calls) >= _DEEPEST_EXPANSION or op_name(op) in map(op_name, self.calls)
+        if primitive.expansion is None or is_too_deep:
+            return {}
+        if (expansion := primitive.expansion(list(map(peek, operands)), results)) is None:
+            return {}
+        self.calls, self.frame, self.observers = (*self.calls, op), {}, ()  # its ops are not the program's
+        try:
+            body = prepare_region(expansion.function.regions[0])
+            return dict(zip(expansion.positions, self.run_on_tensors(body, operands)))
+        finally:
+            self.calls, self.frame, self.observers = outer
+
+    def argument(self, parameter: BlockArgument, value: Value) -> Value:
+        """One of the entry's arguments, as this machine holds it."""
+        return value
 
     def use(self, value: Tensor) -> Array:
         """The bare array of a value that decides a branch, a position or a size."""
@@ -92,11 +116,13 @@ class Machine:
 
     def fail_check(self, error: ProgramError, value: Shaped) -> None:
         """A check on `value` failed. This returns if the machine means to go on."""
-        raise error
+        if self.stops_at_checks:
+            raise error
 
     def untraced(self) -> "Machine":
         """A machine for bare arrays that sees this one's values, for running a body inside a kernel."""
-        machine = Machine(self.program, flush_subnormals=self.flush_subnormals)
+        machine = Machine(self.settings)
+        machine.observers, machine.stops_at_checks = (), True
         machine.frame, machine.calls, machine.step = _BareFrame(self.frame), self.calls, self.step
         machine.state, machine._steps = self.state, self._steps
         machine.device, machine.callbacks = self.device, self.callbacks
@@ -181,11 +207,12 @@ class Machine:
             )
             raise self.limits.exceeded("max_loop_steps", what)
 
-    def run_entry(self, arguments: Sequence[Value]) -> tuple[Tensor, ...]:
+    def execute(self) -> tuple[Tensor, ...]:
         """Runs the program. A memref argument is a copy of its array, and a memref result is read out."""
         entry = self.program.entry
-        values = list(arguments)
-        for position, (type_, given) in enumerate(zip(signature(entry).inputs, arguments)):
+        parameters = zip(entry.regions[0].blocks[0].args, self.settings.arguments, strict=True)
+        values = [self.argument(parameter, value) for parameter, value in parameters]
+        for position, (type_, given) in enumerate(zip(signature(entry).inputs, values)):
             if isinstance(type_, MemRefType) and isinstance(given, np.ndarray | Annotated):
                 values[position] = buffer = MemRef.allocate(given.shape, given.dtype)
                 self.store(buffer, given)
@@ -211,7 +238,7 @@ class Machine:
                 yield self.load(result) if isinstance(result, MemRef) else result
 
     def _run_block(self, body: Body, arguments: Sequence[Value]) -> Sequence[Value]:
-        frame, observer = self.frame, self.observer
+        frame, observers = self.frame, self.observers
         frame.update(zip(body.inputs, arguments, strict=True))
         results: Sequence[Value] = ()
         for step in body.steps:
@@ -229,8 +256,9 @@ class Machine:
                     error.__cause__ if isinstance(error, NanpassError) else error
                 )
             frame.update(zip(step.results, results))
-            if observer is not None and step.results:
-                observer(step.op, results)
+            if observers and step.results:
+                for observer in observers:
+                    observer(step.op, self.calls, operands, results)
             for value in step.frees:
                 frame.pop(value, None)
         return results if body.outputs is None else [frame[output] for output in body.outputs]

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+from xdsl.ir import Operation
 
 from nanpass.scalars.elements import Array
 from nanpass.semantics.function import Function
@@ -15,6 +17,15 @@ Reach = Callable[[int, Array, Sequence[Array]], Array]
 Words = tuple[str, str | None]
 # Given the operands, a result and the index of a bad element in it: why it is bad, if that can be told.
 Diagnosis = Callable[[Sequence[Array], Array, Sequence[int]], Words | None]
+
+
+class Expansion(NamedTuple):
+    """Simpler ops that do what a primitive does."""
+
+    function: Operation
+    """It takes the primitive's operands."""
+    positions: Sequence[int]
+    """Which of the primitive's results it gives. In each, the same elements are bad as in the kernel's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +57,26 @@ class Primitive:
     """COMPARE of two operands: as `tested_by_comparison` takes it."""
     labels: tuple[Sequence[Hashable], Sequence[Hashable], Sequence[Hashable]] | None = None
     """CONTRACT: a label for each axis of the two operands and of the result, as `contraction` takes them."""
+    averages: bool = False
+    """REDUCE: the sum is divided by the number of its terms."""
+    scatters: bool = False
+    """MOVE: it puts a scatter's combined updates, if there are any, among its first operand's elements."""
+
+    # A foreign kernel is a framework's own. The framework tells of it what its role does not.
+    in_f64: Callable[..., Sequence[Array]] | None = None
+    """All the results, for float operands in f64. Each foreign kernel has this."""
+    expansion: Callable[[Sequence[Array], Sequence[Array]], Expansion | None] | None = None
+    """Given the operands and the results of one run. A machine that wants to look inside calls `expand`."""
+    slopes: Callable[[Sequence[Array], int, tuple[int, ...]], Sequence[Array | None]] | None = None
+    """Of a sum. Given the operands, a result's position and an index: that element's derivatives."""
+    is_probed: bool = False
+    """Only an experiment, or the expansion, shows which result elements an operand's element enters."""
+    intended: tuple[int, ...] = ()
+    """Of such a kernel: the results whose infs are meant, as in a table of log probabilities."""
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.in_f64 is not None
 
     @property
     def picks(self) -> bool:

@@ -7,6 +7,7 @@ from xdsl.ir import Attribute, Operation
 
 from nanpass.errors import NanpassError, UnsupportedError
 from nanpass.interpreter.body import Body, prepare_region
+from nanpass.interpreter.rows import find_row
 from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import is_defined_function
 from nanpass.ir.locations import locate
@@ -62,13 +63,7 @@ class Program:
             target = self.symbols.lookup(op, reference)
             if target is not None and is_defined_function(target):
                 yield target
-            elif op_name(op) == "func.call" and not _is_library_function(reference.root_reference.data):
+                continue
+            stand_in = find_row(op_name(op)).stand_in
+            if stand_in is not None and stand_in(reference.root_reference.data) is None:
                 raise UnsupportedError(f"the function {reference} has no body in this module")
-
-
-def _is_library_function(name: str) -> bool:
-    from nanpass.interpreter.tables._runner_utils import (
-        library_function,
-    )  # it needs the machine, which needs this
-
-    return library_function(name) is not None

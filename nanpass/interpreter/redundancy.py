@@ -6,14 +6,14 @@ from xdsl.dialects.builtin import MemRefType, UnrankedMemRefType
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from nanpass.dialects.checks import CheckOp, Placement, holds_floats
-from nanpass.interpreter.tables import role_of
-from nanpass.ir.ops import entry_block, loop_nest_body, op_name
+from nanpass.interpreter.rows import facts_of, role_of
+from nanpass.ir.ops import entry_block, loop_nest_body
 from nanpass.ir.shortcuts import operands_of
 
 
 def masked_op(op: Operation) -> Operation:
     """The op that a `vector.mask` holds, and whose results it gives. Any other op stands for itself."""
-    block = entry_block(op) if op_name(op) == "vector.mask" else None
+    block = entry_block(op) if facts_of(op).masks_its_op else None
     return (
         op if block is None or block.first_op is None or block.first_op is block.last_op else block.first_op
     )

@@ -11,8 +11,8 @@ from xdsl.ir import Attribute, Operation
 from nanpass.errors import InputError, UnsupportedError
 from nanpass.interpreter.kernels.casts import convert
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.rows import Row
-from nanpass.interpreter.tables import REGISTERED
+from nanpass.interpreter.rows import Row, register_row
+from nanpass.interpreter.tables import on_any_type
 from nanpass.interpreter.tables.stablehlo.custom_calls import REGISTERED_TARGETS
 from nanpass.interpreter.tables.stablehlo.decoding import backend_config
 from nanpass.ir.attributes import decode
@@ -35,9 +35,8 @@ def register_op(name: str, function: Callable[..., Any], *, elementwise: bool = 
     if "." not in name:
         raise InputError(f"an op's name begins with its dialect, as in `my.{name}`")
     role = Role.ARITHMETIC if elementwise else Role.OPAQUE
-    REGISTERED[name] = Row(
-        role, _Registered(name.partition(".")[2], function, role, _attributes).prepare, lanewise=elementwise
-    )
+    prepare = _Registered(name.partition(".")[2], function, role, _attributes).prepare
+    register_row(name, on_any_type(Row(role, prepare, lanewise=elementwise)))
 
 
 def register_custom_call(target: str, function: Callable[..., Any], *, elementwise: bool = False) -> None:

@@ -1,25 +1,30 @@
-"""A row of a dialect's table: an op's role, and how to make the op ready to run."""
+"""A row of a dialect's table: all that is known of an op, and how to make it ready to run."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from xdsl.ir import Operation
 
+from nanpass.errors import UnsupportedError
 from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.registry import rows_of
 from nanpass.interpreter.values import Value
+from nanpass.ir.ops import op_name
 from nanpass.ir.types import dtype_of, optional_dtype
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import round_to, widen
 from nanpass.scalars.elements import BOOL, FLOATS, Array, DType, is_float
 from nanpass.scalars.halves import every_value, look_up
 from nanpass.semantics.bits import on_bits
+from nanpass.semantics.facts import Facts
 from nanpass.semantics.function import Function
 from nanpass.semantics.roles import Role
 
 # Called as `routine(machine, *operands)`; gives the op's results. It computes through `machine.apply` alone,
-# so that the tracer can follow elements through it without knowing the op.
+# so that the tracer can follow elements through it without knowing the op. The routine of a terminator
+# with successors gives `(successor's position, *its arguments)`.
 Routine = Callable[..., Sequence[Value]]
 
 # The floats that are slow to convert. bf16 is not, since it is just the high half of an f32.
@@ -35,16 +40,64 @@ class Row:
     """Decodes the attributes, once. Raises `UnsupportedError` for a form that cannot be run faithfully."""
     lanewise: bool | Callable[[Operation], bool] = False
     """Whether the op also works when arrays, which broadcast against each other, stand for its scalars."""
-    branches: bool = False
-    """A terminator whose routine gives `(successor's position, *its arguments)`."""
     function: Function | None = None
     """What the op computes, element by element."""
+    stand_in: Callable[[str], Routine | None] | None = None
+    """Of a call. Given the name of a function without a body: what runs in its place, if anything can."""
+    facts: Facts = Facts()
+
+    @property
+    def runs(self) -> bool:
+        return self.prepare is not _refuse
+
+    def having(self, **facts: Any) -> "Row":
+        return replace(self, facts=replace(self.facts, **facts))
 
     def role_of(self, op: Operation) -> Role:
         return self.role if isinstance(self.role, Role) else self.role(op)
 
     def is_lanewise(self, op: Operation) -> bool:
         return self.lanewise if isinstance(self.lanewise, bool) else self.lanewise(op)
+
+
+def _refuse(op: Operation) -> NoReturn:
+    raise UnsupportedError("this op is not supported")
+
+
+# The row of an op that no table lists.
+UNKNOWN = Row(Role.UNKNOWN, _refuse)
+
+# By op name: the rows that have been looked up, and those that users have registered.
+_ROWS: dict[str, Row] = {}
+
+
+def find_row(name: str) -> Row:
+    if (row := _ROWS.get(name)) is None:
+        row = _ROWS[name] = rows_of(name.partition(".")[0]).get(name, UNKNOWN)
+    return row
+
+
+def register_row(name: str, row: Row) -> None:
+    """It overrules the table's, whose facts are still those of the op."""
+    _ROWS[name] = replace(row, facts=find_row(name).facts)
+
+
+def role_of(op: Operation) -> Role:
+    return find_row(op_name(op)).role_of(op)
+
+
+def function_of(op: Operation) -> Function | None:
+    """The function that the op applies element by element."""
+    return find_row(op_name(op)).function
+
+
+def facts_of(op: Operation) -> Facts:
+    return find_row(op_name(op)).facts
+
+
+def declared(function: Function | None = None, **facts: Any) -> Row:
+    """An op that cannot run, and whose role promises nothing. The passes still go by what is known of it."""
+    return Row(Role.UNKNOWN, _refuse, function=function, facts=Facts(**facts))
 
 
 def primitive(

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from xdsl.dialects import builtin
 from xdsl.dialects.builtin import FunctionType
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, BlockArgument, Operation
 
 from nanpass.errors import UnsupportedError
 from nanpass.ir.attributes import attribute, decoded, enum_case
@@ -56,3 +57,12 @@ class References:
     def callee(self, op: Operation) -> Operation | None:
         """The function with a body that a plain call runs, operand for argument."""
         return next(iter(self.functions(op)), None) if op_name(op) in _CALLS else None
+
+
+def argument_type(argument: BlockArgument) -> Attribute:
+    """IREE's `!hal.buffer_view` has no shape of its own, so it stands for the tensor that is imported."""
+    if isinstance(argument.type, builtin.UnregisteredAttr):
+        for use in argument.uses:
+            if op_name(use.operation) == "hal.tensor.import" and use.index == 0:
+                return attribute(use.operation, "target_encoding") or use.operation.results[0].type
+    return argument.type

@@ -1,11 +1,9 @@
 """MLIR types as NumPy dtypes and shapes."""
 
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, BlockArgument
+from xdsl.ir import Attribute
 
 from nanpass.errors import UnsupportedError
-from nanpass.ir.attributes import attribute
-from nanpass.ir.ops import op_name
 from nanpass.ir.quantised import quantisation_of
 from nanpass.scalars.elements import BOOL, COMPLEX, FLOATS, SIGNED, UNSIGNED, DType, mlir_name
 
@@ -99,12 +97,3 @@ def element_width(type_: Attribute) -> int:
 
 def is_static(type_: Attribute) -> bool:
     return not isinstance(type_, builtin.UnrankedTensorType) and min(shape_of(type_), default=0) >= 0
-
-
-def argument_type(argument: BlockArgument) -> Attribute:
-    """IREE's `!hal.buffer_view` has no shape of its own, so it stands for the tensor that is imported."""
-    if isinstance(argument.type, builtin.UnregisteredAttr):
-        for use in argument.uses:
-            if op_name(use.operation) == "hal.tensor.import" and use.index == 0:
-                return attribute(use.operation, "target_encoding") or use.operation.results[0].type
-    return argument.type

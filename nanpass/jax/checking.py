@@ -11,8 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nanpass.errors import InputError
-from nanpass.interpreter.user_warnings import warn_user
+from nanpass.errors import InputError, warn_user
 from nanpass.jax import internals
 from nanpass.jax.executables import Executable, Executables, IntendedInfs
 from nanpass.jax.held import held, needs_holding, released

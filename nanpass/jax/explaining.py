@@ -9,6 +9,7 @@ import jax
 from nanpass import api
 from nanpass.backends import xla
 from nanpass.interpreter.callbacks import Callbacks
+from nanpass.interpreter.run import Run
 from nanpass.jax import internals
 from nanpass.jax.held import Held, is_array
 from nanpass.jax.hosts import HostFunctions
@@ -22,9 +23,7 @@ from nanpass.jax.lowering import (
 )
 from nanpass.jax.stateful import stateful_objects, untied
 from nanpass.jax.statics import Statics
-from nanpass.report.own_sources import with_sources
-from nanpass.report.report import Report
-from nanpass.report.saved_step import Run
+from nanpass.report.report import Report, with_sources
 
 _IF_COMPILED = "If the jitted function gives a NaN all the same, XLA makes it: try nanpass.jax.checked"
 

@@ -10,15 +10,14 @@ import jax
 import numpy as np
 
 from nanpass.backends import xla
-from nanpass.compare.replay import CompiledRun, explain_run, unexplained
+from nanpass.compiled.replay import CompiledRun, explain_run, unexplained
 from nanpass.errors import NanpassError
 from nanpass.interpreter.callbacks import Callbacks
 from nanpass.jax.executables import Executable
 from nanpass.jax.hosts import Record
 from nanpass.jax.lowering import arrays_for, on_host, platform_of
 from nanpass.jax.statics import Statics
-from nanpass.report.own_sources import with_sources
-from nanpass.report.report import Report
+from nanpass.report.report import Report, with_sources
 from nanpass.status import Failure
 
 

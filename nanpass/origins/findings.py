@@ -1,49 +1,70 @@
 """What a traced run found, as plain data."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from nanpass.ir.locations import Place
 from nanpass.origins.marks import Origin
 from nanpass.origins.samples import Sample
-from nanpass.origins.sites import Site
+from nanpass.origins.sites import Occurrence, Site
 
 
 @dataclass(frozen=True, kw_only=True)
-class Link:
-    """One step on the way from a cause to its origin, or from an origin to its end."""
+class Where:
+    """An op and its place, in words. All in a report that points at an op derives from this."""
 
-    event: str
     op: str
-    value: str
-    message: str
     locations: tuple[str, ...] = ()
     scope: str | None = None
-
+    within: str | None = None
+    backward: bool = False
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)
+    call_places: tuple[Place, ...] = field(default=(), repr=False)
+
+    PUBLIC: ClassVar[str]
+    """The attributes that are public and go into the JSON, in its order."""
+
+    @classmethod
+    def at(cls, site: Site, **fields: Any) -> Self:
+        where: dict[str, Any] = {
+            "op": site.name,
+            "locations": site.locations,
+            "scope": site.scope,
+            "within": site.within,
+            "backward": site.is_backward,
+            "source_places": site.source_places(),
+            "file_place": site.file_place,
+            "call_places": site.file_places()[1:],
+        }
+        return cls(**where | fields)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cause:
+class Link(Where):
+    """One step on the way from a cause to its origin, or from an origin to its end."""
+
+    PUBLIC = "event op value message locations scope"
+
+    event: str
+    value: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause(Where):
     """The finite value that made an origin's operand what it was."""
 
+    PUBLIC = "kind op message locations scope path value hint within iterations backward"
+
     kind: str
-    op: str
     message: str
-    locations: tuple[str, ...] = ()
-    scope: str | None = None
     path: tuple[Link, ...] = ()
     """The steps between the cause and the origin, without either. `move` is the event of a plain move."""
     value: str = ""
     """The element that `op` gave."""
     hint: str | None = None
-    within: str | None = None
     iterations: tuple[int, ...] = ()
-    backward: bool = False
-
-    source_places: tuple[Place, ...] = field(default=(), repr=False)
-    file_place: Place | None = field(default=None, repr=False)
     sites: tuple[Site, ...] = field(default=(), repr=False, compare=False)
     """Of `op` and of each step. Empty in a report that was unpickled."""
 
@@ -59,34 +80,41 @@ class Evidence(NamedTuple):
     element: Sample
 
 
+class Selects(NamedTuple):
+    """What only a walk back can tell of a finding. `causes/selects.py` puts it into words."""
+
+    picked: Occurrence | None
+    """The origin, if it is a select that picks a NaN: why does it?"""
+    zeros: tuple[tuple[int, Occurrence], ...]
+    """Gradients of 0 that the NaN has met, each with its place in the chain: did a `where` give it?"""
+
+
 @dataclass(frozen=True, kw_only=True)
-class Finding:
-    """One origin, at its worst severity. The fields that `repr` shows are public, and go into the JSON."""
+class Finding(Where):
+    """One origin, at its worst severity."""
+
+    PUBLIC = (
+        "severity op value message index locations chain type shape count iterations stack_indices backward "
+        "hint within allowed scope device cause no_cause"
+    )
 
     severity: str
-    op: str
     value: str
     message: str
     index: tuple[int, ...] = ()
-    locations: tuple[str, ...] = ()
     chain: tuple[Link, ...] = ()
     type: str = ""
     shape: tuple[int, ...] = ()
     count: int = 1
     iterations: tuple[int, ...] = ()
     stack_indices: tuple[int, ...] = ()
-    backward: bool = False
     hint: str | None = None
-    within: str | None = None
     allowed: bool = False
-    scope: str | None = None
     device: int | None = None
     cause: Cause | None = None
     no_cause: str | None = None
     """Why the search for the cause gave up, if it ran past its budget."""
-
-    source_places: tuple[Place, ...] = field(default=(), repr=False)
-    file_place: Place | None = field(default=None, repr=False)
-    call_places: tuple[Place, ...] = field(default=(), repr=False)
     evidence: Evidence | None = field(default=None, repr=False, compare=False)
     """None if the interpreter did not see the finding."""
+    selects: Selects | None = field(default=None, repr=False, compare=False)
+    """None once the causes have been looked for."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nanpass.origins.crowds import Bundle
+from nanpass.origins.bundling import Bundle
 from nanpass.origins.findings import Finding
-from nanpass.origins.kinds import EventKind, Severity, severity_rank
+from nanpass.origins.kinds import Severity, severity_rank
 from nanpass.origins.marks import MOST_RUNS, Event, Mark, Origin
 from nanpass.origins.sites import Site
 from nanpass.scalars.elements import Array
@@ -20,7 +20,9 @@ _RANKS = {severity: severity_rank(severity) for severity in Severity}
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Fate:
+    """The worst end of one origin."""
+
     severity: Severity
     origin: Origin
     number: int
@@ -28,7 +30,7 @@ class Verdict:
     chain: tuple[Event, ...]
 
 
-Describe = Callable[[Verdict], Finding]
+Describe = Callable[[Fate], Finding]
 
 
 class _Precedence(NamedTuple):
@@ -43,7 +45,7 @@ class _Precedence(NamedTuple):
 class Ledger:
     def __init__(self) -> None:
         self._precedences: dict[Site, _Precedence] = {}
-        self._entries: dict[Site, Verdict | Finding] = {}
+        self._entries: dict[Site, Fate | Finding] = {}
         self._unless_tested: dict[Site, list[tuple[Mark, Array, Event]]] = {}
         self._recorded_members: dict[tuple[Severity, bool], int] = {}
         self._notes: list[Site] = []
@@ -54,7 +56,7 @@ class Ledger:
         return site in self._entries
 
     def record_use(self, mark: Mark, mask: Array, end: Event) -> None:
-        """The marked elements are used. Where a later test would excuse that, the verdict waits."""
+        """The marked elements are used. Where a later test would excuse that, the decision waits."""
         if not mark.unless_tested or isinstance(mark.origin, Bundle):
             self.record(mark.severity, mark, int(mask.max()), end)
             return
@@ -66,7 +68,7 @@ class Ledger:
         pending = [(mark, number, ends)]
         while pending:
             mark, number, ends = pending.pop()
-            origin, chain = mark.origin, _joined_chain(mark.chain, ends)
+            origin, chain = mark.origin, mark.chain + ends
             if isinstance(origin, Bundle):
                 # The same end a second time would change nothing, and there may be as many ends as members.
                 key = (severity, bool(chain))
@@ -78,12 +80,12 @@ class Ledger:
             known = self._precedences.get(origin.site)
             if known is None or precedence < known:
                 self._precedences[origin.site] = precedence
-                self._entries[origin.site] = Verdict(severity, origin, number, chain)
+                self._entries[origin.site] = Fate(severity, origin, number, chain)
                 if severity is Severity.NOTE:
                     self._count_note(origin)
 
-    def replace(self, verdict: Verdict) -> None:
-        self._entries[verdict.origin.site] = verdict
+    def replace(self, fate: Fate) -> None:
+        self._entries[fate.origin.site] = fate
 
     def withdraw_note(self, origin: Origin) -> None:
         known = self._precedences.get(origin.site)
@@ -107,28 +109,21 @@ class Ledger:
         """An element that is still on its way keeps its origin, so it may yet be an error with evidence."""
         for site in self._notes:
             entry = self._entries.get(site)
-            if isinstance(entry, Verdict) and entry.severity is Severity.NOTE:
+            if isinstance(entry, Fate) and entry.severity is Severity.NOTE:
                 self._entries[site] = replace(describe(entry), evidence=None)
         self._notes, self._bytes_of_notes = [], 0
 
-    def verdicts(self) -> list[Verdict]:
+    def fates(self) -> list[Fate]:
         """Worst first, then in order of execution. Notes that have been released are not among them."""
-        return [entry for entry in self._in_order() if isinstance(entry, Verdict)]
+        return [entry for entry in self._in_order() if isinstance(entry, Fate)]
 
     def findings(self, describe: Describe) -> tuple[Finding, ...]:
-        return tuple(describe(entry) if isinstance(entry, Verdict) else entry for entry in self._in_order())
+        return tuple(describe(entry) if isinstance(entry, Fate) else entry for entry in self._in_order())
 
-    def _in_order(self) -> list[Verdict | Finding]:
+    def _in_order(self) -> list[Fate | Finding]:
         for uses in self._unless_tested.values():
             for mark, numbers, end in uses:
                 if number := int(mark.origin.untested(numbers).max()):
                     self.record(mark.severity, mark, number, end)
         ranked = sorted(self._precedences.items(), key=lambda item: (item[1].rank, item[1].order))
         return [self._entries[site] for site, _ in ranked]
-
-
-def _joined_chain(start: tuple[Event, ...], rest: tuple[Event, ...]) -> tuple[Event, ...]:
-    """A chain names one `where`, although a member and its bundle may each have met one."""
-    if any(event.kind is EventKind.UNSELECTED for event in start):
-        rest = tuple(event for event in rest if event.kind is not EventKind.UNSELECTED)
-    return start + rest

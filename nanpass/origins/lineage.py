@@ -8,12 +8,11 @@ from typing import cast
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.interpreter.machine import Machine, Observer
+from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.program import Program
+from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import MemRef, Storage, Tensor, peek
-from nanpass.origins.crowds import FEWEST_IN_BUNDLE, thinned
-from nanpass.origins.history import History
+from nanpass.origins.bundling import FEWEST_IN_BUNDLE, thinned
 from nanpass.origins.kinds import EventKind, Fault
 from nanpass.origins.marks import (
     Event,
@@ -25,6 +24,7 @@ from nanpass.origins.marks import (
     tracked,
 )
 from nanpass.origins.memory import TO_BYTES, StoredMarks, from_bytes
+from nanpass.origins.probing import apply_probed
 from nanpass.origins.reach import moved
 from nanpass.origins.sites import Site
 from nanpass.scalars.elements import Array
@@ -35,13 +35,10 @@ _FEWEST_TO_TIDY = 4
 
 
 class Lineage(Machine, ABC):
-    def __init__(
-        self, program: Program, *, flush_subnormals: bool = False, observer: Observer | None = None
-    ) -> None:
-        super().__init__(program, flush_subnormals=flush_subnormals, observer=observer)
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
         self._order = count()
         self._sites: dict[tuple[int, tuple[Operation, ...]], Site] = {}
-        self.history: History | None = None
 
     @abstractmethod
     def propagate(
@@ -62,7 +59,7 @@ class Lineage(Machine, ABC):
         return array
 
     def fewer(self, marks: Marks) -> Marks:
-        """Marks that stand for these; see `crowds`."""
+        """Marks that stand for these; see `bundling`."""
         return thinned(marks)
 
     def running_site(self) -> Site:
@@ -72,7 +69,14 @@ class Lineage(Machine, ABC):
             site = self._sites[key] = Site.running(self)
         return site
 
+    def running_iterations(self) -> tuple[int, ...]:
+        """Without the loops that have not begun their first step."""
+        iterations = tuple(self.iterations)
+        return tuple(count for count in iterations if count >= 0) if -1 in iterations else iterations
+
     def apply_many(self, primitive: Primitive, *operands: Tensor) -> Sequence[Tensor]:
+        if primitive.is_probed:
+            return apply_probed(self, primitive, operands)
         marked = Tracked in map(type, operands)
         arrays = [peek(operand) for operand in operands] if marked else cast(Sequence[Array], operands)
         if marked:
@@ -80,8 +84,6 @@ class Lineage(Machine, ABC):
             for position in primitive.indices:
                 self._use(operands[position], EventKind.INDEX)
         results = self.compute(primitive, arrays)
-        if self.history is not None and operands:
-            self.history.note(primitive, arrays, results)
         if primitive.role is Role.MOVE:
             if not marked:
                 return results
@@ -92,7 +94,7 @@ class Lineage(Machine, ABC):
         return [self._tidied(value, primitive, operands) for value in values] if marked else values
 
     def _tidied(self, value: Tensor, primitive: Primitive, operands: Sequence[Tensor]) -> Tensor:
-        """Looks for a crowd only now and then, since that costs more than passing the marks on.
+        """Thins and bundles the marks only now and then, since that costs more than passing the marks on.
 
         That is each time their number passes a power of two, and after an op that may have made masks alike.
         """
@@ -161,14 +163,11 @@ class Lineage(Machine, ABC):
         result: Array,
         mask: Array,
     ) -> Origin:
-        iterations = tuple(self.iterations)
-        if -1 in iterations:  # a loop that has not begun its first step
-            iterations = tuple(iteration for iteration in iterations if iteration >= 0)
         return Origin(
             site=site,
             fault=fault,
             order=next(self._order),
-            iterations=iterations,
+            iterations=self.running_iterations(),
             device=self.device,
             primitive=primitive,
             operands=tuple(map(peek, operands)),

@@ -11,9 +11,8 @@ from xdsl.ir import Operation, SSAValue
 
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Annotated, Tensor, Value
-from nanpass.origins.history import Trail
 from nanpass.origins.kinds import EventKind, Fault, Severity
-from nanpass.origins.sites import Site
+from nanpass.origins.sites import Occurrence, Site
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
@@ -45,8 +44,6 @@ class Origin:
     """`mask` as it stands in the result of the op that runs a scalar body."""
     tested: Array | None = None
     """By an element's number, whether the program has asked on purpose if it is a NaN."""
-    conditions: Trail | None = None
-    """Of a select: the steps that led to its condition."""
     awaits_place: bool = False
     """The op that runs the scalar body has not ended yet."""
     awaits_reader: bool = False
@@ -114,6 +111,8 @@ class Event:
     detail: str = ""
     index: tuple[int, ...] = ()
     """Of the element in the result that it reaches."""
+    zero: Occurrence | None = None
+    """Of UNSELECTED: a factor of 0 that the NaN has met. Only a walk back tells whether a `where` gave it."""
 
 
 @dataclass(slots=True)  # never changed, but a frozen one takes three times as long to make

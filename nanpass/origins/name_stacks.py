@@ -10,7 +10,7 @@ from itertools import combinations
 
 from xdsl.ir import Operation
 
-from nanpass.interpreter.tables import function_of, role_of
+from nanpass.interpreter.rows import function_of, role_of
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name, source_places
 from nanpass.semantics.arithmetic import DIVIDE

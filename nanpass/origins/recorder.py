@@ -5,12 +5,11 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
-from nanpass.interpreter.body import values_read
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Annotated, MemRef, Tensor, Value, peek
-from nanpass.origins.history import History
+from nanpass.ir.extract import free_values
 from nanpass.origins.kinds import Fault, Severity
 from nanpass.origins.ledger import Describe, Ledger
 from nanpass.origins.lineage import Lineage
@@ -29,10 +28,9 @@ class Recorder:
         self.machine, self._describe = machine, describe
         self.has_bad_constants = False
         self.ledger = Ledger()
-        self.history = History(machine)
         self._unplaced: dict[Operation, list[Origin]] = {}
         # A loop asks these at every step.
-        self._host_of, self._read_from_outside = cache(host_of), cache(_read_from_outside)
+        self._host_of, self._free_values = cache(host_of), cache(free_values)
 
     def bad_floats(
         self, site: Site, primitive: Primitive | None, operands: Sequence[Tensor], result: Array, new: Array
@@ -70,10 +68,7 @@ class Recorder:
     ) -> Origin:
         """If `noted`, the origin is a note until one of its elements comes to a worse end."""
         origin = self.machine.new_origin(site, fault, primitive, operands, result, numbered(np.asarray(mask)))
-        role = origin.role
-        if role is Role.SELECT:
-            origin.conditions = self.history.conditions.copy()
-        elif role is Role.CONSTANT and host_of(site.op) is site.op:  # one in a scalar body has its place
+        if origin.role is Role.CONSTANT and host_of(site.op) is site.op:  # one in a scalar body has its place
             origin.awaits_reader = self.has_bad_constants = True
         if noted and not self.ledger.knows(site):
             self.ledger.record(Severity.NOTE, Mark(origin, State.TESTED, Severity.NOTE), 1)
@@ -98,7 +93,7 @@ class Recorder:
             )
         return replace(mark, origin=origin.as_read_by[reader])
 
-    def after_op(self, op: Operation, results: Sequence[Value]) -> None:
+    def after_op(self, op: Operation, calls: object, operands: object, results: Sequence[Value]) -> None:
         if self._unplaced and op in self._unplaced:
             _place(self._unplaced.pop(op), results)
         if self._describe is not None and self.ledger.holds_too_much and not self._unplaced:
@@ -109,7 +104,7 @@ class Recorder:
         alone = op is origin.site.op and (origin.role.is_elementwise or origin.role is Role.CONSTANT)
         host = self._host_of(op)
         origin.subject = op if alone else host
-        for value in self._read_from_outside(origin.subject):
+        for value in self._free_values(origin.subject):
             seen = machine.frame.get(id(value))
             if isinstance(seen, _TENSORS):
                 origin.seen[value] = peek(seen)
@@ -118,10 +113,6 @@ class Recorder:
         if host.results and (host is not op or not isinstance(machine.step.action, Primitive)):
             origin.awaits_place = True
             self._unplaced.setdefault(host, []).append(origin)
-
-
-def _read_from_outside(op: Operation) -> list[SSAValue]:
-    return [value for value in values_read(op) if not op.is_ancestor(value.owner)]
 
 
 def _place(origins: Sequence[Origin], results: Sequence[Value]) -> None:

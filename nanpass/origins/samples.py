@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nanpass.origins.marks import Origin
+from nanpass.origins.sites import Occurrence
 from nanpass.scalars.elements import Array
 
 
@@ -38,6 +39,12 @@ def sample(origin: Origin, number: int) -> Sample:
         except ValueError:  # a bitcast between widths
             operands = ()
     return Sample(index, shape, int(count), at, operands)
+
+
+def occurrence(origin: Origin, element: Sample) -> Occurrence:
+    run, result = (origin.site, origin.iterations, origin.device), origin.result
+    operands = tuple(np.asarray(operand).tobytes() for operand in element.operands)
+    return Occurrence(*run, origin.role, result.shape, result.dtype, element.at, operands)
 
 
 def _find(mask: Array, number: int) -> tuple[int, ...] | None:

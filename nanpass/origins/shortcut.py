@@ -1,8 +1,8 @@
-"""The quick way past a primitive, for what happens at nearly every op of a run that has gone bad.
+"""The quick ways past a primitive, for what happens at many ops of a run.
 
-A NaN or a tainted value goes on as it is, and the op may make NaNs of its own. Where more happens, such as
-an inf that is met or a NaN that is turned finite, the shortcut gives up and `fates` decides. A test holds
-the two to the same findings.
+In a run that has gone bad, a NaN or a tainted value goes on as it is, and the op may make NaNs of its own. In
+a healthy one, the -inf of a mask goes on as it is or ends. Where more happens, the shortcut gives up and
+`propagation` decides. A test holds the two to the same findings.
 """
 
 import cmath
@@ -12,9 +12,8 @@ import numpy as np
 
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor, peek
-from nanpass.origins.fates import PRODUCTS
-from nanpass.origins.marks import ALL, Marks, State, Tracked, add, is_whole, joined, union
-from nanpass.origins.reach import reached
+from nanpass.origins.marks import ALL, Marks, State, Tracked, add, is_whole, joined, marks_of, tracked, union
+from nanpass.origins.reach import carried, reached
 from nanpass.origins.recorder import Recorder
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
@@ -32,14 +31,12 @@ def shortcut(
     """The result with its marks, or None where there is no shortcut."""
     if primitive.holds is not None or recorder.machine.step.assumes or not result.size:
         return None
-    if (carried := _carried(primitive, operands, result)) is None:
+    if (passed := _passed(primitive, operands, result)) is None:
         return None
-    marks, explained = carried
+    marks, explained = passed
     if is_finite(result):
         return _plain(result, marks, _NONE) if explained is _NONE else None
     if (nan := _only_nans(result)) is None:
-        return None
-    if primitive.function in PRODUCTS and recorder.history.follows_select(list(map(peek, operands))):
         return None
     new = nan
     if explained is not _NONE:
@@ -54,6 +51,32 @@ def shortcut(
     return _plain(result, joined(marks, recorder.computed_nans(primitive, operands, result, new)), nan)
 
 
+def masks_only(primitive: Primitive, operands: Sequence[Tensor], result: Array) -> Tensor | None:
+    """As `shortcut`, where all marks are of intended infs. Attention's scores are too large to scan often."""
+    role, states = primitive.role, {mark.state for operand in operands for mark in marks_of(operand)}
+    if states != {State.INTENDED} or primitive.holds is not None or role in (Role.BITCAST, Role.SORT):
+        return None
+    if role is not Role.SELECT and is_finite(result):
+        return result
+    if role is not Role.SELECT and not (role.is_elementwise and role.keeps_bad):
+        return None
+    marks: Marks = {}
+    for position in range(len(operands)):
+        for mark, mask in carried(primitive, operands, result, position).items():
+            add(marks, mark, mask)
+    is_explained = role is Role.SELECT or _has_only_infs_at(union(marks.values()), result)
+    return tracked(result, marks) if is_explained else None
+
+
+def _has_only_infs_at(mask: Array, result: Array) -> bool:
+    """The result is known to be bad under the mask, so it is enough to count."""
+    values = widen(compact(result))
+    if values.dtype.kind == "c" or np.isnan(values.max()):
+        return False
+    infs = np.count_nonzero(np.isinf(values)) * (result.size // values.size)
+    return bool(infs == np.count_nonzero(mask) * (result.size // mask.size))
+
+
 def _plain(result: Array, marks: Marks, nans: Array) -> Tensor:
     if not marks:
         return result
@@ -62,7 +85,7 @@ def _plain(result: Array, marks: Marks, nans: Array) -> Tensor:
     return value
 
 
-def _carried(primitive: Primitive, operands: Sequence[Tensor], result: Array) -> tuple[Marks, Array] | None:
+def _passed(primitive: Primitive, operands: Sequence[Tensor], result: Array) -> tuple[Marks, Array] | None:
     """The operands' marks on the result, and where those of NaNs are."""
     role = primitive.role
     marks: Marks = {}

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from xdsl.ir import BlockArgument, Operation
 
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
+from nanpass.ir import metadata
 from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import is_function
 from nanpass.ir.locations import Place, argument_place, file_place, source_places
 from nanpass.ir.ops import op_name
-from nanpass.origins import stated
 from nanpass.origins.name_stacks import is_derivative, scope_of
+from nanpass.scalars.elements import DType
 from nanpass.semantics.roles import Role
 
 # The ops whose text shows a scalar body that a finding should point into.
@@ -48,19 +50,19 @@ class Site:
 
     @property
     def name(self) -> str:
-        return decoded(self.op, stated.NAME, op_name(self.op)) if self.argument is None else "argument"
+        return decoded(self.op, metadata.NAME, op_name(self.op)) if self.argument is None else "argument"
 
-    @property
+    @cached_property
     def within(self) -> str | None:
         """The larger op that this one is a part of."""
         host = host_of(self.op)
-        return decoded(self.op, stated.WITHIN, None if host is self.op else op_name(host))
+        return decoded(self.op, metadata.WITHIN, None if host is self.op else op_name(host))
 
     @property
     def rank(self) -> int | None:
         outermost = next(iter(self.calls), self.op)
         function = outermost if self.argument is not None else outermost.parent_op()
-        return None if function is None else decoded(function, stated.RANK, None)
+        return None if function is None else decoded(function, metadata.RANK, None)
 
     def source_places(self) -> tuple[Place, ...]:
         """Innermost first, through the call sites."""
@@ -88,13 +90,14 @@ class Site:
     def file_place(self) -> Place | None:
         return next(iter(self.file_places()), None)
 
+    @cached_property
     def locations(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(map(str, (*self.source_places(), *self.file_places()))))
 
-    @property
+    @cached_property
     def is_backward(self) -> bool:
         """Whether the op belongs to a gradient's backward pass."""
-        return any(stated.BACKWARD in op.attributes for op in self._path()) or is_derivative(
+        return any(metadata.BACKWARD in op.attributes for op in self._path()) or is_derivative(
             self._named_path()
         )
 
@@ -104,7 +107,7 @@ class Site:
         if self.argument is not None:
             return None
         path = list(self._path())
-        in_attributes = (decoded(op, stated.SCOPE, None) for op in (*path, host_of(self.op)))
+        in_attributes = (decoded(op, metadata.SCOPE, None) for op in (*path, host_of(self.op)))
         return next(filter(None, in_attributes), None) or scope_of(self._named_path())
 
     def _named_path(self) -> list[Operation]:
@@ -123,8 +126,24 @@ class Site:
         yield from reversed(self.calls)
 
 
+class Occurrence(NamedTuple):
+    """One element of one run of a primitive. It holds no tensor, and is enough to find that run again."""
+
+    site: Site
+    iterations: tuple[int, ...]
+    device: int | None
+    role: Role
+    shape: tuple[int, ...]
+    dtype: DType
+    at: tuple[int, ...]
+    operands: tuple[bytes, ...]
+    """The elements that gave it, if the primitive works element by element."""
+    operand: int | None = None
+    """Which of those is meant, if it is not the result."""
+
+
 def _identity(op: Operation) -> object:
-    return (op_name(op), decoded(op, stated.SITE)) if stated.SITE in op.attributes else op
+    return (op_name(op), decoded(op, metadata.SITE)) if metadata.SITE in op.attributes else op
 
 
 def host_of(op: Operation) -> Operation:

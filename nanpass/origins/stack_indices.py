@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from nanpass.interpreter.tables import function_of, role_of
+from nanpass.interpreter.rows import facts_of, function_of, role_of
 from nanpass.ir.attributes import decoded
 from nanpass.origins.sites import Site
 from nanpass.semantics.arithmetic import SUBTRACT
-from nanpass.semantics.control_flow import Form, form_of
+from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
 
 
@@ -26,7 +26,7 @@ def stack_indices(site: Site, iterations: tuple[int, ...]) -> tuple[int, ...]:
 def _loops_around(op: Operation) -> Iterator[Operation]:
     outer = op.parent_op()
     while outer is not None:
-        if form_of(outer) is Form.TESTED_LOOP:
+        if facts_of(outer).control is Control.TESTED_LOOP:
             yield outer
         outer = outer.parent_op()
 

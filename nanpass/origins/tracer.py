@@ -4,18 +4,15 @@ from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import BlockArgument
 
 from nanpass.errors import LimitError, NanCheckError, ProgramError
 from nanpass.interpreter.kernels.buffers import contents
-from nanpass.interpreter.machine import Observer
 from nanpass.interpreter.parameters import result_names
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.program import Program
-from nanpass.interpreter.tables._runner_utils import SILENT
+from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Shaped, Tensor, Value, peek
-from nanpass.origins.crowds import Bundler
-from nanpass.origins.fates import Propagation
+from nanpass.origins.bundling import Bundler
 from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import EventKind, Fault, Severity
 from nanpass.origins.ledger import Describe
@@ -32,10 +29,12 @@ from nanpass.origins.marks import (
     tracked,
 )
 from nanpass.origins.misuse import Misuse
+from nanpass.origins.propagation import Propagation
 from nanpass.origins.recorder import Recorder
-from nanpass.origins.shortcut import is_finite, shortcut
+from nanpass.origins.shortcut import is_finite, masks_only, shortcut
 from nanpass.origins.sites import Site
 from nanpass.origins.unwritten import Unwritten
+from nanpass.origins.zero_gradients import PRODUCTS, with_zero_factors
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
@@ -45,31 +44,27 @@ from nanpass.semantics.roles import Role
 
 class Tracer(Lineage):
     def __init__(
-        self,
-        program: Program,
-        *,
-        flush_subnormals: bool = False,
-        observer: Observer | None = None,
-        describe: Describe | None = None,
+        self, run: Run, describe: Describe | None = None, numbered_sites: Collection[Site] = ()
     ) -> None:
         """With `describe`, notes are put into words during the run, and so keep no tensors alive."""
-        super().__init__(program, flush_subnormals=flush_subnormals, observer=self._after_op)
-        self._users_observer, self._describe = observer, describe
-        self._recorder = Recorder(self, describe)
+        super().__init__(run)
+        self._describe, self._recorder = describe, Recorder(self, describe)
+        self.observers = (self._recorder.after_op, *self.observers)
         self._bundler = Bundler()
-        self.ledger, self.history = self._recorder.ledger, self._recorder.history
+        self.ledger = self._recorder.ledger
+        self._has_backward_select = False
         self.failure: ProgramError | None = None
         """The first failed check or assertion."""
         self.limit: LimitError | None = None
         """What cut the run short, if a limit did."""
         self._misuse = Misuse(self)
-        self._unwritten = Unwritten(self)
+        self._unwritten = Unwritten(self, numbered_sites)
 
-    def trace(self, arguments: Sequence[Value]) -> tuple[Array, ...] | None:
+    def trace(self) -> tuple[Array, ...] | None:
         """The results, or None if a failed assertion, undefined behaviour or a limit cut the run short."""
-        results = self._trace(arguments)
-        if sites := {v.origin.site for v in self.ledger.verdicts() if v.origin.fault is Fault.UNDEFINED}:
-            self._find_unwritten_elements(sites, arguments)
+        results = self._trace()
+        if sites := {v.origin.site for v in self.ledger.fates() if v.origin.fault is Fault.UNDEFINED}:
+            self._find_unwritten_elements(sites)
         return results
 
     def findings(self) -> tuple[Finding, ...]:
@@ -78,23 +73,18 @@ class Tracer(Lineage):
         with np.errstate(all="ignore"):
             return self.ledger.findings(self._describe)
 
-    def _find_unwritten_elements(self, sites: Collection[Site], arguments: Sequence[Value]) -> None:
+    def _find_unwritten_elements(self, sites: Collection[Site]) -> None:
         """Runs again to learn which element it was, which costs too much to follow in every run."""
-        again = Tracer(self.program, flush_subnormals=self.flush_subnormals)
-        again.callbacks, again._unwritten.numbered_sites = self.callbacks.answered(), sites
-        again.state[SILENT] = True
-        again._trace(arguments)
-        for verdict in again.ledger.verdicts():
-            if verdict.origin.site in sites:
-                self.ledger.replace(verdict)
+        again = Tracer(self.settings.again(callbacks=self.callbacks.answered()), numbered_sites=sites)
+        again._trace()
+        for fate in again.ledger.fates():
+            if fate.origin.site in sites:
+                self.ledger.replace(fate)
 
-    def _trace(self, arguments: Sequence[Value]) -> tuple[Array, ...] | None:
-        entry = self.program.entry
+    def _trace(self) -> tuple[Array, ...] | None:
         with np.errstate(all="ignore"):
-            parameters = zip(entry.regions[0].blocks[0].args, arguments, strict=True)
-            given = [self._argument(Site(entry, argument=name), value) for name, value in parameters]
             try:
-                results = self.run_entry(given)
+                results = self.execute()
             except ProgramError as error:
                 self.failure = self.failure or error
                 return None
@@ -118,17 +108,24 @@ class Tracer(Lineage):
     def propagate(
         self, primitive: Primitive, operands: Sequence[Tensor], results: tuple[Array, ...]
     ) -> Sequence[Tensor]:
+        if primitive.role is Role.SELECT and not self._has_backward_select:
+            self._has_backward_select = self.running_site().is_backward
         if Tracked not in map(type, operands) and primitive.holds is None:
             if primitive.role is Role.CONSTANT and not all(map(all_finite, results)):
                 return [self._given(self.running_site(), primitive, result) for result in results]
             if not primitive.role.may_compute_bad or all(map(is_finite, results)):
                 return results
+        value = shortcut(self._recorder, primitive, operands, *results) if len(results) == 1 else None
+        values = self._by_the_rules(primitive, operands, results) if value is None else (value,)
         if (
-            len(results) == 1
-            and (value := shortcut(self._recorder, primitive, operands, *results)) is not None
+            self._has_backward_select
+            and primitive.function in PRODUCTS
+            and primitive.role.is_elementwise
+            and isinstance(values[0], Tracked)
+            and self.running_site().is_backward
         ):
-            return (value,)
-        return self._by_the_rules(primitive, operands, results)
+            return (with_zero_factors(self, primitive, operands, values[0]),)
+        return values
 
     def _by_the_rules(
         self, primitive: Primitive, operands: Sequence[Tensor], results: tuple[Array, ...]
@@ -136,6 +133,12 @@ class Tracer(Lineage):
         if results:
             operands = self._misuse.marked(primitive, operands, results[0])
 
+        if (
+            len(results) == 1
+            and not self.step.assumes
+            and (value := masks_only(primitive, operands, *results)) is not None
+        ):
+            return (value,)
         computed: list[Sequence[Array | None]] = []
 
         def saturated(position: int) -> Array | None:
@@ -184,15 +187,12 @@ class Tracer(Lineage):
                 if mark.state in BAD and (number := np.broadcast_to(mask, value.shape).flat[error.index]):
                     self.ledger.record(Severity.ERROR, mark, int(number), end)
 
-    def _after_op(self, op: Operation, results: Sequence[Value]) -> None:
-        self._recorder.after_op(op, results)
-        if self._users_observer is not None:
-            self._users_observer(op, results)
-
-    def _argument(self, site: Site, value: Value) -> Value:
+    def argument(self, parameter: BlockArgument, value: Value) -> Value:
         if isinstance(value, tuple):
-            return tuple(self._argument(site, part) for part in value)
-        return self._given(site, None, value) if isinstance(value, np.ndarray) else value
+            return tuple(self.argument(parameter, part) for part in value)
+        if not isinstance(value, np.ndarray):
+            return value
+        return self._given(Site(self.program.entry, argument=parameter), None, value)
 
     def _given(self, site: Site, constant: Primitive | None, array: Array) -> Tensor:
         if all_finite(array):

@@ -11,7 +11,7 @@ import numpy as np
 
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor
-from nanpass.origins import stated
+from nanpass.ir import metadata
 from nanpass.origins.kinds import Fault, Severity
 from nanpass.origins.lineage import Lineage
 from nanpass.origins.marks import ALL, Mark, State, numbered, tracked
@@ -20,16 +20,15 @@ from nanpass.scalars.elements import Array
 
 
 class Unwritten:
-    def __init__(self, machine: Lineage) -> None:
-        self._machine = machine
-        self.numbered_sites: Collection[Site] = ()
-        """The ops whose elements are told apart. For any other, one truth value stands for all."""
+    def __init__(self, machine: Lineage, numbered_sites: Collection[Site]) -> None:
+        """The elements from `numbered_sites` are told apart. Elsewhere, one truth value stands for all."""
+        self._machine, self._numbered_sites = machine, numbered_sites
 
     def marked(self, primitive: Primitive, array: Array) -> Tensor:
         if self._is_recording:
             return array
         site = self._machine.running_site()
-        mask = numbered(np.ones(array.shape, bool)) if site in self.numbered_sites else ALL
+        mask = numbered(np.ones(array.shape, bool)) if site in self._numbered_sites else ALL
         origin = self._machine.new_origin(site, Fault.UNDEFINED, primitive, (), array, mask)
         if mask is not ALL:
             origin.subject = site.op
@@ -41,4 +40,4 @@ class Unwritten:
     def _is_recording(self) -> bool:
         """A recorded PyTorch run holds the real contents of fresh memory, which unseen code may have set."""
         ops = self._machine.program.entry.regions[0].blocks[0].ops
-        return any(stated.SITE in op.attributes for op in ops)
+        return any(metadata.SITE in op.attributes for op in ops)

@@ -1,7 +1,6 @@
 """Which custom syntax xDSL reads as MLIR does. The rest is left to real MLIR, or refused."""
 
 from collections.abc import Iterable
-from importlib import import_module
 
 from xdsl.context import Context
 from xdsl.dialects import builtin, get_all_dialects
@@ -25,8 +24,9 @@ _AFFINE_ACCESSES = ("affine.load", "affine.store", "affine.vector_load", "affine
 
 
 def _nanpass_dialect() -> Dialect:
-    dialect: Dialect = import_module("nanpass.dialects").NANPASS
-    return dialect
+    from nanpass.dialects import NANPASS
+
+    return NANPASS
 
 
 def new_context() -> Context:

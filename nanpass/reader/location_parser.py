@@ -11,6 +11,7 @@ from xdsl.ir import Attribute
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from nanpass.ir.exact import Blob, FileRangeLoc
+from nanpass.ir.locations import noted
 from nanpass.ir.shortcuts import new_attribute
 from nanpass.reader.attribute_parser import AttributeParser
 from nanpass.reader.source import STRING_OR_COMMENT, Source, unquote
@@ -41,6 +42,9 @@ class LocationParser(AttributeParser):
         location = self._usual_location(match)
         self._resume_from(match.end())
         return location
+
+    def placed(self, location: LocationAttr, offset: int) -> LocationAttr:
+        return noted(location, file_place=(self.source.name, *self.source.position(offset)))
 
     def location_at(self, offset: int) -> tuple[LocationAttr, int]:
         """The `loc(...)` that starts there, and its end."""

@@ -5,14 +5,13 @@ from typing import Any, Self
 
 from xdsl.context import Context
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from nanpass.errors import LimitError, NanpassError
 from nanpass.ir.exact import Blob
-from nanpass.ir.locations import noted
 from nanpass.ir.ops import generic_class
 from nanpass.limits import Limits
 from nanpass.reader import custom_forms
@@ -146,9 +145,6 @@ class ModuleParser(LocationParser):
         self._resume_from(end)
         if any(dictionary.data for dictionary in dictionaries):
             function.properties["arg_attrs"] = builtin.ArrayAttr(dictionaries)
-
-    def placed(self, location: LocationAttr, offset: int) -> LocationAttr:
-        return noted(location, file_place=(self.source.name, *self.source.position(offset)))
 
     def _parse_block_body(self, block: Block) -> None:
         while True:

@@ -6,16 +6,14 @@ line of each form, and any line that is odd, so every error is still its own.
 
 import re
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from nanpass.ir.shortcuts import insert_new_op, new_op, value_type
+from nanpass.reader.location_parser import LocationParser
 from nanpass.reader.source import closing
-
-if TYPE_CHECKING:
-    from nanpass.reader.parser import ModuleParser
 
 _SPACE = r"(?:\s++|//[^\n]*+)*+"
 _NAME = r"(?:[0-9]++|[A-Za-z$._-][\w$.-]*+)"
@@ -40,7 +38,7 @@ class _Form(NamedTuple):
 
 
 class RepeatedLines:
-    def __init__(self, parser: "ModuleParser") -> None:
+    def __init__(self, parser: LocationParser) -> None:
         self._parser = parser
         self._forms: dict[Hashable, _Form] = {}
 

@@ -8,9 +8,9 @@ from xdsl.dialects import builtin
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from nanpass.interpreter.body import values_read
 from nanpass.interpreter.entry import find_entry
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
+from nanpass.ir.extract import reachable, values_read
 from nanpass.ir.functions import References, is_function
 from nanpass.ir.ops import walk
 from nanpass.ir.types import optional_dtype
@@ -50,12 +50,7 @@ class OpGraph:
         """In the program's order."""
 
     def _reachable(self) -> list[Operation]:
-        functions = [self._entry]
-        seen = set(functions)
-        for function in functions:
-            named = {callee for op in walk(function) for callee in self._references.functions(op)} - seen
-            seen |= named
-            functions += named
+        functions = {self._entry} | reachable(walk(self._entry), self._references.functions)
         inside = {op for function in functions for op in walk(function)}
         return [op for op in self.tree.ops if op in inside]
 

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.interpreter.values import Value, bare
 from nanpass.repair.op_graph import OpGraph, Ops, float_results
 from nanpass.scalars.blocks import compact

@@ -1,8 +1,6 @@
 """Runs widened copies of a program."""
 
-import io
 from collections.abc import Iterable, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,12 +9,12 @@ from xdsl.ir import Attribute, Operation
 from nanpass import api
 from nanpass.errors import LimitError, ProgramError
 from nanpass.interpreter.entry import find_entry
+from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Value
 from nanpass.repair.op_graph import OpGraph, Ops, fresh_tree, numbered
 from nanpass.repair.peaks import Peaks
 from nanpass.repair.suspects import Suspect, suspects
 from nanpass.report.report import Report
-from nanpass.report.saved_step import Run
 from nanpass.status import failure_in_results
 from nanpass.transforms.widening.eligibility import unit_of
 from nanpass.transforms.widening.widening import Widening
@@ -65,15 +63,14 @@ class Trials:
         left_out = {theirs[op]: reason for op, reason in widening.left_out.items()}
         widening.apply()
 
-        def observe(op: Operation, results: Sequence[Value]) -> None:
+        def observe(op: Operation, calls: object, operands: object, results: Sequence[Value]) -> None:
             if peaks is not None and op in theirs:
                 peaks.note(theirs[op], results)
 
-        if peaks is None:  # an observer is not told of the calls, so it needs the copies apart
+        if peaks is None:  # the peaks go by op, so they need the copies apart
             tree.merge()
-        with redirect_stdout(io.StringIO()):  # what the program prints, it has printed once already
-            run = replace(self._run, module=module)
-            report = _trace_candidate(run) if peaks is None else api.trace(run, observe, causes=False)
+        run = self._run.again(module=module, observers=() if peaks is None else (observe,))
+        report = _trace_candidate(run) if peaks is None else api.trace(run, causes=False)
         if report.failure is None and report.outputs is not None:
             failure = failure_in_results(find_entry(module, self._run.entry), report.outputs)
             report = replace(report, failure=failure)

@@ -6,7 +6,7 @@ from itertools import groupby
 from unicodedata import east_asian_width
 
 from nanpass.ir.locations import Place
-from nanpass.origins.findings import Cause, Finding, Link
+from nanpass.origins.findings import Cause, Finding, Link, Where
 from nanpass.origins.kinds import EventKind
 from nanpass.report.sources import Sources, is_framework, place_of, users_place
 from nanpass.terminal import one_line, styled
@@ -31,7 +31,7 @@ class DiagnosticWriter:
         return self.styled(severity, severity) + self.styled("strong", f": {one_line(message)}")
 
     def finding(self, finding: Finding) -> Iterator[str]:
-        yield self.headline(finding.severity, finding.message + " (allowed)" * finding.allowed)
+        yield self.headline(finding.severity, finding.message + (" (allowed)" if finding.allowed else ""))
         place = place_of(finding)
         yield from self._snippet(finding, place, finding.severity, _remarks(finding, place))
         if finding.severity == "note":
@@ -47,7 +47,7 @@ class DiagnosticWriter:
         return self.styled("note", "cause") + self.styled("strong", f": {one_line(message)}")
 
     def _snippet(
-        self, item: Finding | Cause, place: Place | None, style: str, remarks: Iterable[tuple[str, str]]
+        self, item: Where, place: Place | None, style: str, remarks: Iterable[tuple[str, str]]
     ) -> Iterator[str]:
         margin = " " * len(str(place.line if place else 0))
         if place is not None:
@@ -128,17 +128,19 @@ def callers(finding: Finding, place: Place | None) -> str:
     return _frames(finding.source_places, place) or _frames(finding.call_places, None)
 
 
-def _op(item: Finding | Cause) -> str:
+def _op(item: Where) -> str:
     text = item.op + (f" in {item.within}" if item.within else "")
     text += f" at {item.file_place}" if item.file_place else ""
-    return text + ", in the derivative of this line (the backward pass)" * item.backward
+    return text + (", in the derivative of this line (the backward pass)" if item.backward else "")
 
 
 def op_words(finding: Finding) -> str:
     text = _op(finding)
     text += "" if finding.device is None else f", on device {finding.device}"
     for count, index in zip(finding.iterations, finding.stack_indices or finding.iterations):
-        text += f", in loop iteration {count}" + f" (index {index} of the stacked arrays)" * (index != count)
+        text += f", in loop iteration {count}" + (
+            f" (index {index} of the stacked arrays)" if index != count else ""
+        )
     return text
 
 

@@ -27,3 +27,11 @@ def number(value: Any) -> str:
 
 def tidy(text: str) -> str:
     return re.sub(r"e\+?(-?)0*", r"e\1", text)
+
+
+def roughly(value: np.longdouble | float, digits: int = 3) -> str:
+    """A long double may lie outside a float's range."""
+    size = float(np.abs(value))
+    if value == 0 or 1e-300 < size < 1e300:
+        return tidy(f"{float(value):.{max(digits, 6 * (1 <= size < 1e6))}g}")
+    return tidy(np.format_float_scientific(value, digits - 1))

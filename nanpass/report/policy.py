@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nanpass.errors import InputError, NanCheckError, NanpassError, ProgramError
-from nanpass.interpreter.user_warnings import warn_user
+from nanpass.errors import InputError, NanCheckError, NanpassError, ProgramError, warn_user
 from nanpass.report.report import Report
 from nanpass.report.sources import users_place
 

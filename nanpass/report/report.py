@@ -4,19 +4,23 @@ import copy
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from nanpass.errors import InputError, NanCheckError, ProgramError
+from nanpass.errors import InputError, LimitError, NanCheckError, ProgramError
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.run import Run
 from nanpass.ir.selectors import names_place, names_scope
-from nanpass.origins.findings import Finding
+from nanpass.origins.findings import Finding, Where
 from nanpass.origins.kinds import severity_rank
-from nanpass.report.layer_ranges import LayerRanges, layer_ranges
-from nanpass.report.saved_step import Run, write_step
+from nanpass.report.layer_ranges import LayerRanges, float_type, layer_ranges
+from nanpass.report.ranges import Ranges
+from nanpass.report.saved_step import write_step
 from nanpass.report.sources import Sources
 from nanpass.report.text import render
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import Array, DType
 
 SCHEMA = 1
 
@@ -72,8 +76,10 @@ class Report:
         """Each layer's largest value, and its headroom in its own type or in `limit`, such as "f16"."""
         if self.run is None:
             raise InputError("this report no longer holds its program, as after pickling")
-        self._ranges[:] = [layer_ranges(self.run, self.findings, limit)]
-        return self._ranges[0]
+        dtype, observed = None if limit is None else float_type(limit), Ranges()
+        with suppress(ProgramError, LimitError):  # the report has said so
+            Machine(self.run.again(observers=(observed,))).execute()
+        return chart_ranges(self, observed, dtype)
 
     def render(self, *, colour: bool = False, verbose: bool = False) -> str:
         return render(
@@ -126,8 +132,14 @@ class Report:
         if hasattr(failure, "op"):
             failure = copy.copy(failure)
             del failure.op  # type: ignore[union-attr]
-        findings = tuple(replace(finding, evidence=None) for finding in self.findings)
+        findings = tuple(replace(finding, evidence=None, selects=None) for finding in self.findings)
         return self.__dict__ | {"findings": findings, "failure": failure, "run": None}
+
+
+def chart_ranges(report: Report, observed: Ranges, limit: DType | None = None) -> LayerRanges:
+    """`Report.ranges`, from an observer that has watched the run."""
+    report._ranges[:] = [layer_ranges(observed, report.findings, limit)]
+    return report._ranges[0]
 
 
 def as_json(document: dict[str, Any]) -> str:
@@ -135,7 +147,9 @@ def as_json(document: dict[str, Any]) -> str:
 
 
 def public_fields(item: Any) -> dict[str, Any]:
-    """Of a dataclass: those that its `repr` shows."""
+    """Of a dataclass: those that it lists, or else those that its `repr` shows."""
+    if isinstance(item, Where):
+        return {name: getattr(item, name) for name in item.PUBLIC.split()}
     return {field.name: getattr(item, field.name) for field in fields(item) if field.repr}
 
 
@@ -145,3 +159,15 @@ def _matches(finding: Finding, pattern: str) -> bool:
         or names_place(pattern, finding.locations)
         or names_scope(pattern, finding.scope)
     )
+
+
+def with_sources(report: Report) -> Report:
+    """Its locations are Python's own frames, not text from a file, so they may be shown wherever they lie."""
+    causes = [finding.cause for finding in report.findings if finding.cause]
+    steps = [
+        *(step for cause in causes for step in cause.path),
+        *(s for f in report.findings for s in f.chain),
+    ]
+    items: list[Where] = [*report.findings, *causes, *steps]
+    files = dict.fromkeys(place.file for item in items for place in item.source_places)
+    return replace(report, source_roots=tuple(dict.fromkeys(Path(file).parent for file in files)))

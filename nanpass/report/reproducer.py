@@ -9,6 +9,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from nanpass.errors import UnsupportedError
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.constants import from_array
+from nanpass.ir.extract import as_function
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import element_type
 from nanpass.origins.findings import Finding
@@ -145,10 +146,5 @@ def _for_argument(origin: Origin) -> dict[str, bytes]:
 
 
 def _text(block: Block, results: "tuple[SSAValue, ...]") -> bytes:
-    OpBuilder.at_end(block).op("func.return", results)
-    signature = builtin.FunctionType.from_lists(block.arg_types, [result.type for result in results])
-    module, name = builtin.ModuleOp([]), builtin.StringAttr("main")
-    OpBuilder.at_end(module.body.block).op(
-        "func.func", regions=[Region(block)], sym_name=name, function_type=signature
-    )
+    module = builtin.ModuleOp([as_function(block, results)])
     return to_text(module, generic=True, locations=True).encode()

@@ -4,46 +4,23 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
-
 from nanpass.errors import InputError
 from nanpass.interpreter.array_files import open_arrays, write_arrays
 from nanpass.interpreter.callbacks import Answer, Callbacks
-from nanpass.interpreter.entry import find_entry
-from nanpass.interpreter.program import Program
+from nanpass.interpreter.run import Run
 from nanpass.limits import Limits
 from nanpass.reader import write_text
-from nanpass.scalars.elements import Array
 
 FORMAT, VERSION = "nanpass-step", 1
 MANIFEST, PROGRAM, INPUTS = "step.json", "program.mlir", "inputs.npz"
 _ANSWERS, _REPORT = "callbacks.npz", "report.txt"
 FILES = (PROGRAM, INPUTS, _ANSWERS, _REPORT, MANIFEST)
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """All that is needed to run a program again, and find the same."""
-
-    module: ModuleOp
-    arrays: Sequence[Array]
-    _: KW_ONLY
-    entry: str | None = None
-    flush_subnormals: bool = False
-    limits: Limits | None = None
-    allow: tuple[str, ...] = ()
-    callbacks: Callbacks = field(default_factory=Callbacks)
-    backend: str = "numpy"
-    """Another only if a finding is that back end's own."""
-
-    def prepared(self) -> Program:
-        return Program(find_entry(self.module, self.entry), self.limits)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from nanpass.errors import ReadError
 from nanpass.ir.locations import Place
-from nanpass.origins.findings import Cause, Finding, Link
+from nanpass.origins.findings import Where
 from nanpass.reader.loading import read_file
 
 _SOURCE_SUFFIXES = frozenset(
@@ -32,7 +32,7 @@ _SOURCE_SUFFIXES = frozenset(
 _LARGEST_SOURCE = 8 << 20
 _FRAMEWORK = re.compile(
     r"(^|/)(site-packages|dist-packages|jax/_src|torch/(nn|_\w+|fx|export|utils)|torch_mlir|lib/python3[.\d]*)/"
-    r"|/nanpass/(jax|torch|compare)[/.]|^<"
+    r"|/nanpass/(jax|torch|compare|compiled)[/.]|^<"
 )
 
 
@@ -45,7 +45,7 @@ def users_place(places: Sequence[Place]) -> Place | None:
     return next((place for place in places if not is_framework(place)), next(iter(places), None))
 
 
-def place_of(item: Finding | Cause | Link) -> Place | None:
+def place_of(item: Where) -> Place | None:
     """The one place to show for it: in the source, or else in the .mlir file."""
     return users_place(item.source_places) or item.file_place
 

@@ -87,7 +87,9 @@ def _headlines(writer: DiagnosticWriter, groups: Sequence[Group]) -> list[str]:
     for first, *others in (group.findings for group in groups[:_MOST_HEADLINES]):
         place = place_of(first)
         text = first.message + ("" if place is None else f" ({place})")
-        lines.append(writer.headline(first.severity, text + f", and {len(others):,} like it" * bool(others)))
+        lines.append(
+            writer.headline(first.severity, text + (f", and {len(others):,} like it" if others else ""))
+        )
     unnamed = sum(len(group.findings) for group in groups[_MOST_HEADLINES:])
     more = f"… and {counted(unnamed, 'more finding')}; " if unnamed else ""
     return ["\n".join([*lines, f"{more}--verbose shows each finding in full"])]

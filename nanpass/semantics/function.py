@@ -1,7 +1,7 @@
 """A mathematical function: how to compute it, where it is undefined, and how to say so."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
 from typing import Any
 
@@ -57,6 +57,8 @@ class Function:
     pole_hint: str | None = None
     domain_hint: str | None = None
     overflow_hint: str = WIDEN_HINT
+    identity: object = field(default_factory=object, repr=False)
+    """`dataclasses.replace` keeps it, so a table may give a function a kernel of its own."""
 
     @property
     def role_varies(self) -> bool:
@@ -67,8 +69,8 @@ class Function:
         return Role.KEEPING if self.role_varies and dtype == FLOATS["f8E8M0FNU"] else self.role
 
     def is_one_of(self, *others: "Function") -> bool:
-        """Whether it is the same mathematics. A table may give a function a kernel of its own."""
-        return any(self.name == other.name for other in others)
+        """Whether it is the same mathematics, whatever its kernel and whatever it is called."""
+        return any(self.identity is other.identity for other in others)
 
     def written(self, operands: Sequence[str]) -> str:
         """`pow(2, 3)` or `2 / 3`."""

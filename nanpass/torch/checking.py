@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from nanpass.errors import InputError, UnsupportedError
-from nanpass.interpreter.user_warnings import warn_user
+from nanpass.errors import InputError, UnsupportedError, warn_user
 from nanpass.report.policy import OnError, Policy
 from nanpass.torch import internals
 from nanpass.torch.explaining import add_report, report_on

@@ -9,9 +9,8 @@ import torch
 
 from nanpass import api
 from nanpass.errors import LimitError, NanpassError, UnsupportedError
-from nanpass.report.own_sources import with_sources
-from nanpass.report.report import Report
-from nanpass.report.saved_step import Run
+from nanpass.interpreter.run import Run
+from nanpass.report.report import Report, with_sources
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
 from nanpass.scalars.scan import all_finite

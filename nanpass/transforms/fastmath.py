@@ -1,14 +1,23 @@
-"""Reads and drops fast-math flags, and the function attributes that say the same to LLVM."""
+"""Reads and drops a program's promises that it has no NaN or inf.
+
+Those are fast-math flags, the function attributes that say the same to LLVM, and `llvm.nofpclass`.
+"""
 
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from xdsl.dialects import builtin
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr
 from xdsl.dialects.utils.fast_math import FastMathAttrBase
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, BlockArgument, Operation, OpResult
 
-from nanpass.ir.attributes import decode, fastmath_flags
+from nanpass.analysis.slicing import SliceNode
+from nanpass.ir.attributes import attribute, decode, fastmath_flags
 from nanpass.ir.build.attributes import foreign_attribute
 from nanpass.ir.exact import Verbatim
+from nanpass.ir.functions import References, is_function
+from nanpass.ir.ops import entry_block
 
 FINITE_MATH = frozenset({"nnan", "ninf"})
 
@@ -86,3 +95,58 @@ def _with_flags(attr: Attribute, flags: list[str]) -> Attribute:
     assert isinstance(attr, builtin.UnregisteredAttr)
     name = attr.attr_name.data
     return Verbatim.of(name, f"#{name}<{','.join(flags) or 'none'}>")
+
+
+_NAME = "llvm.nofpclass"
+# The bits of LLVM's `FPClassTest` for the two NaNs and the two infs.
+_BAD_CLASSES = 0x1 | 0x2 | 0x4 | 0x200
+_LISTS = ("arg_attrs", "res_attrs")
+
+
+class Promise(NamedTuple):
+    """An entry in the `arg_attrs` or `res_attrs` of a function or a call."""
+
+    op: Operation
+    key: str
+    position: int
+
+
+def promises_of(op: Operation) -> Iterator[Promise]:
+    """Those that rule out a NaN or an inf."""
+    for key in _LISTS:
+        if isinstance(entries := attribute(op, key), ArrayAttr):
+            for position, entry in enumerate(entries):
+                classes = entry.data.get(_NAME) if isinstance(entry, DictionaryAttr) else None
+                if isinstance(classes, IntegerAttr) and classes.value.data & _BAD_CLASSES:
+                    yield Promise(op, key, position)
+
+
+def places_for_promises(node: SliceNode, references: References) -> Iterator[Promise]:
+    """Where a promise about a node of a slice could stand: on the function, and on its calls."""
+    if isinstance(node, BlockArgument):
+        function = node.block.parent_op()
+        if function is not None and is_function(function) and node.block is entry_block(function):
+            for op in (function, *references.users.get(function, ())):
+                yield Promise(op, "arg_attrs", node.index)
+    elif isinstance(node, OpResult):
+        for op in (node.op, *references.targets.get(node.op, ())):
+            yield Promise(op, "res_attrs", node.index)
+    elif isinstance(node, Operation):
+        # A call that the slice does not follow reads all its operands.
+        for op in (node, *references.targets.get(node, ())):
+            yield from (Promise(op, "arg_attrs", position) for position in range(len(node.operands)))
+
+
+def drop_promise(promise: Promise) -> None:
+    """What it says of zeros and subnormals stays."""
+    table = promise.op.properties if promise.key in promise.op.properties else promise.op.attributes
+    old = table[promise.key]
+    assert isinstance(old, ArrayAttr)
+    entries = list(old.data)
+    entry: dict[str, Attribute] = dict(entries[promise.position].data)
+    classes = entry.pop(_NAME)
+    assert isinstance(classes, IntegerAttr)
+    if others := classes.value.data & ~_BAD_CLASSES:
+        entry[_NAME] = IntegerAttr(others, classes.type)
+    entries[promise.position] = DictionaryAttr(entry)
+    table[promise.key] = ArrayAttr(entries)

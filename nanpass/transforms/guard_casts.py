@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, Operation
 from nanpass.analysis.opaque_types import hides_floats, is_opaque
 from nanpass.dialects.casts import CastOp
 from nanpass.errors import UnsupportedError
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.functions import References
 from nanpass.ir.locations import locate
 from nanpass.ir.ops import all_ops, op_name

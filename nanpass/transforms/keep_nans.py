@@ -10,13 +10,20 @@ from xdsl.ir import Operation, OpResult
 from nanpass.analysis.accumulations import accumulations
 from nanpass.analysis.comparisons import is_select
 from nanpass.analysis.nan_tests import nan_tests
-from nanpass.analysis.slicing import Node, Slicer
+from nanpass.analysis.slicing import SliceNode, Slicer
 from nanpass.ir.functions import References, is_function
 from nanpass.ir.locations import describe
 from nanpass.ir.ops import all_ops, enclosing
 from nanpass.transforms.base import NanpassPass
-from nanpass.transforms.fastmath import FINITE_MATH, drop_flags, flags_of
-from nanpass.transforms.float_classes import Promise, drop_promise, places_for_promises, promises_of
+from nanpass.transforms.fastmath import (
+    FINITE_MATH,
+    Promise,
+    drop_flags,
+    drop_promise,
+    flags_of,
+    places_for_promises,
+    promises_of,
+)
 from nanpass.transforms.warn import warn
 
 
@@ -60,12 +67,14 @@ class _Risks:
         flagged = {op: flags for op in ops if (flags := flags_of(op) & unwanted)}
         promised = {promise for op in ops for promise in promises_of(op)}
         self.tests = list(tests) if flagged or promised else []
-        self.graph: Mapping[Node, Sequence[Node]] = Slicer(module).slice(self.tests) if self.tests else {}
+        self.graph: Mapping[SliceNode, Sequence[SliceNode]] = (
+            Slicer(module).slice(self.tests) if self.tests else {}
+        )
         for op in accumulations(self.graph) & flagged.keys() if strict else ():
             flagged[op] -= {"reassoc"}
 
         self.flags: dict[Operation, frozenset[str]] = {}
-        self.culprits: dict[Node, Operation] = {}
+        self.culprits: dict[SliceNode, Operation] = {}
         tested = set(self.tests)
         for node in self.graph:
             for op in _ops_at(node, is_test=node in tested):
@@ -82,7 +91,7 @@ class _Risks:
                     self.culprits.setdefault(node, promise.op)
 
     def nearest_culprits(self) -> Iterator[tuple[Operation, Operation]]:
-        fed: dict[Node, list[Node]] = defaultdict(list)
+        fed: dict[SliceNode, list[SliceNode]] = defaultdict(list)
         for node, feeders in self.graph.items():
             for feeder in feeders:
                 fed[feeder].append(node)
@@ -96,7 +105,7 @@ class _Risks:
         return ((test, nearest[test]) for test in self.tests if test in nearest)
 
 
-def _ops_at(node: Node, is_test: bool) -> Iterator[Operation]:
+def _ops_at(node: SliceNode, is_test: bool) -> Iterator[Operation]:
     """The ops whose flags bear on a node of the slice."""
     op = node.op if isinstance(node, OpResult) else node
     if not isinstance(op, Operation):

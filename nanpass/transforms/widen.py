@@ -67,7 +67,7 @@ class _Names:
     def __init__(self, op: Operation, tree: CallTree, functions: dict[Operation, str]) -> None:
         self.op, site = op, Site(op, tree.calls_around(op))
         self._function = functions.get(tree.original_of(op))
-        self._locations = () if self._function else site.locations()
+        self._locations = () if self._function else site.locations
         self._scope = None if self._function else site.scope
 
     def has(self, pattern: str) -> bool:

@@ -9,10 +9,10 @@ from support import FAULTS, MODELS, need_module
 
 import nanpass
 from nanpass import NanCheckError
-from nanpass.backends import process, requirements
+from nanpass.backends import compiler, process, requirements
 from nanpass.cli.run import main
-from nanpass.compare import compiled, compiler
-from nanpass.compare.compiled import explain_compiled, run_first
+from nanpass.compiled import running as compiled
+from nanpass.compiled.running import explain_compiled, run_first
 from nanpass.errors import BackendError, InputError, LimitError
 from nanpass.reader import parse, to_text
 

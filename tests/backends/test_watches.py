@@ -10,9 +10,9 @@ import pytest
 from support import FAULTS, MODELS, need_module
 
 import nanpass
-from nanpass.interpreter.entry import find_entry, fit_arguments
+from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.program import Program
+from nanpass.interpreter.run import Run
 from nanpass.reader import from_mlir, parse
 from nanpass.transforms.compiled.checked_module import with_watches
 
@@ -22,7 +22,7 @@ AWKWARD = [0.0, -1.0, 100.0, -200.0, 3e9, 2e38, -2e38, 1e-30]
 def fires(program, arrays):
     if program.unchecked or not program.subjects:
         return bool(program.unchecked)
-    status = Machine(Program(program.entry)).run_entry(fit_arguments(program.entry, arrays))[-1]
+    status = Machine(Run(program.module, arrays, entry=program.name)).execute()[-1]
     return bool(program.failures(status))
 
 

@@ -167,8 +167,8 @@ def test_a_note_and_an_argument_have_no_cause():
 
 @pytest.fixture
 def runs(monkeypatch):
-    made, tape = [], search.TapingMachine.tape
-    monkeypatch.setattr(search.TapingMachine, "tape", lambda *args: (made.append(None), tape(*args)))
+    made, tape = [], search.TapingMachine.execute
+    monkeypatch.setattr(search.TapingMachine, "execute", lambda *args: (made.append(None), tape(*args)))
     return made
 
 
@@ -197,7 +197,7 @@ def test_later_findings_share_a_budget(monkeypatch):
 
 
 def test_a_long_loop_is_not_kept(monkeypatch):
-    monkeypatch.setattr("nanpass.causes.taping._MOST_KEPT", 100)
+    monkeypatch.setattr("nanpass.causes.tape._MOST_KEPT", 100)
     tracemalloc.start()
     try:
         cause = explain(LOOP, np.full(256, 1e-25, f32), 1500).findings[0].cause
@@ -208,6 +208,6 @@ def test_a_long_loop_is_not_kept(monkeypatch):
 
 
 def test_past_the_budget_the_report_says_so(monkeypatch):
-    monkeypatch.setattr("nanpass.causes.taping.MOST_ITERATIONS", 50)
+    monkeypatch.setattr("nanpass.causes.tape.MOST_ITERATIONS", 50)
     report = explain(LOOP, np.full(256, 1e-25, f32), 100)
     assert report.findings[0].cause is None and "cause: not found, since a loop has run over" in str(report)

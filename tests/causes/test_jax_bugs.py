@@ -402,7 +402,7 @@ def test_a_callback_is_not_called_again():
 
 @pytest.fixture
 def short_memory(monkeypatch):
-    monkeypatch.setattr("nanpass.causes.taping._MOST_KEPT", 200)
+    monkeypatch.setattr("nanpass.causes.tape._MOST_KEPT", 200)
 
 
 def test_a_zero_is_followed_through_iterations_that_are_forgotten(short_memory):

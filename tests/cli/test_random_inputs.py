@@ -4,7 +4,8 @@ from support import MODELS, need_module
 
 import nanpass
 from nanpass.cli.random_inputs import random_inputs
-from nanpass.interpreter.entry import find_entry, fit_arrays
+from nanpass.interpreter.entry import find_entry
+from nanpass.interpreter.parameters import fit_arrays
 from nanpass.scalars.elements import COMPLEX, FLOATS
 
 

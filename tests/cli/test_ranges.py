@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import nanpass
+
 
 def table(done):
     rows = done.out.partition("\n\n")[0].splitlines()
@@ -58,3 +60,22 @@ def test_the_ops_of_a_linalg_body_are_listed(nanpass_run):
     rows = table(nanpass_run("--inputs", "x.npy", "--ranges", model=model))
     assert rows[0] == ["4x", "9", "16384", "0", "0", "0", "2", "f16", "arith.mulf"]
     assert "tensor.empty" not in [row[-1] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("op", "other", "headroom"),
+    [
+        ("arith.addf", [0, -65504], 65504),  # a mask, so only the 1 counts
+        ("arith.mulf", [1, -32752], 1),  # no mask: the op has come this close to an overflow by itself
+    ],
+)
+def test_the_command_and_the_report_give_one_headroom(nanpass_run, op, other, headroom):
+    model = f"""func.func @main(%x: T, %y: T) -> T {{
+      %z = {op} %x, %y : T
+      return %z : T
+    }}""".replace("T", "tensor<2xf16>")
+    arrays = np.float16([1, 2]), np.float16(other)
+    np.savez("in.npz", *arrays)
+    (row,) = table(nanpass_run("--inputs", "in.npz", "--ranges", model=model))
+    (layer,) = nanpass.explain(nanpass.parse(model), *arrays).ranges()
+    assert (row[0], row[1], layer.headroom) == (f"{headroom}x", "-65504", headroom)

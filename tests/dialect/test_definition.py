@@ -15,7 +15,7 @@ from xdsl.parser import Parser
 import nanpass
 from nanpass.dialects import NANPASS
 from nanpass.dialects.constants import ScalarAttr
-from nanpass.interpreter.tables import rows_of
+from nanpass.interpreter.registry import rows_of
 from nanpass.reader import parse, to_text
 from nanpass.scalars.typed import F32, F64, scalar_type
 from nanpass.transforms.insert_checks import InsertChecksPass

@@ -117,7 +117,7 @@ def test_iree_compiles_the_same_status():
 
 
 def test_dynamic_shapes(request):
-    from nanpass.backends.process import Job
+    from nanpass.backends.jobs import Job
     from nanpass.backends.xla import execute
 
     request.addfinalizer(lambda: jax.config.update("jax_enable_x64", False))  # `execute` turns it on

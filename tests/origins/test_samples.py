@@ -8,8 +8,7 @@ import pytest
 from support import FAULTS, MODELS, need_module
 
 import nanpass
-from nanpass.interpreter.entry import find_entry
-from nanpass.interpreter.program import Program
+from nanpass.interpreter.run import Run
 from nanpass.origins.sites import Site
 from nanpass.origins.tracer import Tracer
 from nanpass.scalars.elements import can_be_bad, is_float
@@ -53,8 +52,8 @@ def test_a_healthy_model_is_quiet_and_tracing_changes_no_bit(folder):
 class Saboteur(Tracer):
     """Spoils one element of the result of the `target`-th computation that could have gone wrong."""
 
-    def __init__(self, program, target=None, value=None, generator=None):
-        super().__init__(program)
+    def __init__(self, run, target=None, value=None, generator=None):
+        super().__init__(run)
         self.target, self.value, self.generator = target, value, generator
         self.chances, self.site = 0, None
 
@@ -74,20 +73,20 @@ class Saboteur(Tracer):
 @each(MODELS)
 def test_a_planted_fault_is_named_whenever_the_outputs_turn_bad(folder):
     module, arrays = sample(folder)
-    program, generator = Program(find_entry(module)), np.random.default_rng(0)
-    survey = Saboteur(program)
-    survey.trace(arrays)
+    run, generator = Run(module, arrays), np.random.default_rng(0)
+    survey = Saboteur(run)
+    survey.trace()
     spoiled = 0
     for value in [np.nan, np.inf, -np.inf] * 6:
-        saboteur = Saboteur(program, generator.integers(survey.chances), value, generator)
-        outputs = saboteur.trace(arrays)
+        saboteur = Saboteur(run, generator.integers(survey.chances), value, generator)
+        outputs = saboteur.trace()
         if outputs is not None and not all(np.isfinite(output).all() for output in outputs):
             spoiled += 1
-            verdicts = saboteur.ledger.verdicts()
-            (planted,) = [verdict for verdict in verdicts if verdict.origin.site == saboteur.site]
+            fates = saboteur.ledger.fates()
+            (planted,) = [fate for fate in fates if fate.origin.site == saboteur.site]
             if np.isinf(value) and planted.severity != "error":
                 # exp(-inf) is a proper 0. What a later op makes of that 0 has the later op for its origin.
                 assert {"finite", "saturates"} & {event.kind for event in planted.chain}
             else:
-                assert (verdicts[0], planted.severity) == (planted, "error")
+                assert (fates[0], planted.severity) == (planted, "error")
     assert spoiled

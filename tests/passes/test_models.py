@@ -9,9 +9,8 @@ from pass_tools import apply_passes
 from support import FAULTS, MODELS, ROOT, need_module
 
 import nanpass
-from nanpass.interpreter.entry import find_entry, fit_arguments
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.program import Program
+from nanpass.interpreter.run import Run
 from nanpass.ir.locations import describe
 from nanpass.ir.ops import op_name
 from nanpass.reader import parse, to_text
@@ -31,10 +30,9 @@ def load(folder):
         return nanpass.load(folder / "model.mlir"), [inputs[f"arg{i}"] for i in range(len(inputs))]
 
 
-def run_to_the_end(module, arrays, observer=None):
-    program = Program(find_entry(module, None))
-    machine = Persistent(program, observer=observer)
-    outputs = machine.run_entry(fit_arguments(program.entry, arrays))
+def run_to_the_end(module, arrays, *observers):
+    machine = Persistent(Run(module, arrays, observers=observers))
+    outputs = machine.execute()
     return [(x.dtype, x.shape, x.tobytes()) for x in outputs], machine.state.get("failures", [])
 
 
@@ -43,7 +41,7 @@ def test_checks_and_guards_change_no_bit(folder):
     module, arrays = load(folder)
     bad_ops = set()
 
-    def observe(op, results):
+    def observe(op, calls, operands, results):
         arrays = [result for result in results if isinstance(result, np.ndarray)]
         if not all(np.isfinite(array).all() for array in arrays):
             bad_ops.add(describe(op))

@@ -177,4 +177,5 @@ assert not {"xdsl", "numpy"} & set(sys.modules)
 import nanpass.universe
 print(sorted(name for name in sys.modules if name.startswith("nanpass.")))"""
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed == "['nanpass.transforms', 'nanpass.universe']\n"
+    loaded = ("interpreter", "interpreter.registry", "transforms", "universe")
+    assert printed.strip() == str([f"nanpass.{name}" for name in loaded])

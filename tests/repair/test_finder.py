@@ -7,7 +7,7 @@ import pytest
 from support import FAULTS, ROOT, need_module
 
 import nanpass
-from nanpass.compare.compiled import explain_compiled
+from nanpass.compiled.running import explain_compiled
 from nanpass.reader import from_mlir
 from nanpass.repair.agreement import distance
 from nanpass.repair.finder import NoRepair, Repair, find_repair

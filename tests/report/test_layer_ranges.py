@@ -60,3 +60,22 @@ def test_a_jax_function_by_its_named_scopes():
     jax = need_module("jax")
     report = nanpass.jax.explain(jax.named_scope("head")(lambda x: x * x), np.float32([30]))
     assert [(row.layer, row.largest) for row in report.ranges(np.float16)] == [("head", 900)]
+
+
+def test_a_program_prints_once(capsys):
+    module = nanpass.parse("""func.func @main(%x: f32) -> f32 {
+      vector.print %x : f32
+      %0 = math.exp %x : f32
+      %1 = math.log %0 : f32
+      return %1 : f32
+    }""")
+    report = nanpass.explain(module, np.float32(-200))
+    assert report.findings[0].cause and report.ranges()
+    assert capsys.readouterr().out == "-200\n"
+
+
+def test_the_ops_after_a_failed_check_are_measured():
+    module = nanpass.parse(PROGRAM)
+    nanpass.transforms.InsertChecksPass().rewrite(module)
+    report = nanpass.explain(module, np.float32(1e30))
+    assert report.failure and [row.layer for row in report.ranges()] == ["up", "net.py:7"]

@@ -5,8 +5,10 @@ import numpy as np
 
 from nanpass.interpreter.kernels.buffers import contents
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
+from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import MemRef
+from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import op_name
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import can_be_bad
@@ -54,8 +56,9 @@ def any_of(masks):
 
 
 class Auditor(Machine):
-    def __init__(self, program):
-        super().__init__(program, observer=self._after_op)
+    def __init__(self, function, arrays):
+        run = Run(function.parent_op(), (), entry=decoded(function, "sym_name"), values=arrays)
+        super().__init__(run.again(observers=(self._after_op,)))
         self.broken = set()
 
     def apply_many(self, primitive, *operands):
@@ -70,11 +73,11 @@ class Auditor(Machine):
             self._note(role, broken_promises(role, operands, results, by_element=role.is_elementwise))
         return results
 
-    def _after_op(self, op, results):
+    def _after_op(self, op, calls, operands, results):
         if self.step.operands != tuple(map(id, op.operands)):
             return  # a whole reduction, which runs under the name of its combining op
         role = role_of(op)
-        operands, results = self._arrays(map(self.value_of, op.operands)), self._arrays(results)
+        operands, results = self._arrays(operands), self._arrays(results)
         same_shapes = len({array.shape for array in (*operands, *results)} - {()}) <= 1
         by_element = role.is_elementwise and same_shapes
         self._note(role, broken_promises(role, self._read(op, operands), results, by_element=by_element))

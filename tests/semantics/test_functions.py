@@ -6,7 +6,7 @@ from semantics.promises import special_values
 from support import need_module
 
 import nanpass
-from nanpass.interpreter.tables import REGISTERED
+from nanpass.interpreter.rows import _ROWS
 from nanpass.reader import parse
 from nanpass.semantics import arithmetic, special, transcendental
 from nanpass.semantics.function import Function, Reason
@@ -88,7 +88,7 @@ def test_other_functions(function, operands, reason):
 def test_a_registered_op_is_judged_by_what_it_does_not_by_its_name(
     name, function, value, message, monkeypatch
 ):
-    monkeypatch.setitem(REGISTERED, name, None)  # so that it is gone afterwards
+    monkeypatch.setitem(_ROWS, name, None)  # so that it is gone afterwards
     nanpass.register_op(name, function, elementwise=True)
     module = parse(f"""
     func.func @main(%x: tensor<2xf16>) -> tensor<2xf16> {{

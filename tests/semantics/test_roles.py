@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,8 @@ from xdsl.ir import Block, Region
 import nanpass
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.parameters import Parameters
-from nanpass.interpreter.program import Program
-from nanpass.interpreter.rows import elementwise
-from nanpass.interpreter.tables import REGISTERED, dialects, role_of, rows_of
+from nanpass.interpreter.rows import _ROWS, elementwise, role_of
+from nanpass.interpreter.tables import dialects
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.functions import is_defined_function
 from nanpass.ir.ops import children, op_name, walk
@@ -31,7 +31,8 @@ from nanpass.semantics import arithmetic, bits
 from nanpass.semantics.function import Function
 from nanpass.semantics.roles import Role
 
-ROWS = {name: row for dialect in dialects() for name, row in rows_of(dialect).items()}
+TABLES = [import_module(f"nanpass.interpreter.tables.{dialect}").ROWS for dialect in dialects()]
+ROWS = {name: row for table in TABLES for name, row in table.items()}
 SAMPLES = sorted(Path(__file__).with_name("samples").glob("*.mlir"))
 each_float = pytest.mark.parametrize("dtype", FLOATS.values(), ids=FLOATS)
 each_type = pytest.mark.parametrize("dtype", (FLOATS | COMPLEX).values(), ids=FLOATS | COMPLEX)
@@ -75,8 +76,8 @@ def sweep(name, row, dtype):
     for count in [OPERANDS[name]] if name in OPERANDS else (1, 2, 3):
         operands = [axis.ravel() for axis in np.meshgrid(*[special_values(dtype)] * count)]
         try:
-            machine = Auditor(Program(elementwise_function(name, row, dtype, count)))
-            machine.run_entry(operands)
+            machine = Auditor(elementwise_function(name, row, dtype, count), operands)
+            machine.execute()
         except (UnsupportedError, np.exceptions.ComplexWarning):
             continue
         return machine.broken
@@ -95,7 +96,7 @@ def test_each_elementwise_row_keeps_its_role(dtype):
 
 def test_the_sweep_sees_a_false_promise(monkeypatch):
     for role, kernel, promise in [(Role.EXACT, np.square, "makes an"), (Role.KEEPING, np.exp, "turns a bad")]:
-        monkeypatch.setitem(REGISTERED, "my.op", row := elementwise(Function("op", role, kernel)))
+        monkeypatch.setitem(_ROWS, "my.op", row := elementwise(Function("op", role, kernel)))
         assert any(promise in broken for broken in sweep("my.op", row, FLOATS["f16"]))
 
 
@@ -135,11 +136,11 @@ def arguments(function, generator, *, finite):
 def test_each_other_row_keeps_its_role(path, dtype):
     generator = np.random.default_rng(0)
     for function in functions_in(path, dtype):
-        program = Program(function)
         only_passes = not any(role_of(op).may_compute_bad for op in children(function))
         for run in range(24 if Parameters(function).all else 1):
-            machine, finite = Auditor(program), run % 4 == 0
-            results = machine.run_entry(arguments(function, generator, finite=finite))
+            finite = run % 4 == 0
+            machine = Auditor(function, arguments(function, generator, finite=finite))
+            results = machine.execute()
             assert not machine.broken, "\n".join(machine.broken)
             # A store has no result to look at, but the memory that the function returns shows what it did.
             assert not (only_passes and finite and any(is_bad(result).any() for result in results))

@@ -5,6 +5,8 @@ import pytest
 from stablehlo.against_xla import assert_function_agrees, jax, normal
 
 import nanpass
+from nanpass import api
+from nanpass.interpreter.run import Run
 from nanpass.ir.ops import op_name
 from nanpass.reader import from_mlir
 
@@ -46,11 +48,11 @@ def test_a_scan_copies_its_stack_once():
     x, stacks = normal(9, 3), []
     module = from_mlir(jax.jit(stacked_exponentials).lower(x).compiler_ir())
 
-    def keep_stacks(op, results):
+    def keep_stacks(op, calls, operands, results):
         if op_name(op) == "stablehlo.dynamic_update_slice":
             stacks.extend(results)
 
-    nanpass.run(module, x, observer=keep_stacks)
+    api.results_of(Run(module, [x], observers=(keep_stacks,)))
     assert len(stacks) == 9
     assert len(set(map(id, stacks))) == 1
 

@@ -5,7 +5,7 @@ import pytest
 
 import nanpass
 from nanpass.errors import UnsupportedError
-from nanpass.interpreter.tables import REGISTERED
+from nanpass.interpreter.rows import _ROWS
 from nanpass.interpreter.tables.stablehlo.custom_calls import REGISTERED_TARGETS
 from nanpass.reader import parse
 
@@ -15,7 +15,7 @@ X = np.float16([1, 20])
 @pytest.fixture(autouse=True)
 def forget_registrations():
     yield
-    REGISTERED.clear()
+    _ROWS.clear()
     REGISTERED_TARGETS.clear()
 
 
@@ -64,3 +64,18 @@ def test_a_wrong_function_is_refused(function, result, message):
     nanpass.register_op("my.op", function)
     with pytest.raises(UnsupportedError, match=message):
         nanpass.run(program(result=result), X)
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "exp", "tanh", "add"])
+def test_an_op_is_not_taken_for_the_function_that_has_its_name(name):
+    def cause(name):
+        nanpass.register_op(f"my.{name}", lambda x: x * x, elementwise=True)
+        module = parse(f"""func.func @main(%x: f32) -> f32 {{
+          %y = "my.{name}"(%x) : (f32) -> f32
+          %z = math.log %y : f32
+          return %z : f32
+        }}""")
+        found = nanpass.explain(module, np.float32(1e-30)).findings[0].cause
+        return found.kind, found.message.replace(name, "f"), found.hint
+
+    assert cause(name) == cause("foo") and cause(name)[0] == "underflow"

@@ -6,11 +6,12 @@ from functools import cache
 import numpy as np
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
-from nanpass.interpreter.body import Body, prepare_fragment, prepare_region, values_read
+from nanpass.interpreter.body import Body, prepare_fragment, prepare_region
 from nanpass.interpreter.lanes import run_lanes
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.values import peek
 from nanpass.ir.attributes import decoded, enum_case
+from nanpass.ir.extract import values_read
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.conversion import widen

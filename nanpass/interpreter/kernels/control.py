@@ -11,13 +11,14 @@ from xdsl.dialects import builtin
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from nanpass.errors import ProgramError
-from nanpass.interpreter.body import Body, values_read
+from nanpass.interpreter.body import Body
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.tables import find_row
+from nanpass.interpreter.rows import find_row
 from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded
+from nanpass.ir.extract import free_values
 from nanpass.ir.functions import is_defined_function
 from nanpass.ir.ops import Symbols, children, op_name
 from nanpass.scalars.elements import Array
@@ -97,7 +98,7 @@ def runs_on_lanes(root: Operation) -> bool:
                 return False
             pending.extend(children(op))
         # An index comes from no operand, so a branch could not hide the lanes that do not take it.
-        elif name == "linalg.index" or (row := find_row(name)) is None or not (row.is_lanewise(op)):
+        elif name == "linalg.index" or not find_row(name).is_lanewise(op):
             return False
     return True
 
@@ -106,7 +107,7 @@ def branch_on_lanes(
     machine: Machine, op: Operation, bodies: Sequence[Body], condition: Array
 ) -> Sequence[Value]:
     """Runs both regions of an `if` on whose condition the lanes differ, and picks each lane's results."""
-    around = {id(value): value for value in values_read(op) if not op.is_ancestor(value.owner)}
+    around = {id(value): value for value in free_values(op)}
     sides, frame = [], machine.frame
     for body, taken in zip(bodies, (condition, ~condition)):
         machine.frame = {key: frame[key] for key in around}

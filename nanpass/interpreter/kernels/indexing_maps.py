@@ -106,7 +106,7 @@ def window_maps(name: str, strides: Sequence[int] | None, dilations: Sequence[in
     image = image or "dhw"[-int(rank) :]
     spatial = [letter for letter in image if letter in "dhw"]
     kernel = "".join(spatial) if kind == "pooling" or kernel is None else kernel
-    output = image.replace("c", "f") if kind == "conv" else image + "m" * ("m" in kernel)
+    output = image.replace("c", "f") if kind == "conv" else image + ("m" if "m" in kernel else "")
     # A capital is the position within the window.
     window = [letter.upper() if letter in spatial else letter for letter in kernel]
     kernel_map, output_map = einsum_maps(window, output)

@@ -19,7 +19,7 @@ from nanpass.semantics.roles import Role
 from nanpass.semantics.scipy_modules import scipy_module
 
 # The shape, without the batch axes, and the dtype of a result.
-Layout = tuple[Sequence[int], DType]
+MatrixLayout = tuple[Sequence[int], DType]
 
 
 def lapack(name: str, matrix: Array) -> Any:
@@ -32,7 +32,7 @@ def for_each_matrix(
     function: Callable[..., Sequence[Any]],
     operands: Sequence[Tensor],
     batch_shape: Sequence[int],
-    layouts: Sequence[Layout],
+    layouts: Sequence[MatrixLayout],
 ) -> list[Tensor]:
     """The results of `function` on each batch element. One that is None, or of empty operands, is zero."""
     batch_shape, rank = tuple(batch_shape), len(batch_shape)

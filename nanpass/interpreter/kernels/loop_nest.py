@@ -10,15 +10,16 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.ir.affine import AffineMap
 
 from nanpass.errors import UnsupportedError
-from nanpass.interpreter.body import Body, prepare_fragment, values_read
+from nanpass.interpreter.body import Body, prepare_fragment
 from nanpass.interpreter.kernels.buffers import contents, delivered, new_buffer
 from nanpass.interpreter.kernels.contraction import align, contraction
 from nanpass.interpreter.kernels.indexing_maps import Indexing, loop_sizes
 from nanpass.interpreter.kernels.reduction import Fold
 from nanpass.interpreter.lanes import broadcast, move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.tables import function_of
+from nanpass.interpreter.rows import function_of
 from nanpass.interpreter.values import Shaped, Tensor, Value, peek
+from nanpass.ir.extract import values_read
 from nanpass.ir.ops import op_name
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen

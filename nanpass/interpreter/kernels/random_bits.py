@@ -7,7 +7,7 @@ import numpy as np
 
 from nanpass.scalars.elements import Array
 
-Words = tuple[Array, ...]
+_Words = tuple[Array, ...]
 
 
 def three_fry(state: Array, shape: Sequence[int], wide: bool) -> tuple[Array, Array]:
@@ -40,7 +40,7 @@ def philox(state: Array, shape: Sequence[int], wide: bool) -> tuple[Array, Array
     return next_state, np.stack(columns, 1).ravel()[:size].reshape(shape)
 
 
-def _split(array: Array) -> Words:
+def _split(array: Array) -> _Words:
     return array.astype(np.uint32), (array >> 32).astype(np.uint32)
 
 
@@ -48,7 +48,7 @@ def _join(low: Array, high: Array) -> Array:
     return low.astype(np.uint64) | high.astype(np.uint64) << 32
 
 
-def _three_fry_2x32(counter: Words, key: Words) -> Words:
+def _three_fry_2x32(counter: _Words, key: _Words) -> _Words:
     schedule = (*key, key[0] ^ key[1] ^ 0x1BD11BDA)
     x, y = counter[0] + key[0], counter[1] + key[1]
     for step in range(1, 6):
@@ -59,7 +59,7 @@ def _three_fry_2x32(counter: Words, key: Words) -> Words:
     return x, y
 
 
-def _philox_4x32(counter: Words, key: Words) -> Words:
+def _philox_4x32(counter: _Words, key: _Words) -> _Words:
     for _ in range(10):
         low_0, high_0 = _split(counter[0].astype(np.uint64) * 0xD2511F53)
         low_1, high_1 = _split(counter[2].astype(np.uint64) * 0xCD9E8D57)

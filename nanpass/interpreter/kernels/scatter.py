@@ -30,11 +30,6 @@ class ScatterDimensions:
     index_vector_dim: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Scattering(Primitive):
-    """The move that puts the combined updates, if there are any, among its first operand's elements."""
-
-
 def scatter(
     machine: Machine,
     dims: ScatterDimensions,
@@ -95,7 +90,9 @@ def scatter_rows(
     """Combines row i of the updates into row `targets[i]` of the inputs, in order, unless that is -1."""
     sources = np.flatnonzero(targets >= 0)
     if not sources.size:
-        return [machine.apply(Scattering(Role.MOVE, partial(_put, [])), value) for value in inputs]
+        return [
+            machine.apply(Primitive(Role.MOVE, partial(_put, []), scatters=True), value) for value in inputs
+        ]
     sources = sources[np.argsort(targets[sources], kind="stable")]
     firsts = np.flatnonzero(np.diff(targets[sources], prepend=-1))
     rows, counts = targets[sources[firsts]], np.diff(firsts, append=len(sources))
@@ -115,7 +112,7 @@ def scatter_rows(
             stacked = take(updates, sources[np.add.outer(np.arange(count), firsts[group])])
             places.append((rows[group], *corner))
             pieces.append(list(fold(machine, stacked, take(inputs, *places[-1]), [0])))
-    put = Scattering(Role.MOVE, partial(_put, places))
+    put = Primitive(Role.MOVE, partial(_put, places), scatters=True)
     return [machine.apply(put, value, *parts) for value, *parts in zip(inputs, *pieces)]
 
 

@@ -12,7 +12,7 @@ from nanpass.interpreter.primitives import Primitive
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.elements import BOOL, Array, DType, can_be_bad, is_float
 
-Combine = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
+Combiner = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array]]
 
 _MOST_CASES = 1 << 17
 
@@ -39,7 +39,7 @@ def only_selects(
     return pairing if len(pairing) == len(accumulators) == len(elements) else None
 
 
-def is_associative(combine: Combine, dtypes: Sequence[DType], with_nan: bool) -> bool:
+def is_associative(combine: Combiner, dtypes: Sequence[DType], with_nan: bool) -> bool:
     """Such a body sees only how its operands are ordered, so trying every order of three is a proof."""
     domains = []
     for dtype in dtypes:
@@ -56,7 +56,7 @@ def is_associative(combine: Combine, dtypes: Sequence[DType], with_nan: bool) ->
     return all(left.tobytes() == right.tobytes() for left, right in results)
 
 
-def select_in_pairs(combine: Combine, rows: Sequence[Array], starts: Sequence[Array]) -> list[Array]:
+def select_in_pairs(combine: Combiner, rows: Sequence[Array], starts: Sequence[Array]) -> list[Array]:
     """Folds the first axis in a logarithmic number of steps, keeping the elements in order."""
     shape = rows[0].shape[1:]
     leftovers = []

@@ -1,56 +1,95 @@
 """One thin table a dialect: each module here has `ROWS`, from op name to `Row`."""
 
 from collections.abc import Mapping
-from functools import cache
-from importlib import import_module
+from dataclasses import replace
 from pkgutil import iter_modules
 
 from xdsl.ir import Operation
 
-from nanpass.interpreter.rows import Row
-from nanpass.ir.ops import op_name
+from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.rows import Routine, Row
 from nanpass.ir.types import is_quantised
-from nanpass.semantics.function import Function
-from nanpass.semantics.roles import Role
-
-# Rows that users register.
-REGISTERED: dict[str, Row] = {}
-# The dialects of a recorded PyTorch run. Their kernels are PyTorch's, which is loaded when one is met.
-_ELSEWHERE = dict.fromkeys(("aten", "eager"), "nanpass.torch.replay.rows")
 
 
-@cache
-def dialects() -> tuple[str, ...]:
-    return tuple(module.name for module in iter_modules(__path__) if not module.name.startswith("_"))
+def dialects() -> list[str]:
+    """Those that can run."""
+    return [module.name for module in iter_modules(__path__) if not module.name.startswith("_")]
 
 
-@cache
-def rows_of(dialect: str) -> Mapping[str, Row]:
-    if dialect in _ELSEWHERE:
-        return import_module(_ELSEWHERE[dialect]).ROWS
-    return import_module(f"{__name__}.{dialect}").ROWS if dialect in dialects() else {}
+def load(dialect: str) -> Mapping[str, Row] | None:
+    """A table is imported only when one of its ops is met, since all together would slow every start."""
+    match dialect:
+        case "affine":
+            from nanpass.interpreter.tables.affine import ROWS
+        case "arith":
+            from nanpass.interpreter.tables.arith import ROWS
+        case "bufferization":
+            from nanpass.interpreter.tables.bufferization import ROWS
+        case "builtin":
+            from nanpass.interpreter.tables.builtin import ROWS
+        case "cf":
+            from nanpass.interpreter.tables.cf import ROWS
+        case "chlo":
+            from nanpass.interpreter.tables.chlo import ROWS
+        case "complex":
+            from nanpass.interpreter.tables.complex import ROWS
+        case "flow":
+            from nanpass.interpreter.tables.flow import ROWS
+        case "func":
+            from nanpass.interpreter.tables.func import ROWS
+        case "hal":
+            from nanpass.interpreter.tables.hal import ROWS
+        case "index":
+            from nanpass.interpreter.tables.index import ROWS
+        case "iree_linalg_ext":
+            from nanpass.interpreter.tables.iree_linalg_ext import ROWS
+        case "iree_tensor_ext":
+            from nanpass.interpreter.tables.iree_tensor_ext import ROWS
+        case "linalg":
+            from nanpass.interpreter.tables.linalg import ROWS
+        case "math":
+            from nanpass.interpreter.tables.math import ROWS
+        case "memref":
+            from nanpass.interpreter.tables.memref import ROWS
+        case "ml_program":
+            from nanpass.interpreter.tables.ml_program import ROWS
+        case "nanpass":
+            from nanpass.interpreter.tables.nanpass import ROWS
+        case "quant":
+            from nanpass.interpreter.tables.quant import ROWS
+        case "scf":
+            from nanpass.interpreter.tables.scf import ROWS
+        case "sdy":
+            from nanpass.interpreter.tables.sdy import ROWS
+        case "stablehlo":
+            from nanpass.interpreter.tables.stablehlo import ROWS
+        case "tensor":
+            from nanpass.interpreter.tables.tensor import ROWS
+        case "tm_tensor":
+            from nanpass.interpreter.tables.tm_tensor import ROWS
+        case "tosa":
+            from nanpass.interpreter.tables.tosa import ROWS
+        case "ub":
+            from nanpass.interpreter.tables.ub import ROWS
+        case "util":
+            from nanpass.interpreter.tables.util import ROWS
+        case "vector":
+            from nanpass.interpreter.tables.vector import ROWS
+        case _:
+            from nanpass.interpreter.tables._declared import ROWS
+
+            return {name: row for name, row in ROWS.items() if name.startswith(f"{dialect}.")} or None
+    return {name: on_any_type(row) if row.runs else row for name, row in ROWS.items()}
 
 
-def find_row(name: str) -> Row | None:
-    return REGISTERED.get(name) or rows_of(name.partition(".")[0]).get(name)
+def on_any_type(row: Row) -> Row:
+    """The row, made to take quantised types too, or to refuse them."""
 
+    def prepare(op: Operation) -> Primitive | Routine:
+        if not any(is_quantised(value.type) for value in (*op.operands, *op.results)):
+            return row.prepare(op)
+        from nanpass.interpreter.tables._quantised import on_quantised
 
-def row_for(op: Operation) -> Row | None:
-    """The row that runs the op, which depends on its types only if one of them is quantised."""
-    row = find_row(op_name(op))
-    if row is not None and any(is_quantised(value.type) for value in (*op.operands, *op.results)):
-        from nanpass.interpreter.tables._quantised import on_quantised  # it imports this module
+        return on_quantised(op, row).prepare(op)
 
-        return on_quantised(op, row)
-    return row
-
-
-def role_of(op: Operation) -> Role:
-    row = find_row(op_name(op))
-    return Role.UNKNOWN if row is None else row.role_of(op)
-
-
-def function_of(op: Operation) -> Function | None:
-    """The function that the op applies element by element."""
-    row = find_row(op_name(op))
-    return None if row is None else row.function
+    return replace(row, prepare=prepare)

@@ -16,8 +16,7 @@ from nanpass.interpreter.kernels.casts import reinterpret
 from nanpass.interpreter.kernels.quantising import dequantiser, quantiser
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.rows import Routine, Row
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import Routine, Row, role_of
 from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import children, op_name, walk

@@ -14,9 +14,6 @@ from nanpass.interpreter.values import MemRef, Shaped, Tensor, Value, peek
 from nanpass.scalars.elements import Array, is_float
 from nanpass.terminal import printable
 
-SILENT = "silent"
-"""A key of `Machine.state`: the program has run before, and must not print again."""
-
 _PRINT_MEMREF = re.compile(r"printMemref(?P<form>Shape|\dd)?(I8|I16|I32|I64|Ind|B?F16|F32|F64|C32|C64)")
 _PUNCTUATION = {"printOpen": "( ", "printClose": " )", "printComma": ", ", "printNewline": "\n"}
 _NUMBERS: dict[str, Callable[[Array], str]] = {
@@ -37,8 +34,8 @@ def library_function(name: str) -> Routine | None:
 
 
 def write(machine: Machine, text: str) -> Sequence[Value]:
-    if not machine.state.get(SILENT):
-        print(text, end="")
+    if machine.output is not None:
+        machine.output.write(text)
     return ()
 
 

@@ -23,6 +23,7 @@ from nanpass.interpreter.values import MemRef, Tensor, Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array
+from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
 
 _HOLDS: dict[str, Callable[[int], bool]] = {
@@ -171,13 +172,13 @@ ROWS = {
     "affine.max": _extreme(np.maximum),
     "affine.delinearize_index": primitive(Role.ARITHMETIC, _delinearize, lanewise=True),
     "affine.linearize_index": primitive(Role.ARITHMETIC, _linearize, lanewise=True),
-    "affine.for": Row(Role.CONTROL, _for),
+    "affine.for": Row(Role.CONTROL, _for).having(control=Control.COUNTED_LOOP),
     "affine.parallel": Row(Role.CONTROL, _parallel),
-    "affine.if": Row(Role.CONTROL, _if),
+    "affine.if": Row(Role.CONTROL, _if).having(control=Control.BRANCHES),
     "affine.yield": YIELD,
-    "affine.load": Row(Role.MEMORY, _load),
-    "affine.store": Row(Role.MEMORY, _store),
+    "affine.load": Row(Role.MEMORY, _load).having(loads=True),
+    "affine.store": Row(Role.MEMORY, _store).having(writes_part=1, stores=True),
     "affine.vector_load": Row(Role.MEMORY, _load),
-    "affine.vector_store": Row(Role.MEMORY, _store),
+    "affine.vector_store": Row(Role.MEMORY, _store).having(writes_part=1, stores=True),
     "affine.prefetch": NO_EFFECT,
 }

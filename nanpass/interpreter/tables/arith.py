@@ -14,7 +14,7 @@ from nanpass.interpreter.kernels import casts
 from nanpass.interpreter.kernels.comparison import comparing, comparison, float_test
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.rows import Routine, Row, applying, primitive, rounded, signless, table
+from nanpass.interpreter.rows import Routine, Row, applying, elementwise, primitive, rounded, signless, table
 from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import attribute, decoded
 from nanpass.ir.constants import to_array
@@ -182,8 +182,8 @@ _FLOAT_CAST = Row(Role.CAST, lambda op: _float_cast(op, *casts.cast_types(op)), 
 
 ROWS = table(
     {
-        "arith.constant": constant("value"),
-        "arith.select": Row(Role.SELECT, _select, lanewise=_selects_lanes),
+        "arith.constant": constant("value").having(constant="value"),
+        "arith.select": Row(Role.SELECT, _select, lanewise=_selects_lanes).having(selects=True),
         "arith.addf": arithmetic.ADD,
         "arith.subf": arithmetic.SUBTRACT,
         "arith.mulf": arithmetic.MULTIPLY,
@@ -194,7 +194,7 @@ ROWS = table(
         "arith.minimumf": arithmetic.MINIMUM,
         "arith.maxnumf": arithmetic.MAXIMUM_NUMBER,
         "arith.minnumf": arithmetic.MINIMUM_NUMBER,
-        "arith.cmpf": Row(Role.COMPARE, _cmpf, lanewise=True),
+        "arith.cmpf": Row(Role.COMPARE, _cmpf, lanewise=True).having(predicate=predicate_of),
         "arith.addi": signless(arithmetic.ADD),
         "arith.subi": signless(arithmetic.SUBTRACT),
         "arith.muli": signless(arithmetic.MULTIPLY),
@@ -212,13 +212,15 @@ ROWS = table(
         "arith.minsi": signless(arithmetic.MINIMUM, signed=True),
         "arith.maxui": signless(arithmetic.MAXIMUM),
         "arith.minui": signless(arithmetic.MINIMUM),
-        "arith.andi": bits.AND,
+        "arith.andi": elementwise(bits.AND).having(masks_bits=True),
         "arith.ori": bits.OR,
         "arith.xori": bits.XOR,
-        "arith.shli": bits.SHIFT_LEFT,
+        "arith.shli": elementwise(bits.SHIFT_LEFT).having(masks_bits=True),
         "arith.shrsi": bits.SHIFT_RIGHT_ARITHMETIC,
-        "arith.shrui": bits.SHIFT_RIGHT_LOGICAL,
-        "arith.cmpi": Row(Role.COMPARE, lambda op: compare_integers(op, predicate_of(op)), True),
+        "arith.shrui": elementwise(bits.SHIFT_RIGHT_LOGICAL).having(masks_bits=True),
+        "arith.cmpi": Row(Role.COMPARE, lambda op: compare_integers(op, predicate_of(op)), True).having(
+            compares_integers=True
+        ),
         "arith.extsi": _from_integer(as_signed),
         "arith.extui": _from_integer(as_unsigned),
         "arith.trunci": _from_integer(as_unsigned),
@@ -232,6 +234,6 @@ ROWS = table(
         "arith.truncf": _FLOAT_CAST,
         "arith.scaling_extf": _scaling(extends=True),
         "arith.scaling_truncf": _scaling(extends=False),
-        "arith.bitcast": casts.BITCAST,
+        "arith.bitcast": casts.BITCAST.having(reinterprets=True),
     }
 )

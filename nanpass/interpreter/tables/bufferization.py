@@ -49,8 +49,12 @@ ROWS = {
     "bufferization.to_buffer": _COPY,
     "bufferization.to_memref": _COPY,
     "bufferization.clone": _COPY,
-    "bufferization.to_tensor": Row(Role.MEMORY, lambda op: lambda machine, source: [machine.load(source)]),
-    "bufferization.materialize_in_destination": Row(Role.MEMORY, lambda op: _materialize),
+    "bufferization.to_tensor": Row(
+        Role.MEMORY, lambda op: lambda machine, source: [machine.load(source)]
+    ).having(is_view=True),
+    "bufferization.materialize_in_destination": Row(Role.MEMORY, lambda op: _materialize).having(
+        overwrites=1
+    ),
     "bufferization.dealloc": Row(Role.MEMORY, _dealloc),
     "bufferization.dealloc_tensor": memref.NO_EFFECT,
 }

@@ -44,7 +44,9 @@ def _switch(op: Operation) -> Routine:
 
 ROWS = {
     "cf.assert": Row(Role.EFFECT, _assert, lanewise=True),
-    "cf.br": Row(Role.CONTROL, lambda op: lambda machine, *arguments: [_FIRST, *arguments], branches=True),
-    "cf.cond_br": Row(Role.CONTROL, lambda op: _multiway(op, {False: 1}), branches=True),
-    "cf.switch": Row(Role.CONTROL, _switch, branches=True),
+    "cf.br": Row(Role.CONTROL, lambda op: lambda machine, *arguments: [_FIRST, *arguments]).having(
+        branches=True
+    ),
+    "cf.cond_br": Row(Role.CONTROL, lambda op: _multiway(op, {False: 1})).having(branches=True),
+    "cf.switch": Row(Role.CONTROL, _switch).having(branches=True),
 }

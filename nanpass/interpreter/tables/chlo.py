@@ -10,12 +10,12 @@ from xdsl.ir import Operation
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.ragged import ragged_dot
-from nanpass.interpreter.kernels.top_k import top_k
+from nanpass.interpreter.kernels.sorting import top_k
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.registry import rows_of
 from nanpass.interpreter.rows import Routine, Row, elementwise, primitive, table
-from nanpass.interpreter.tables import rows_of
 from nanpass.interpreter.tables.stablehlo.decoding import constant_value, integers, used_integers
 from nanpass.interpreter.tables.stablehlo.products import dot_labels
 from nanpass.interpreter.tables.stablehlo.shapes import broadcaster
@@ -26,6 +26,7 @@ from nanpass.scalars.elements import Array
 from nanpass.semantics import arithmetic, classification, special, transcendental
 from nanpass.semantics.arithmetic import NEXT_AFTER
 from nanpass.semantics.bits import high_product, native
+from nanpass.semantics.facts import Facts
 from nanpass.semantics.roles import Role
 
 
@@ -74,7 +75,9 @@ def _broadcasting(row: Row) -> Row:
 
         return routine
 
-    return replace(row, prepare=prepare, lanewise=lambda op: not integers(op, "broadcast_dimensions", ()))
+    return replace(
+        row, facts=Facts(), prepare=prepare, lanewise=lambda op: not integers(op, "broadcast_dimensions", ())
+    )
 
 
 def _raised(machine: Machine, value: Tensor, dimensions: Sequence[int], rank: int) -> Tensor:

@@ -12,6 +12,7 @@ from nanpass.interpreter.kernels.comparison import comparison
 from nanpass.interpreter.rows import Row, primitive, table
 from nanpass.ir.attributes import attribute
 from nanpass.ir.constants import to_array
+from nanpass.ir.predicates import the_predicate
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.elements import Array
 from nanpass.semantics import arithmetic, transcendental
@@ -46,8 +47,12 @@ ROWS = table(
         "complex.abs": arithmetic.MAGNITUDE,
         "complex.sign": arithmetic.SIGN,
         "complex.angle": arithmetic.ANGLE,
-        "complex.eq": Row(Role.COMPARE, partial(comparison, relation="eq"), lanewise=True),
-        "complex.neq": Row(Role.COMPARE, partial(comparison, relation="ne"), lanewise=True),
+        "complex.eq": Row(Role.COMPARE, partial(comparison, relation="eq"), lanewise=True).having(
+            predicate=the_predicate("oeq")
+        ),
+        "complex.neq": Row(Role.COMPARE, partial(comparison, relation="ne"), lanewise=True).having(
+            predicate=the_predicate("une")
+        ),
         "complex.bitcast": casts.BITCAST,
     }
 )

@@ -17,7 +17,7 @@ from nanpass.interpreter.kernels.positions import integers, sized, spell, update
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.rows import YIELD, Routine, Row
+from nanpass.interpreter.rows import YIELD, Routine, Row, declared
 from nanpass.interpreter.tables import tensor, util
 from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded
@@ -143,9 +143,10 @@ def _moving(routine: Callable[..., Sequence[Value]]) -> Row:
 
 ROWS = {
     "flow.dispatch": Row(Role.UNKNOWN, _dispatch),  # the analyses do not look into an executable
-    "flow.dispatch.region": Row(Role.CONTROL, _region),
-    "flow.dispatch.workgroups": Row(Role.CONTROL, _workgroups),
+    "flow.dispatch.region": Row(Role.CONTROL, _region).having(is_kernel=True),
+    "flow.dispatch.workgroups": Row(Role.CONTROL, _workgroups).having(is_kernel=True),
     "flow.dispatch.tie_shape": util.UNCHANGED,
+    "flow.executable": declared(is_kernel=True),
     "flow.return": YIELD,
     "flow.tensor.constant": util.CONSTANT,
     "flow.tensor.dynamic_constant": util.CONSTANT,

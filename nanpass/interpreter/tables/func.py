@@ -39,8 +39,12 @@ def _constant(op: Operation) -> Routine:
 
 
 ROWS = {
-    "func.call": Row(Role.CONTROL, _call, lanewise=runs_on_lanes),
+    "func.call": Row(Role.CONTROL, _call, lanewise=runs_on_lanes, stand_in=library_function).having(
+        callee="callee"
+    ),
     "func.constant": Row(Role.CONTROL, _constant),
-    "func.call_indirect": Row(Role.CONTROL, lambda op: lambda machine, f, *values: machine.call(f, values)),
+    "func.call_indirect": Row(
+        Role.CONTROL, lambda op: lambda machine, f, *values: machine.call(f, values)
+    ).having(may_call_indirectly=True),
     "func.return": YIELD,
 }

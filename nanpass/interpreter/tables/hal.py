@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 
 from nanpass.interpreter.kernels.positions import sized
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.rows import Routine, Row
+from nanpass.interpreter.rows import Routine, Row, declared
 from nanpass.interpreter.tables.flow import viewed_as
 from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded
@@ -42,4 +42,5 @@ ROWS = {
     "hal.tensor.import": Row(Role.BITCAST, _import),
     "hal.tensor.export": Row(Role.BITCAST, _export),
     "hal.buffer_view.dim": Row(Role.SHAPE, _dimension),
+    **dict.fromkeys(("hal.executable", "hal.executable.source"), declared(is_kernel=True)),
 }

@@ -17,7 +17,7 @@ from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import YIELD, Routine, Row, applying
 from nanpass.interpreter.values import Shaped, Tensor
 from nanpass.ir.attributes import decoded
-from nanpass.ir.ops import op_name
+from nanpass.ir.ops import op_name, operand_groups
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.semantics import arithmetic
 from nanpass.semantics.function import Function
@@ -134,16 +134,16 @@ _WINDOWED = """
 """
 
 ROWS = {
-    "linalg.generic": _structured(lambda op: ()),
+    "linalg.generic": _structured(lambda op: ()).having(has_any_maps=True),
     "linalg.contract": _structured(lambda op: ()),
     "linalg.yield": YIELD,
     "linalg.index": Row(Role.SHAPE, _index, lanewise=True),
-    "linalg.transpose": _structured(_transpose),
+    "linalg.transpose": _structured(_transpose).having(permutes=True),
     "linalg.broadcast": _structured(_broadcast),
     "linalg.reduce": _structured(_reduce),
-    "linalg.softmax": Row(Role.OPAQUE, _softmax),
-    "linalg.pack": Row(Role.MOVE, pack),
-    "linalg.unpack": Row(Role.MOVE, unpack),
+    "linalg.softmax": Row(Role.OPAQUE, _softmax).having(overwrites=1),
+    "linalg.pack": Row(Role.MOVE, pack).having(overwrites=1, pads=lambda op: bool(operand_groups(op)[2])),
+    "linalg.unpack": Row(Role.MOVE, unpack).having(overwrites=1, moves_lanes=True, slices=True),
     "linalg.dot": _contraction("k,k,"),
     "linalg.matvec": _contraction("mk,k,m"),
     "linalg.vecmat": _contraction("k,kn,n"),

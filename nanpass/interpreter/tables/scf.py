@@ -23,6 +23,7 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import children, terminators
 from nanpass.ir.types import dtype_of
 from nanpass.semantics.bits import as_signed, as_unsigned, from_bits
+from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
 
 
@@ -123,16 +124,16 @@ def _in_parallel(op: Operation) -> Routine:
 
 
 ROWS = {
-    "scf.for": Row(Role.CONTROL, _for, lanewise=runs_on_lanes),
-    "scf.while": Row(Role.CONTROL, _while),
-    "scf.if": Row(Role.CONTROL, _if, lanewise=runs_on_lanes),
-    "scf.index_switch": Row(Role.CONTROL, _index_switch),
-    "scf.execute_region": Row(Role.CONTROL, run_once),
+    "scf.for": Row(Role.CONTROL, _for, lanewise=runs_on_lanes).having(control=Control.COUNTED_LOOP),
+    "scf.while": Row(Role.CONTROL, _while).having(control=Control.WHILE),
+    "scf.if": Row(Role.CONTROL, _if, lanewise=runs_on_lanes).having(control=Control.BRANCHES),
+    "scf.index_switch": Row(Role.CONTROL, _index_switch).having(control=Control.BRANCHES),
+    "scf.execute_region": Row(Role.CONTROL, run_once).having(control=Control.BRANCHES),
     "scf.parallel": Row(Role.CONTROL, _parallel),
-    "scf.forall": Row(Role.CONTROL, _forall),
-    "scf.forall.in_parallel": Row(Role.CONTROL, _in_parallel),
+    "scf.forall": Row(Role.CONTROL, _forall).having(shares_outputs=True),
+    "scf.forall.in_parallel": Row(Role.CONTROL, _in_parallel).having(writes_outputs=True),
     "scf.yield": YIELD,
     "scf.condition": YIELD,
-    "scf.reduce": YIELD,
+    "scf.reduce": YIELD.having(has_scalar_body=True),
     "scf.reduce.return": YIELD,
 }

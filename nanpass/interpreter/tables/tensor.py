@@ -22,6 +22,7 @@ from nanpass.interpreter.values import Shaped, Tensor
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import DType
+from nanpass.semantics.facts import always
 from nanpass.semantics.roles import Role
 
 
@@ -181,22 +182,24 @@ ROWS = {
     "tensor.empty": Row(Role.EMPTY, empty),
     "tensor.dim": Row(Role.SHAPE, positions.dimension, lanewise=True),
     "tensor.rank": Row(Role.SHAPE, positions.rank, lanewise=True),
-    "tensor.cast": Row(Role.MOVE, cast),
-    "tensor.bitcast": casts.BITCAST,
+    "tensor.cast": Row(Role.MOVE, cast).having(is_view=True),
+    "tensor.bitcast": casts.BITCAST.having(reinterprets=True),
     "tensor.extract": Row(Role.MOVE, lambda op: positions.extraction(len(op.operands) - 1), lanewise=True),
-    "tensor.insert": Row(Role.MOVE, lambda op: _insert),
+    "tensor.insert": Row(Role.MOVE, lambda op: _insert).having(writes_part=1),
     "tensor.from_elements": FROM_ELEMENTS,
-    "tensor.splat": Row(Role.MOVE, _splat),
-    "tensor.extract_slice": Row(Role.MOVE, _extract_slice),
-    "tensor.insert_slice": Row(Role.MOVE, insert_slice),
-    "tensor.parallel_insert_slice": Row(Role.MOVE, insert_slice),
+    "tensor.splat": Row(Role.MOVE, _splat).having(splats=True),
+    "tensor.extract_slice": Row(Role.MOVE, _extract_slice).having(
+        is_view=True, moves_lanes=True, slices=True
+    ),
+    "tensor.insert_slice": Row(Role.MOVE, insert_slice).having(writes_part=1),
+    "tensor.parallel_insert_slice": Row(Role.MOVE, insert_slice).having(writes_part=1),
     "tensor.concat": Row(Role.MOVE, _concat),
-    "tensor.collapse_shape": Row(Role.MOVE, _collapse_shape),
-    "tensor.expand_shape": Row(Role.MOVE, _expand_shape),
+    "tensor.collapse_shape": Row(Role.MOVE, _collapse_shape).having(is_view=True),
+    "tensor.expand_shape": Row(Role.MOVE, _expand_shape).having(is_view=True),
     "tensor.reshape": Row(Role.MOVE, lambda op: _reshape),
     "tensor.gather": Row(Role.MOVE, _gather),
     "tensor.scatter": Row(Role.MOVE, _scatter),
     "tensor.generate": Row(Role.STRUCTURED, _generate),
-    "tensor.pad": Row(Role.STRUCTURED, _pad),
+    "tensor.pad": Row(Role.STRUCTURED, _pad).having(pads=always),
     "tensor.yield": YIELD,
 }

@@ -4,9 +4,9 @@ from xdsl.ir import Attribute, SSAValue
 
 from nanpass.ir.build.attributes import i64_attribute, number_attribute
 from nanpass.ir.build.elementwise import ElementwiseBuilder, Operand
+from nanpass.ir.predicates import C_PREDICATES
 
 # The predicates of `emitc.cmp` by number, each as the predicate of `arith.cmpf` that C's operator means.
-C_PREDICATES = ("oeq", "une", "olt", "ole", "ogt", "oge")
 
 
 class EmitcBuilder(ElementwiseBuilder):

@@ -8,8 +8,8 @@ from nanpass.ir.locations import Place
 from nanpass.origins.findings import Cause, Finding, Link
 from nanpass.report.diagnostic import counted, split_at
 from nanpass.report.html.markup import Content, folded, tag
-from nanpass.report.messages import spelled
 from nanpass.report.sources import Sources, place_of
+from nanpass.report.wording import spelled
 
 _UP_TO_PACKAGES = r"^.*(site|dist)-packages"
 _MOST_ITEMS = 9

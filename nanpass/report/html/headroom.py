@@ -61,7 +61,7 @@ def _bar(row: LayerRange, decades: int) -> Element:
     verdict = times(row.headroom).replace("x", "×") if row.headroom < math.inf else "all zero"
     return tag(
         "li.over" if row.headroom < 1 else "li",
-        tag("span", tag("b", row.layer + " (backward)" * row.backward)),
+        tag("span", tag("b", row.layer + (" (backward)" if row.backward else ""))),
         tag("div", tag("div", style=f"width:{width:.1f}%")),
         tag("samp", tidy(verdict) if row.headroom else "NaN or inf"),
         tag("small", f"up to {tidy(f'{row.largest:.5g}')} in {row.op}, {row.type}"),

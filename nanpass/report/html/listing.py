@@ -63,7 +63,7 @@ def _entry(finding: Finding, *body: Content) -> Element:
         tag(
             "summary",
             tag("b", finding.severity),
-            tag("span", finding.message, " (allowed)" * finding.allowed),
+            tag("span", finding.message, (" (allowed)" if finding.allowed else "")),
             tag("small", " · ".join(filter(None, where))),
         ),
         tag("div", body),

@@ -10,7 +10,7 @@ from nanpass.origins.findings import Finding
 from nanpass.origins.recorder import by_fault
 from nanpass.report.html.grid import Grid, along
 from nanpass.report.html.markup import Content, tag
-from nanpass.report.messages import spelled
+from nanpass.report.wording import spelled
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array

@@ -26,31 +26,18 @@ class Emitter:
         name: str,
         operands: Sequence[SSAValue],
         types: Sequence[Attribute],
-        stated: Mapping[str, str] | None = None,
+        metadata: Mapping[str, str] | None = None,
         **own: Attribute,
     ) -> Operation:
         """Properties would not do for `own`: MLIR keeps none on an op that it does not know."""
-        attributes = {**self.attributes, **own, **{key: text(it) for key, it in (stated or {}).items()}}
+        attributes = {**self.attributes, **own, **{key: text(it) for key, it in (metadata or {}).items()}}
         return self.builder.op(name, operands, types, (), attributes)
 
-    def constant(self, array: Array, stated: Mapping[str, str] | None = None) -> SSAValue:
+    def constant(self, array: Array, metadata: Mapping[str, str] | None = None) -> SSAValue:
         type_ = array_type(array.dtype, array.shape)
-        op = self.op("arith.constant", (), [type_], stated)
+        op = self.op("arith.constant", (), [type_], metadata)
         op.properties["value"] = from_array(array, type_)
         return op.results[0]
-
-    def function(self, results: Sequence[SSAValue], name: str, **properties: Attribute) -> Operation:
-        """Ends the block, and gives a function that has it as its body."""
-        self.builder.location = None
-        self.builder.op("func.return", results)
-        signature = builtin.FunctionType.from_lists(self.block.arg_types, [value.type for value in results])
-        holder = OpBuilder.at_end(Block())
-        body = [builtin.Region(self.block)]
-        function = holder.op(
-            "func.func", (), (), body, None, sym_name=text(name), function_type=signature, **properties
-        )
-        function.detach()
-        return function
 
 
 @lru_cache(4096)

@@ -7,9 +7,9 @@ from types import CodeType
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
+from nanpass.ir import metadata
 from nanpass.ir.build.attributes import i64_attribute
 from nanpass.ir.exact import FileRangeLoc
-from nanpass.origins import stated
 from nanpass.torch import internals
 from nanpass.torch.build.emitter import text
 from nanpass.torch.record.names import Names
@@ -33,11 +33,11 @@ class Locations:
         key = (_identities(source.frames), kind)
         if key not in self._known:
             site = self._sites.setdefault((_identities(source.inside_checkpoint), kind), len(self._sites))
-            attributes = {stated.SITE: i64_attribute(site)}
+            attributes = {metadata.SITE: i64_attribute(site)}
             if kind[0] is not None:
-                attributes[stated.SCOPE] = text(kind[0])
+                attributes[metadata.SCOPE] = text(kind[0])
             if source.is_backward:
-                attributes[stated.BACKWARD] = builtin.UnitAttr()
+                attributes[metadata.BACKWARD] = builtin.UnitAttr()
             self._known[key] = self._location(source.frames), attributes
         return self._known[key]
 

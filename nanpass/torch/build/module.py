@@ -9,9 +9,10 @@ from xdsl.dialects import builtin
 from xdsl.ir import SSAValue
 
 from nanpass.interpreter.parameters import RESULT_NAME
+from nanpass.ir import metadata
 from nanpass.ir.build.attributes import i64_attribute
+from nanpass.ir.extract import as_function
 from nanpass.ir.locations import source_places
-from nanpass.origins import stated
 from nanpass.report.sources import users_place
 from nanpass.scalars.elements import Array
 from nanpass.torch.arrays import to_array
@@ -19,9 +20,9 @@ from nanpass.torch.build.arguments import Argument, choose_arguments
 from nanpass.torch.build.emitter import tensor_type, text
 from nanpass.torch.build.locations import Locations
 from nanpass.torch.build.ops import OpWriter
+from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.memory import View
 from nanpass.torch.record.recording import Recording
-from nanpass.torch.record.tape import Call, CallKind
 
 _UNSEEN_HINT = (
     "code outside PyTorch's operators may have made it, such as NumPy, an extension or another thread"
@@ -77,11 +78,11 @@ class _ModuleBuilder:
     ) -> tuple[builtin.ModuleOp, list[Array]]:
         results += [(name, self._unseen(name, (), array)) for name, array in unseen]
         names = [builtin.DictionaryAttr({RESULT_NAME: text(name)}) for name, _ in results]
-        function = self.emitter.function(
-            [value for _, value in results], "main", res_attrs=builtin.ArrayAttr(names)
+        function = as_function(
+            self.emitter.block, [value for _, value in results], "main", res_attrs=builtin.ArrayAttr(names)
         )
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            function.attributes[stated.RANK] = i64_attribute(torch.distributed.get_rank())
+            function.attributes[metadata.RANK] = i64_attribute(torch.distributed.get_rank())
         return builtin.ModuleOp([function]), self.arrays
 
     def _argument(self, argument: Argument) -> SSAValue:
@@ -106,7 +107,7 @@ class _ModuleBuilder:
                     value = self._unseen(name, [value], to_array(kept.tensor))
                 self.numbers.append((name, value))
             else:
-                self.emitter.op("eager.use", [value], (), {stated.NAME: "Tensor.item"})
+                self.emitter.op("eager.use", [value], (), {metadata.NAME: "Tensor.item"})
 
     def _result(self, name: str, view: View, real: Array | None) -> SSAValue:
         value = self.storages.read(view)
@@ -114,5 +115,5 @@ class _ModuleBuilder:
 
     def _unseen(self, name: str, replayed: Sequence[SSAValue], real: Array) -> SSAValue:
         message = f"{name} holds {{value}}, which the replay does not explain"
-        words = {stated.NAME: "result", stated.MESSAGE: message, stated.HINT: _UNSEEN_HINT}
+        words = {metadata.NAME: "result", metadata.MESSAGE: message, metadata.HINT: _UNSEEN_HINT}
         return self.writer.kept(replayed, [real], words, aligned=True)[0]

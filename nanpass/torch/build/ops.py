@@ -8,17 +8,17 @@ from typing import Any
 from xdsl.dialects import builtin
 from xdsl.ir import SSAValue
 
+from nanpass.ir import metadata
 from nanpass.ir.constants import from_array
-from nanpass.origins import stated
 from nanpass.scalars.elements import Array
 from nanpass.torch.arrays import to_array
 from nanpass.torch.build.emitter import Emitter, array_type, tensor_type, text
 from nanpass.torch.build.storages import Storages
-from nanpass.torch.calls import CALL, call_text, number_array, spelled
+from nanpass.torch.functions import name_in_mlir
 from nanpass.torch.operators import Operator, leaves
+from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.memory import View
-from nanpass.torch.record.tape import Call, CallKind
-from nanpass.torch.replay.elementwise import name_in_mlir
+from nanpass.torch.stored_calls import CALL, call_text, number_array, spelled
 
 # Their lists of tensors are parallel, and each position is computed by itself.
 _PER_TENSOR = "_fused_adam _fused_adamw _fused_adagrad _fused_sgd _amp_foreach_non_finite_check_and_unscale"
@@ -26,16 +26,16 @@ _PER_TENSOR = "_fused_adam _fused_adamw _fused_adagrad _fused_sgd _amp_foreach_n
 _ALIGNED = "allreduce allreduce_coalesced all_reduce reduce broadcast native_dropout normal rrelu_with_noise"
 
 _COLLECTIVE = {
-    stated.MESSAGE: "{value} arrived through a collective",
-    stated.HINT: "look at the other ranks' reports; if none names an origin, the sum itself overflowed",
+    metadata.MESSAGE: "{value} arrived through a collective",
+    metadata.HINT: "look at the other ranks' reports; if none names an origin, the sum itself overflowed",
 }
 _UNSET = {
-    stated.MESSAGE: "memory that no operator has written holds {value}",
-    stated.HINT: "it is not initialised, or a kernel outside PyTorch's dispatcher wrote it",
+    metadata.MESSAGE: "memory that no operator has written holds {value}",
+    metadata.HINT: "it is not initialised, or a kernel outside PyTorch's dispatcher wrote it",
 }
 _EXPOSED = {
-    stated.NAME: "Tensor.numpy",
-    stated.MESSAGE: "{value} was written to this tensor through NumPy",
+    metadata.NAME: "Tensor.numpy",
+    metadata.MESSAGE: "{value} was written to this tensor through NumPy",
 }
 
 
@@ -62,7 +62,7 @@ class OpWriter:
                 words = (
                     _COLLECTIVE if operator.is_collective else _UNSET if call.kind is CallKind.EMPTY else {}
                 )
-                words, aligned = {stated.NAME: operator.name, **words}, operator.base in _ALIGNED.split()
+                words, aligned = {metadata.NAME: operator.name, **words}, operator.base in _ALIGNED.split()
             operands = [self.storages.read(view) for view in call.reads()]
             values = self.kept(operands, [to_array(tensor) for tensor in tensors], words, aligned=aligned)
             for view, value in zip(results, values):
@@ -92,9 +92,9 @@ class OpWriter:
         results = call.results
         types = [tensor_type(view.layout) for view in results]
         own = name_in_mlir(operator, arguments, [value.type for value in operands], types[0])
-        words = {} if own is None else {stated.NAME: own}
-        if own is not None and stated.WITHIN not in self.emitter.attributes:
-            words[stated.WITHIN] = operator.name
+        words = {} if own is None else {metadata.NAME: own}
+        if own is not None and metadata.WITHIN not in self.emitter.attributes:
+            words[metadata.WITHIN] = operator.name
         stored = call_text(operator, arguments, [position for position, _ in call.fresh])
         op = self.emitter.op(operator.name, operands, types, words, **{CALL: text(stored)})
         for view, value in zip(results, op.results):

@@ -8,10 +8,10 @@ import torch
 
 from nanpass.torch import internals
 from nanpass.torch.operators import Operator, leaves, operator_of
+from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.memory import Buffer, Buffers, Kept, View
 from nanpass.torch.record.screening import Screening, any_bad
 from nanpass.torch.record.stacks import Stack, Stacks
-from nanpass.torch.record.tape import Call, CallKind
 
 _Tensor = torch.Tensor
 _NO_TENSORS = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device])

@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from nanpass.scalars.elements import Array, can_be_bad
 from nanpass.scalars.scan import all_finite
 from nanpass.torch import internals
+from nanpass.torch.record.calls import CallKind
 from nanpass.torch.record.memory import View
 from nanpass.torch.record.names import Names
 from nanpass.torch.record.objects import Named, Search, arguments_by_name, contents
@@ -23,7 +24,6 @@ from nanpass.torch.record.recorder import CallRecorder
 from nanpass.torch.record.results import left_behind, tested_by_scaler
 from nanpass.torch.record.screening import Screening, any_bad
 from nanpass.torch.record.stacks import Stacks
-from nanpass.torch.record.tape import CallKind
 
 _MOST_IN_ARGUMENTS = 2_000
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from nanpass.torch.operators import leaves
+from nanpass.torch.record.calls import Call
 from nanpass.torch.record.memory import Buffer, View
 from nanpass.torch.record.names import Names
 from nanpass.torch.record.recorder import CallRecorder
-from nanpass.torch.record.tape import Call
 
 _SCALERS_TEST = "_amp_foreach_non_finite_check_and_unscale"
 

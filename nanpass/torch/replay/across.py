@@ -6,8 +6,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from nanpass.causes.nodes import Mean
-from nanpass.causes.taping import TapingMachine
 from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.sorting import reorder
 from nanpass.interpreter.lanes import move
@@ -22,9 +20,7 @@ from nanpass.semantics.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from nanpass.semantics.function import Function
 from nanpass.semantics.ordering import select
 from nanpass.semantics.roles import Role
-from nanpass.torch.replay.foreign import foreign
-from nanpass.torch.replay.kernels import Described, Kernel
-from nanpass.torch.replay.probing import probed
+from nanpass.torch.replay.kernels import AtenKernel, Described
 
 _MOVES = """
     cat stack _stack _chunk_cat flip roll rot90 repeat constant_pad_nd pixel_shuffle pixel_unshuffle
@@ -70,7 +66,7 @@ _SUMS = """
 """
 
 
-def across(kernel: Kernel) -> Described | None:
+def across(kernel: AtenKernel) -> Described | None:
     call, base = kernel.call, kernel.operator.base
     if kernel.operator.is_foreach:
         return None
@@ -82,29 +78,29 @@ def across(kernel: Kernel) -> Described | None:
         return Role.MOVE, _move(kernel)
     if base in _REDUCTIONS and len(kernel.op.operands) == 1:
         function, combiner = _REDUCTIONS[base]
-        if base == "mean":
-            return Role.REDUCE, Mean(
-                Role.REDUCE, kernel.single, ADD, reach=_reduced(kernel), combiner=combiner
-            )
-        role, primitive = kernel.primitive(Role.REDUCE, function, reach=_reduced(kernel), combiner=combiner)
+        role, primitive = kernel.primitive(
+            Role.REDUCE, function, reach=_reduced(kernel), combiner=combiner, averages=base == "mean"
+        )
         assert isinstance(primitive, Primitive)
         if function is None and combiner is not None:
-            primitive = foreign(kernel, primitive)
+            primitive = kernel.foreign(primitive)
         return role, _skipping_nans(primitive) if base == "nanmedian" else primitive
     if base in _CONTRACTIONS:
         return Role.CONTRACT, replace(
             contraction(*_CONTRACTIONS[base], kernel.dtypes[0]), kernel=kernel.single
         )
     if base in _CONVOLUTIONS:
-        return Role.CONTRACT, probed(kernel, Primitive(Role.CONTRACT, kernel))
+        return Role.CONTRACT, kernel.foreign(Primitive(Role.CONTRACT, kernel), is_probed=True)
     if base in _SUMS.split():
-        return Role.REDUCE, probed(kernel, Primitive(Role.REDUCE, kernel, ADD, combiner=Role.KEEPING))
+        return Role.REDUCE, kernel.foreign(
+            Primitive(Role.REDUCE, kernel, ADD, combiner=Role.KEEPING), is_probed=True
+        )
     if base in ("sort", "topk") and kernel.shapes[0]:
         return Role.SORT, _sort(kernel)
     return None
 
 
-def _move(kernel: Kernel) -> Primitive | Routine:
+def _move(kernel: AtenKernel) -> Primitive | Routine:
     """The tracer also runs it on masks, in types that PyTorch lacks. Those travel as f64."""
     indices = tuple(at for at, name in enumerate(kernel.call.operand_names) if name in _POSITIONS)
     dtypes = kernel.operand_dtypes
@@ -125,7 +121,7 @@ def _move(kernel: Kernel) -> Primitive | Routine:
     return primitive
 
 
-def _reduced(kernel: Kernel) -> Reach:
+def _reduced(kernel: AtenKernel) -> Reach:
     dim, rank = kernel.call.get("dim"), len(shape_of(kernel.op.operands[0].type))
     every = dim is None or dim == [] or not rank
     axes = tuple(range(rank)) if every else tuple(np.atleast_1d(dim) % rank)
@@ -147,11 +143,9 @@ def _skipping_nans(primitive: Primitive) -> Routine:
     return routine
 
 
-def _sort(kernel: Kernel) -> Routine:
+def _sort(kernel: AtenKernel) -> Routine:
     def routine(machine: Machine, operand: Tensor) -> Sequence[Tensor]:
-        values, order = kernel(peek(operand))
-        if isinstance(operand, np.ndarray) and not isinstance(machine, TapingMachine):
-            return values, order
+        _, order = kernel(peek(operand))
         axis = kernel.call.get("dim") % operand.ndim
         positions = np.broadcast_to(np.indices(operand.shape, np.int64, sparse=True)[axis], operand.shape)
         return reorder(machine, order, [operand, positions], [0], axis)

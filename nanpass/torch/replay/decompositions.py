@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from nanpass.torch import internals
-from nanpass.torch.calls import StoredCall
 from nanpass.torch.operators import leaves
+from nanpass.torch.stored_calls import StoredCall
 
 # From the arguments by name to the op's results, with None for one that it does not compute.
 Decomposition = Callable[[Mapping[str, Any]], list[Any]]

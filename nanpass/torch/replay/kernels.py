@@ -1,7 +1,11 @@
-"""The kernel of an `aten` op."""
+"""The kernel of an `aten` op, and what PyTorch can tell of it beside its results."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import torch
 from xdsl.ir import Operation
 
 from nanpass.errors import UnsupportedError
@@ -11,13 +15,17 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array, DType
+from nanpass.semantics.arithmetic import ADD
 from nanpass.semantics.roles import Role
-from nanpass.torch.calls import CALL, stored_call
+from nanpass.torch import internals
+from nanpass.torch.arrays import to_array
+from nanpass.torch.operators import leaves
+from nanpass.torch.stored_calls import CALL, stored_call
 
 Described = tuple[Role, Primitive | Routine]
 
 
-class Kernel:
+class AtenKernel:
     def __init__(self, op: Operation) -> None:
         self.op, self.call = op, stored_call(op_name(op), decoded(op, CALL))
         self.operator = self.call.operator
@@ -43,3 +51,37 @@ class Kernel:
 
     def primitive(self, role: Role, *args: Any, **details: Any) -> Described:
         return role, Primitive(role, self.single if len(self.dtypes) == 1 else self, *args, **details)
+
+    def foreign(self, like: Primitive, **details: Any) -> Primitive:
+        """For an operator whose role does not say what it computes."""
+        is_sum = like.role is Role.CONTRACT or like.function is ADD
+        in_f64, slopes = (
+            partial(self.call, stand_in=torch.float64),
+            partial(_slopes, self) if is_sum else None,
+        )
+        return replace(like, in_f64=in_f64, slopes=slopes, **details)
+
+
+def _slopes(
+    kernel: AtenKernel, arrays: Sequence[Array], result: int, index: tuple[int, ...]
+) -> list[Array | None]:
+    """Autograd tells which elements a sum has in it. An operator that writes is given a copy."""
+    call = kernel.call
+    with torch.inference_mode(False), torch.enable_grad():
+        arguments = call.on(arrays, stand_in=torch.float64)
+        pairs = zip(leaves([*call.arguments.values()]), leaves([*arguments.values()]))
+        tensors = {
+            stored["operand"]: given.requires_grad_()
+            for stored, given in pairs
+            if torch.is_tensor(given) and "operand" in stored and given.is_floating_point()
+        }
+        for name in call.operator.written(arguments):
+            arguments[name] = arguments[name].clone()
+        args, kwargs = call.operator.unbind(arguments)
+        try:
+            returned = internals.call_plainly(call.operator.overload, *args, **kwargs)
+            element = call.results(arguments, returned)[result][index]
+            slopes = dict(zip(tensors, torch.autograd.grad(element, [*tensors.values()], allow_unused=True)))
+        except RuntimeError:  # it has no derivative
+            slopes = {}
+    return [None if slopes.get(at) is None else to_array(slopes[at]) for at in range(len(arrays))]

@@ -8,15 +8,16 @@ from xdsl.ir import Operation
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.semantics.roles import Role
+from nanpass.torch.functions import FUNCTIONS
 from nanpass.torch.replay import eager
 from nanpass.torch.replay.across import across
-from nanpass.torch.replay.elementwise import FUNCTIONS, elementwise
-from nanpass.torch.replay.inside import fused
-from nanpass.torch.replay.kernels import Described, Kernel
+from nanpass.torch.replay.elementwise import elementwise
+from nanpass.torch.replay.fused import fused
+from nanpass.torch.replay.kernels import AtenKernel, Described
 
 
 def _describe(op: Operation) -> Described:
-    kernel = Kernel(op)
+    kernel = AtenKernel(op)
     if not op.operands and len(op.results) == 1:
         return Role.CONSTANT, Primitive(Role.CONSTANT, kernel.single)
     return elementwise(kernel) or across(kernel) or (Role.OPAQUE, fused(kernel))

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from nanpass.analysis.nan_tests import nan_tests
 from nanpass.ir.attributes import decoded
-from nanpass.ir.functions import References, is_function
+from nanpass.ir.extract import extract_function
 from nanpass.ir.ops import children, op_name, walk
 from nanpass.scalars.elements import Array
 from nanpass.status import Failure, decode_status
@@ -79,25 +79,10 @@ def _keep_nans(module: ModuleOp, checks: Collection[Operation]) -> None:
 
 def _stock_copy(entry: Operation) -> tuple[ModuleOp, Operation]:
     """A module of the entry and what it reaches, where checks are the only `nanpass` ops."""
-    scope = entry.parent_op()
-    assert scope is not None
-    references = References(walk(scope))
-    needed, pending = {entry}, [entry]
-    while pending:
-        targets = {target for op in walk(pending.pop()) for target in references.targets.get(op, ())}
-        pending += targets - needed
-        needed |= targets
-    kept = (op for op in children(scope) if op in needed or not (is_function(op) or op.regions))
-    copies = {op: op.clone() for op in kept}
-    for op, copy in copies.items():
-        if is_function(op):
-            copy.attributes.pop("sym_visibility", None)
-            copy.properties["sym_visibility"] = StringAttr("public" if op is entry else "private")
-    module = ModuleOp(list(copies.values()))
-    module.location = scope.location
+    module, entry = extract_function(entry)
     if any(op_name(op).startswith("nanpass.") and not is_check(op) for op in walk(module)):
         from nanpass.transforms.lowering.dialect.tensor_ops import lower_tensor_ops
 
         _keep_nans(module, ())
         lower_tensor_ops(module)
-    return module, copies[entry]
+    return module, entry

@@ -11,7 +11,7 @@ from nanpass.analysis.checkable import (
 from nanpass.errors import NanpassError
 from nanpass.interpreter.body import prepare_step
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.ops import enclosing, op_name
 from nanpass.ir.types import dtype_of, optional_dtype
 from nanpass.scalars.elements import DType, is_float, is_integer

@@ -10,7 +10,7 @@ from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis.bad_constants import BadConstants
 from nanpass.analysis.flow import Flow
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import optional_dtype

@@ -8,7 +8,7 @@ from enum import Flag, auto
 from xdsl.ir import Operation
 
 from nanpass.analysis.dependence import ArgumentDependence
-from nanpass.interpreter.tables import function_of, role_of
+from nanpass.interpreter.rows import function_of, role_of
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import op_name, walk
 from nanpass.ir.types import shape_of

@@ -22,7 +22,7 @@ from nanpass.analysis.checkable import (
 from nanpass.analysis.dependence import ArgumentDependence
 from nanpass.analysis.flow import Flow
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.attributes import fastmath_flags
 from nanpass.ir.ops import entry_block, op_name, terminators
 from nanpass.ir.types import dtype_of, optional_dtype

@@ -10,7 +10,7 @@ from nanpass.analysis.library_calls import called_name, is_call
 from nanpass.analysis.opaque_types import is_quantised, type_name
 from nanpass.dialects.casts import CastOp
 from nanpass.dialects.checks import holds_floats
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.build.arith import ArithBuilder, LlvmBuilder
 from nanpass.ir.build.elementwise import ElementwiseBuilder
 from nanpass.ir.build.emitc import EmitcBuilder

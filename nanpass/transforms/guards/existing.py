@@ -59,7 +59,7 @@ def is_clamped(cast: Operation, value: SSAValue, integers: IntegerRange, has_neg
 def _limits(use: Use, value: SSAValue) -> Iterator[tuple[str, float]]:
     """The `value relation bound` under which a select drops the operand at `use`."""
     condition = use.operation.operands[0]
-    _, op = producer(condition)
+    op = producer(condition)
     found = None if op is None else comparison(op)
     if found is None or use.index != 2 or (relation := found.predicate[1:]) not in _MIRRORED:
         return
@@ -72,10 +72,10 @@ def _limits(use: Use, value: SSAValue) -> Iterator[tuple[str, float]]:
 
 def _names(value: SSAValue, condition: SSAValue) -> Iterator[SSAValue]:
     """The value that a test must look at: the cast's operand, or its real part."""
-    _, test = producer(condition)
+    test = producer(condition)
     for operand in test.operands if test is not None else ():
-        name, op = producer(operand)
-        if operand is value or (name in _REAL_PARTS and op is not None and op.operands[0] is value):
+        op = producer(operand)
+        if operand is value or (op is not None and op_name(op) in _REAL_PARTS and op.operands[0] is value):
             yield operand
 
 
@@ -88,7 +88,7 @@ def unclamped(value: SSAValue) -> Iterator[SSAValue]:
     """The value, and what it was before each select that may put a finite constant in its place."""
     yield value
     for _ in range(_MOST_SELECTS):
-        _, op = producer(value)
+        op = producer(value)
         if op is None or not is_select(op):
             return
         others = [choice for choice in op.operands[1:] if not _is_finite_constant(choice)]
@@ -103,15 +103,15 @@ def replaces_nan(value: SSAValue) -> Operation | None:
 
 
 def _nan_replacement(value: SSAValue) -> Operation | None:
-    name, op = producer(value)
-    if op is not None and name == "nanpass.replace_nan":
+    op = producer(value)
+    if op is not None and op_name(op) == "nanpass.replace_nan":
         return op if _is_finite_constant(op.operands[1]) else None
     if op is None or not is_select(op):
         return None
     condition, if_true, if_false = op.operands
     for outcome, replacement, tested in ((True, if_true, if_false), (False, if_false, if_true)):
         if outcome_on_nan(condition, tested) is outcome and _is_finite_constant(replacement):
-            return producer(condition)[1]
+            return producer(condition)
     return None
 
 
@@ -127,6 +127,6 @@ def _branches_on_nan(cast: Operation) -> Operation | None:
         if op_name(parent) == "scf.if":
             in_else = inner.parent_region() is not parent.regions[0]
             if outcome_on_nan(parent.operands[0], cast.operands[0]) is in_else:
-                return producer(parent.operands[0])[1]
+                return producer(parent.operands[0])
         inner = parent
     return None

@@ -9,7 +9,7 @@ from nanpass.dialects.checks import holds_floats
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import prepare_step
 from nanpass.interpreter.kernels.loop_nest import LoopNest
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.linalg import LinalgBuilder
 from nanpass.ir.locations import locate

@@ -1,7 +1,7 @@
 """The checks of a function's arguments and results."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import ClassVar, Protocol
 
 from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
@@ -15,7 +15,7 @@ from nanpass.analysis.lanes import Lanes
 from nanpass.analysis.masks import outermost
 from nanpass.analysis.opaque_types import hides_floats
 from nanpass.dialects.checks import Placement
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.functions import is_function, is_public
 from nanpass.ir.locations import describe
@@ -25,16 +25,27 @@ from nanpass.transforms.insertion.placing import Check, add_after
 from nanpass.transforms.labels import argument_label, return_label
 from nanpass.transforms.warn import Omissions
 
-if TYPE_CHECKING:
-    from nanpass.transforms.insert_checks import InsertChecksPass
-
 OPAQUE_TYPES = "values of those types are not checked; lower them first"
+
+
+class CheckOptions(Protocol):
+    """Those of `InsertChecksPass`."""
+
+    name: ClassVar[str]
+
+    @property
+    def report(self) -> str: ...
+
+    @property
+    def nan_only(self) -> bool: ...
+
+    def selects(self, op: Operation, suspects: Sequence[Operation] = ()) -> bool: ...
 
 
 class Boundaries:
     def __init__(
         self,
-        options: "InsertChecksPass",
+        options: CheckOptions,
         module: Operation,
         ops: Sequence[Operation],
         kernels: Mapping[Operation, Operation],

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis import accesses, checkable
 from nanpass.analysis.bad_constants import BadConstants
-from nanpass.analysis.devices import hands_to_device, is_device_memory, kernels
+from nanpass.analysis.conventions import hands_to_device
+from nanpass.analysis.devices import is_device_memory, kernels
 from nanpass.analysis.in_place import InPlace
 from nanpass.analysis.lanes import Lanes, Route
 from nanpass.analysis.masks import drops_lanes
@@ -16,26 +16,24 @@ from nanpass.analysis.opaque_types import hides_floats
 from nanpass.analysis.scalar_bodies import hidden_values
 from nanpass.dialects.checks import Placement, is_instrumentation
 from nanpass.interpreter.redundancy import only_hands_on
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.extract import reachable
 from nanpass.ir.functions import References, is_function
 from nanpass.ir.ops import all_ops, op_name, walk
 from nanpass.ir.shortcuts import cached_by_identity, value_type
 from nanpass.scalars.scan import Bad
 from nanpass.semantics.roles import Role
 from nanpass.transforms.insertion import bodies
-from nanpass.transforms.insertion.boundaries import OPAQUE_TYPES, Boundaries
+from nanpass.transforms.insertion.boundaries import OPAQUE_TYPES, Boundaries, CheckOptions
 from nanpass.transforms.insertion.placing import Check, add_after
 from nanpass.transforms.insertion.reads import Reads
 from nanpass.transforms.labels import op_label
 from nanpass.transforms.warn import Omissions
 
-if TYPE_CHECKING:
-    from nanpass.transforms.insert_checks import InsertChecksPass
-
 
 class Inserter:
-    def __init__(self, options: "InsertChecksPass", module: Operation) -> None:
+    def __init__(self, options: CheckOptions, module: Operation) -> None:
         ops = all_ops(module)
         if named := [op for op in ops if _needs_generic_form(op, options)]:
             for op in named:
@@ -127,7 +125,7 @@ class Inserter:
         kept = {
             value: makers for value, makers in hidden.items() if exposable and bodies.can_expose(op, value)
         }
-        callees = checkable.reachable_functions(walk(op), self.references)
+        callees = reachable(walk(op), self.references.functions)
         if len(kept) < len(hidden) or any(map(hidden_values, callees)):
             self.omissions.add(
                 op, "a NaN or an inf that its body makes and then casts or compares is not checked"
@@ -155,7 +153,7 @@ def _is_readable(value: SSAValue) -> bool:
     return checkable.may_be_bad(value) and not (accesses.is_memref(value) and is_device_memory(value))
 
 
-def _needs_generic_form(op: Operation, options: "InsertChecksPass") -> bool:
+def _needs_generic_form(op: Operation, options: CheckOptions) -> bool:
     if op_name(op) not in ("linalg.map", "linalg.reduce") or not options.selects(
         op, checkable.scalar_suspects(op)
     ):

@@ -9,7 +9,7 @@ from nanpass.analysis.lanes import Lanes, Route, keeps_lanes
 from nanpass.analysis.masks import drops_lanes, outermost
 from nanpass.dialects.checks import CheckOp, Placement, is_helper, is_instrumentation
 from nanpass.interpreter.redundancy import masked_op
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.semantics.roles import Role
 from nanpass.transforms.insertion.helpers import helpers_at

@@ -11,7 +11,7 @@ from nanpass.analysis.in_place import InPlace
 from nanpass.analysis.opaque_types import is_opaque
 from nanpass.dialects.checks import READ_GROUPS, HeldOp, is_helper
 from nanpass.interpreter.redundancy import masked_op, only_hands_on
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.functions import References
 from nanpass.ir.ops import op_name
@@ -29,7 +29,7 @@ class Reads:
     def of(self, op: Operation) -> list[SSAValue] | None:
         """The float values that the op reads. None if it only hands on values that a check cannot follow."""
         role = role_of(masked_op(op))
-        read = dict.fromkeys((*accesses.operands_read(op), *accesses.captured(op)))
+        read = dict.fromkeys((*accesses.operands_read(op), *accesses.read_in_regions(op)))
         floats = [value for value in read if self._is_checkable(value) and not _holds_no_data(value)]
         if role.only_moves and any(is_opaque(value.type) for value in read):
             return None

@@ -8,6 +8,7 @@ from xdsl.ir import Operation, SSAValue
 from nanpass.analysis import masks
 from nanpass.analysis.comparisons import is_select
 from nanpass.analysis.lanes import Route
+from nanpass.interpreter.rows import facts_of
 from nanpass.ir.attributes import decoded
 from nanpass.ir.build.arith import INDEX, ArithBuilder
 from nanpass.ir.build.attributes import i64_array
@@ -19,9 +20,7 @@ from nanpass.ir.types import element_type, shape_of, with_element
 
 def follow(builder: OpBuilder, value: SSAValue, route: Route) -> SSAValue:
     for op, position in route:
-        value = (
-            _move(builder, op, value) if op_name(op) in masks.MOVES else _mask(builder, op, position, value)
-        )
+        value = _move(builder, op, value) if facts_of(op).moves_lanes else _mask(builder, op, position, value)
     return value
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis.flow import Flow, Slot
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.functions import is_function
 from nanpass.semantics.roles import Role
 from nanpass.transforms.widening.call_tree import CallTree

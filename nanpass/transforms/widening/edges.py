@@ -8,7 +8,7 @@ from xdsl.rewriter import InsertPoint
 
 from nanpass.dialects.casts import CastOp
 from nanpass.dialects.checks import is_instrumentation
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.build.arith import ArithBuilder
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.linalg import LinalgBuilder

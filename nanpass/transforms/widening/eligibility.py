@@ -6,7 +6,7 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from nanpass.dialects.checks import is_instrumentation
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.attributes import attribute
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import enclosing, op_name

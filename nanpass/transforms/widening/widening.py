@@ -18,7 +18,7 @@ from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from nanpass.analysis.flow import Slot
-from nanpass.interpreter.tables import role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.ops import loop_nest_body, op_name, terminators
 from nanpass.semantics.roles import Role
 from nanpass.transforms.widening.call_tree import CallTree

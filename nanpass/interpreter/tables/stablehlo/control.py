@@ -5,6 +5,7 @@ from xdsl.ir import Operation
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.rows import YIELD, Routine, Row
 from nanpass.ir.attributes import decoded
+from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
 
 
@@ -34,11 +35,11 @@ _TOKEN = Row(Role.CONTROL, lambda op: lambda machine, *tokens: [None])
 
 ROWS = {
     "after_all": _TOKEN,
-    "case": Row(Role.CONTROL, _case),
+    "case": Row(Role.CONTROL, _case).having(control=Control.BRANCHES),
     "composite": Row(Role.CONTROL, _composite),
     "create_token": _TOKEN,
     "get_tuple_element": Row(Role.CONTROL, _get_tuple_element),
-    "if": Row(Role.CONTROL, _if),
+    "if": Row(Role.CONTROL, _if).having(control=Control.BRANCHES),
     "optimization_barrier": IDENTITY,
     "return": YIELD,
     "tuple": Row(Role.CONTROL, lambda op: lambda machine, *elements: [elements]),

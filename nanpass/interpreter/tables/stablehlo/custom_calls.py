@@ -10,13 +10,12 @@ from nanpass.interpreter.devices import refuse_other_devices
 from nanpass.interpreter.kernels.comparators import Comparator
 from nanpass.interpreter.kernels.pooling import reduce_window
 from nanpass.interpreter.kernels.reduction import Fold
-from nanpass.interpreter.kernels.sorting import reorder
-from nanpass.interpreter.kernels.top_k import top_k
+from nanpass.interpreter.kernels.sorting import reorder, top_k
 from nanpass.interpreter.kernels.windows import Window
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.registry import rows_of
 from nanpass.interpreter.rows import YIELD, Routine, Row, elementwise
-from nanpass.interpreter.tables import rows_of
 from nanpass.interpreter.tables.stablehlo import expectations, host_callbacks, lapack
 from nanpass.interpreter.tables.stablehlo.decoding import backend_config, static_shape, used_integers
 from nanpass.interpreter.tables.stablehlo.random import dynamic_rng_bit_generator

@@ -8,9 +8,10 @@ from xdsl.ir import Operation
 from nanpass.interpreter.kernels import casts, comparison
 from nanpass.interpreter.kernels.precision import reduce_precision
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.rows import Row, applying, table
+from nanpass.interpreter.rows import Row, applying, elementwise, table
 from nanpass.interpreter.tables.stablehlo.decoding import case
 from nanpass.ir.attributes import decoded
+from nanpass.ir.predicates import hlo_predicate
 from nanpass.ir.types import dtype_of
 from nanpass.scalars.elements import Array
 from nanpass.semantics import arithmetic, bits, classification, transcendental
@@ -44,8 +45,8 @@ ROWS = table(
         "bitcast_convert": casts.BITCAST,
         "cbrt": transcendental.CBRT,
         "ceil": arithmetic.CEIL,
-        "clamp": replace(arithmetic.CLAMP, kernel=_clamp),
-        "compare": Row(Role.COMPARE, _compare, lanewise=True),
+        "clamp": elementwise(replace(arithmetic.CLAMP, kernel=_clamp)).having(clamps=True),
+        "compare": Row(Role.COMPARE, _compare, lanewise=True).having(predicate=hlo_predicate),
         "complex": arithmetic.COMPLEX,
         "convert": casts.CONVERT,
         "cosine": transcendental.COS,
@@ -76,7 +77,7 @@ ROWS = table(
         "round_nearest_afz": arithmetic.ROUND_HALF_AWAY,
         "round_nearest_even": arithmetic.ROUND_HALF_EVEN,
         "rsqrt": transcendental.RSQRT,
-        "select": comparison.SELECT,
+        "select": comparison.SELECT.having(selects=True),
         "shift_left": bits.SHIFT_LEFT,
         "shift_right_arithmetic": bits.SHIFT_RIGHT_ARITHMETIC,
         "shift_right_logical": bits.SHIFT_RIGHT_LOGICAL,

@@ -1,5 +1,6 @@
 """The LAPACK custom calls that JAX emits for a CPU. Their layouts say nothing of values, and are ignored."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
@@ -10,6 +11,7 @@ from xdsl.ir import Operation
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.linear_algebra import TriangularSolve, for_each_matrix, lapack, triangle
 from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Words
 from nanpass.interpreter.rows import Routine
 from nanpass.interpreter.tables.stablehlo.decoding import backend_config, integers, used_shape
 from nanpass.interpreter.values import Tensor
@@ -194,3 +196,21 @@ TARGETS = {
     for prefixes, name in zip(("sd", "cz"), names)
     for prefix in prefixes
 }
+
+
+_NOT_CONVERGED = "look for very large or very small elements in the matrix, or use a wider type"
+_MEANINGS = {
+    "potrf": (
+        "the matrix is not positive definite",
+        "add a multiple of the identity that is large enough to survive rounding, or use a wider type",
+    ),
+    "gtsv": ("the matrix is singular", None),
+    **dict.fromkeys(("gesdd", "gesvd"), ("the singular values did not converge", _NOT_CONVERGED)),
+    **dict.fromkeys(("syevd", "heevd", "geev", "gees"), ("the eigenvalues did not converge", _NOT_CONVERGED)),
+}
+
+
+def meaning_of_status(target: str) -> Words | None:
+    """In words, with what usually mends it."""
+    routine = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", target)
+    return _MEANINGS.get(routine[1]) if routine else None

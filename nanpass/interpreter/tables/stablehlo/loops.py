@@ -11,6 +11,7 @@ from nanpass.interpreter.rows import Routine, Row
 from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import Symbols, op_name
+from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
 
 # `lax.scan` stacks its results with one update an iteration, and copying the stack each time is quadratic.
@@ -69,5 +70,5 @@ def _dynamic_update_slice(
 
 ROWS = {
     "dynamic_update_slice": Row(Role.MOVE, lambda op: _dynamic_update_slice),
-    "while": Row(Role.CONTROL, _while),
+    "while": Row(Role.CONTROL, _while).having(control=Control.TESTED_LOOP),
 }

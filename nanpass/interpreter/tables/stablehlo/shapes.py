@@ -160,9 +160,9 @@ ROWS = {
     "broadcast": _unless_on_scalars(_broadcast),
     "broadcast_in_dim": _unless_on_scalars(
         lambda op: broadcaster(integers(op, "broadcast_dimensions"), static_shape(op))
-    ),
+    ).having(splats=True),
     "concatenate": primitive(Role.MOVE, _concatenate),
-    "constant": primitive(Role.CONSTANT, _constant, lanewise=_on_scalars),
+    "constant": primitive(Role.CONSTANT, _constant, lanewise=_on_scalars).having(constant="value"),
     "dynamic_broadcast_in_dim": Row(Role.MOVE, _dynamic_broadcast_in_dim),
     "dynamic_iota": Row(_iota_role, _iota),
     "dynamic_pad": Row(Role.MOVE, lambda op: _dynamic_pad),

@@ -3,22 +3,27 @@
 from collections import ChainMap, Counter
 from collections.abc import Callable, Sequence
 
-from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.builtin import MemRefType, TensorType, i32
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
+from nanpass.interpreter.rows import facts_of
 from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.build.stablehlo import StablehloBuilder
+from nanpass.ir.meshes import Mesh, manual_axes, shardings
 from nanpass.ir.ops import op_name
-from nanpass.semantics.control_flow import Form, form_of
-from nanpass.transforms.lowering.checks.manual_sharding import status_of_all_devices
+from nanpass.ir.types import shape_of
+from nanpass.semantics.facts import Control
 from nanpass.transforms.lowering.checks.probes import Probe, Prober, refusal
 from nanpass.transforms.lowering.checks.signatures import (
     add_argument,
     add_operand,
     add_result,
     add_to_successor,
+    update,
+    with_sharding,
 )
-from nanpass.transforms.lowering.checks.stablehlo_status import StablehloStatus
+from nanpass.transforms.lowering.checks.stablehlo_status import StablehloStatus, least_nonzero
 from nanpass.transforms.lowering.checks.status_writer import StatusFlag, StatusWriter
 
 # The status so far. None stands for the clean one, which need not be merged with what comes next.
@@ -48,12 +53,12 @@ class StatusCarrier:
             return self.call
         if op_name(op) == "sdy.manual_computation":
             return self.on_each_device if isinstance(self.writer, StablehloStatus) else None
-        match form_of(op):
-            case Form.BRANCHES:
+        match facts_of(op).control:
+            case Control.BRANCHES:
                 return self.branches
-            case Form.COUNTED_LOOP | Form.WHILE:
+            case Control.COUNTED_LOOP | Control.WHILE:
                 return self.loop
-            case Form.TESTED_LOOP:
+            case Control.TESTED_LOOP:
                 return self.loop_with_condition
         return None
 
@@ -182,3 +187,23 @@ class StatusCarrier:
 def _terminator(block: Block) -> Operation:
     assert block.last_op is not None
     return block.last_op
+
+
+def status_of_all_devices(after: OpBuilder, op: Operation) -> SSAValue:
+    """Makes the status that the body returns a row of a new result, and joins the rows.
+
+    Devices have no common order, so the first failure is the one that comes first in the table.
+    """
+    last = op.regions[0].block.last_op
+    assert last is not None
+    *results, status = last.operands
+    (length,) = shape_of(status.type)
+    last.operands = [*results, StablehloBuilder(OpBuilder.before(last)).reshape(status, (1, length))]
+
+    named = [*shardings(op, "in_shardings"), *shardings(op, "out_shardings")]
+    if not named:
+        raise refusal(op, "its body holds checks, and it names no mesh")
+    mesh, axes = named[0].mesh, manual_axes(op)
+    rows = add_result(op, TensorType(i32, [Mesh.named(op, mesh).count(axes), length]))
+    update(op, "out_shardings", lambda old: with_sharding(old, ["{" + ", ".join(axes) + "}", "{}"], mesh))
+    return least_nonzero(StablehloBuilder(after), rows)

@@ -1,0 +1,204 @@
+"""What a select has to do with a NaN: why it picked one, or that it failed to shield a gradient."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nanpass.causes.elements import Element
+from nanpass.interpreter.primitives import Words
+from nanpass.ir.attributes import decoded
+from nanpass.origins.backward import before_broadcast, reduced_axes, unravelled
+from nanpass.origins.sites import Site
+from nanpass.report.numbers import number
+from nanpass.scalars.blocks import compact
+from nanpass.scalars.conversion import widen
+from nanpass.scalars.elements import BOOL
+from nanpass.semantics.roles import Role
+
+UNUSED_BRANCH_HINT = (
+    "a `where` does not shield the gradient of its unused branch; make that branch's input safe too"
+)
+_MOST_STEPS, _MOST_COMPARISONS = 32, 3
+
+
+def zeroing_select(gradient: Element) -> Site | None:
+    """The select that made this gradient 0, because the forward pass had not taken its branch."""
+    pending, found = [gradient], None
+    for _ in range(_MOST_STEPS):
+        if not (
+            pending := [element for element in pending if element.stored == 0 and element.node.dtype != BOOL]
+        ):
+            break
+        element = pending.pop().source
+        if not (operands := element.elementwise_operands()) or not element.site.is_backward:
+            continue
+        if element.node.role is Role.SELECT:
+            operands = [operands[1 if operands[0].stored else 2]]
+            if _is_splat(operands[0]):  # but a scalar may itself be what an earlier select gave
+                found, pending = element.site, []
+        pending += operands
+    return found
+
+
+def _is_splat(element: Element) -> bool:
+    return compact(element.machine.cache.computed(element.node)).size == 1
+
+
+class _Comparison(NamedTuple):
+    result: Element
+    left: Element
+    right: Element
+    others: tuple["_Comparison", ...] = ()
+    """The comparisons that an `and` or an `or` joins it with."""
+
+    @property
+    def predicate(self) -> str:
+        assert self.result.node.primitive is not None
+        return (self.result.node.primitive.predicate or "").lower()
+
+
+def picked_nan(select: Element) -> Words | None:
+    """What happened where a select picks a NaN constant, as its condition tells it; and a hint."""
+    comparisons = _deciding(select.elementwise_operands()[0])
+    if not 0 < len(comparisons) <= _MOST_COMPARISONS:
+        return None
+    for comparison in comparisons:
+        if words := _failed_routine(comparison) or _out_of_range(comparison):
+            return words
+    facts = " and ".join(map(_fact, comparisons))
+    return f"a select picks NaN because {facts}", "libraries mark an argument outside their domain this way"
+
+
+# The comparisons that decided a condition
+
+
+def _deciding(condition: Element) -> list[_Comparison]:
+    """Empty if any of them is not known: half a reason may mislead."""
+    found: list[_Comparison] = []
+    pending: list[tuple[Element, tuple[_Comparison, ...]]] = [(condition, ())]
+    for _ in range(_MOST_STEPS):
+        if not pending:
+            return found
+        element, others = pending.pop(0)
+        if _compares_numbers(element := element.source):
+            left, right = element.elementwise_operands()
+            if (case := _numbered_case(left.source)) is None:
+                found.append(_Comparison(element, left, right, others))
+            elif case.stored:
+                pending.append((case, ()))
+            else:
+                break
+        elif reasons := _reasons(element):
+            others = tuple(_comparisons(element)) if element.node.role is Role.LOGIC else others
+            pending += ((reason, others) for reason in reasons)
+        else:
+            break
+    return []
+
+
+def _compares_numbers(element: Element) -> bool:
+    operands = element.node.operands
+    return element.node.role is Role.COMPARE and len(operands) == 2 and operands[0].dtype != BOOL
+
+
+def _numbered_case(number: Element) -> Element | None:
+    """The first true condition, if the number is its position: `jnp.select` and `piecewise` compare that."""
+    node, primitive = number.node, number.node.primitive
+    if primitive is None or node.role is not Role.REDUCE or not primitive.picks or not node.operands:
+        return None
+    cases = node.operands[0]
+    if cases.dtype != BOOL or len(cases.shape) != len(node.shape) + 1:
+        return None
+    (axis,), position = reduced_axes(primitive, len(cases.shape)), int(number.stored)
+    is_position = 0 <= position < cases.shape[axis]
+    return number.of(cases, (*number.at[:axis], position, *number.at[axis:])) if is_position else None
+
+
+def _reasons(element: Element) -> list[Element]:
+    """The truth values that made this one what it is."""
+    node, primitive = element.node, element.node.primitive
+    if primitive is None or not node.operands or any(each.dtype != BOOL for each in node.operands):
+        return []
+    if node.role is Role.REDUCE and primitive.reach and primitive.function:
+        if primitive.function.role is not Role.LOGIC:
+            return []
+        # Of an `all` or an `any`, one element that is as the result is. Numbers start at 1.
+        arrays = list(map(element.machine.cache.computed, node.operands))
+        numbers = np.arange(1, arrays[0].size + 1).reshape(arrays[0].shape) * (arrays[0] == element.stored)
+        reached = np.asarray(primitive.reach(0, numbers, arrays))
+        number = int(reached[before_broadcast(reached.shape, element.at)])
+        return [element.of(node.operands[0], unravelled(number - 1, numbers.shape))] if number else []
+    operands = element.elementwise_operands()
+    if node.role is not Role.LOGIC:
+        # A `not`, or a comparison with a fixed truth value.
+        return operands[:1] if all(map(_is_splat, operands[1:])) else []
+    alike = [operand for operand in operands if operand.stored == element.stored]
+    is_enough_alone = primitive.kernel(element.stored, ~element.stored) == element.stored
+    return alike[:1] if is_enough_alone else alike
+
+
+def _comparisons(logic: Element) -> Iterator[_Comparison]:
+    for element in (operand.source for operand in logic.elementwise_operands()):
+        if _compares_numbers(element):
+            left, right = element.elementwise_operands()
+            yield _Comparison(element, left, right)
+
+
+# Those comparisons in words
+
+
+def _failed_routine(comparison: _Comparison) -> Words | None:
+    """The condition tests the status that a LAPACK routine gave."""
+    from nanpass.interpreter.tables.stablehlo.lapack import meaning_of_status  # it loads the table
+
+    status = comparison.left.source
+    if status.node.place is None or status.node.dtype.kind not in "iu" or status.stored <= 0:
+        return None
+    target = decoded(status.node.place.step.op, "call_target_name", None)
+    return meaning_of_status(target) if target else None
+
+
+def _out_of_range(comparison: _Comparison) -> Words | None:
+    """The condition holds one integer between two bounds."""
+    index, both = comparison.left.stored, comparison.others
+    if index.dtype.kind not in "iu" or len(both) != 2 or any(each.left.stored != index for each in both):
+        return None
+    if any(each.predicate in ("eq", "ne") for each in both):
+        return None
+    # Of two equal bounds, the upper is the one that the index must be less than: `le`, `slt`.
+    lower, upper = sorted(both, key=lambda each: (int(each.right.stored), "l" in each.predicate))
+    least, greatest = int(lower.right.stored) + _turns(lower, 1), int(upper.right.stored) - _turns(upper, -1)
+    if least <= int(index) <= greatest or least > greatest:
+        return None
+    hint = "check the indices against the size of the table; JAX fills in NaN for one that is out of range"
+    if (given := _before_wrapping(comparison.left.source, greatest + 1)) is not None:
+        return f"index {given} is outside {-greatest - 1}..{greatest}", hint
+    return f"index {int(index)} is outside {least}..{greatest}", hint
+
+
+def _turns(comparison: _Comparison, inward: int) -> bool:
+    """Whether the bound itself lies outside: the comparison says otherwise of it than of its neighbour."""
+    assert comparison.result.node.primitive is not None
+    bound, kernel = comparison.right.stored, comparison.result.node.primitive.kernel
+    return bool(kernel(bound, bound) != kernel(np.asarray(int(bound) + inward).astype(bound.dtype), bound))
+
+
+def _before_wrapping(index: Element, size: int) -> int | None:
+    """A negative index counts from the end, so the size has been added to it."""
+    if index.node.role is Role.CAST and index.operands:
+        index = index.operands[0].source
+    if index.node.role is not Role.SELECT or not index.operands or index.node.dtype.kind not in "iu":
+        return None
+    given = min(int(operand.stored) for operand in index.operands[1:])
+    return given if given < 0 and given + size == int(index.stored) else None
+
+
+def _fact(comparison: _Comparison) -> str:
+    left, right = comparison.left.stored, comparison.right.stored
+    if left == right:
+        return f"a tested value is {number(left)}"
+    sign = "≠"
+    if left.dtype.kind != "c":
+        sign = "<" if widen(left) < widen(right) else ">" if widen(left) > widen(right) else sign
+    return f"{number(left)} {sign} {number(right)}"
