@@ -1,6 +1,7 @@
 """A failing run with the search for its cause, beside the same traced run without it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,16 +13,21 @@ import nanpass
 from benchmarks import transformer
 from benchmarks.harness import Result, compare, peak_megabytes, summarise
 from nanpass import api
+from nanpass.interpreter.run import Run
 
 PEER = "the traced run alone"
 STEPS = 10_000
+
+
+def _trace(run: Run, causes: bool) -> nanpass.Report:
+    return api.trace(replace(run), causes=causes)  # a copy, which prepares its program again
 
 
 def _rows(work: str, kind: str, function: Any, *arguments: Any) -> Iterator[Result]:
     report = nanpass.jax.explain(function, *arguments)
     cause = report.findings[0].cause
     assert report.run is not None and cause is not None and cause.kind == kind, report
-    ours, theirs = (partial(api.trace, report.run, causes=causes) for causes in (True, False))
+    ours, theirs = (partial(_trace, report.run, causes) for causes in (True, False))
     yield compare(work, PEER, ours, theirs, target=5, rounds=3, warm_up=False)
     peaks = peak_megabytes(ours), peak_megabytes(theirs)
     yield summarise(f"{work}, peak memory", PEER, [peaks], target=3, unit="MB")

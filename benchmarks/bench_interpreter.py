@@ -33,8 +33,8 @@ print(nanpass.jax.explain(transformer.faulty_step, *transformer.arguments()))
 """
 
 
-def exported(dtype: Any = np.float32) -> tuple[Any, list[Any]]:
-    arguments = transformer.arguments(dtype)
+def exported(dtype: Any = np.float32, **sizes: int) -> tuple[Any, list[Any]]:
+    arguments = transformer.arguments(dtype, **sizes)
     return from_mlir(jax.jit(transformer.step).lower(*arguments).compiler_ir()), jax.tree.leaves(arguments)
 
 
@@ -48,6 +48,11 @@ def results() -> Iterator[Result]:
         run_narrow = partial(nanpass.run, narrow, *narrow_arrays)
         yield compare(f"`nanpass.run` in {name}", "in f32", run_narrow, run, target=2)
     yield compare("`nanpass.explain`, healthy", "`nanpass.run`", explain, run, target=1.3)
+
+    # Here the masked scores are most of the work.
+    long, long_arrays = exported(batch=1, sequence=1024)
+    traced, plain = (partial(function, long, *long_arrays) for function in (nanpass.explain, nanpass.run))
+    yield compare("`nanpass.explain`, healthy, 1,024 tokens", "`nanpass.run`", traced, plain, target=1.3)
 
     # One NaN in the first layer's weights reaches every gradient.
     spoiled = [array.copy() for array in arrays]

@@ -11,7 +11,7 @@ from xdsl.context import Context
 from benchmarks import transformer
 from benchmarks.harness import Result, compare
 from nanpass.backends import xla
-from nanpass.backends.process import Job
+from nanpass.backends.jobs import Job
 from nanpass.interpreter.entry import find_entry
 from nanpass.jax import checked
 from nanpass.reader import from_mlir, to_text

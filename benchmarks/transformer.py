@@ -9,7 +9,9 @@ import numpy as np
 LAYERS, WIDTH, HEADS, SEQUENCE, BATCH = 4, 256, 4, 128, 4
 
 
-def arguments(dtype: Any = np.float32) -> tuple[list[dict[str, Any]], Any, Any]:
+def arguments(
+    dtype: Any = np.float32, batch: int = BATCH, sequence: int = SEQUENCE
+) -> tuple[list[dict[str, Any]], Any, Any]:
     """Parameters, inputs and targets."""
     generator = np.random.default_rng(0)
 
@@ -19,7 +21,7 @@ def arguments(dtype: Any = np.float32) -> tuple[list[dict[str, Any]], Any, Any]:
     shapes = dict.fromkeys(("query", "key", "value", "out"), (WIDTH, WIDTH))
     shapes |= {"up": (WIDTH, 4 * WIDTH), "down": (4 * WIDTH, WIDTH)}
     layers = [{name: normal(*s, scale=s[0] ** -0.5) for name, s in shapes.items()} for _ in range(LAYERS)]
-    return layers, normal(BATCH, SEQUENCE, WIDTH), normal(BATCH, SEQUENCE, WIDTH)
+    return layers, normal(batch, sequence, WIDTH), normal(batch, sequence, WIDTH)
 
 
 def _normalise(x: Any) -> Any:
@@ -28,9 +30,10 @@ def _normalise(x: Any) -> Any:
 
 
 def _attend(layer: dict[str, Any], x: Any) -> Any:
-    q, k, v = ((x @ layer[name]).reshape(BATCH, SEQUENCE, HEADS, -1) for name in ("query", "key", "value"))
+    batch, sequence, _ = x.shape
+    q, k, v = ((x @ layer[name]).reshape(batch, sequence, HEADS, -1) for name in ("query", "key", "value"))
     scores = jnp.einsum("bqhd,bkhd->bhqk", q, k) * (WIDTH // HEADS) ** -0.5
-    scores = jnp.where(jnp.tril(jnp.ones((SEQUENCE, SEQUENCE), bool)), scores, -jnp.inf)
+    scores = jnp.where(jnp.tril(jnp.ones((sequence, sequence), bool)), scores, -jnp.inf)
     return jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(scores), v).reshape(x.shape) @ layer["out"]
 
 
