@@ -166,6 +166,9 @@ them. An `expect_close` aborts or sets a flag, as a check does.
 | Unsigned integers | `--reconcile-unrealized-casts` |
 | FP8, FP4, E8M0 | nothing: they are converted with integer ops |
 | FP6 | `--convert-arith-to-apfloat` and its runner library; in MLIR 22 that pass fails on a module with f64 |
+
+On an x86 processor that converts to bf16 in hardware, LLVM's code for a cast from f32 to bf16 flushes
+subnormals to 0, as it does for any `arith.truncf`.
 """
 
 

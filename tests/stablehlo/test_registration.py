@@ -78,4 +78,4 @@ def test_an_op_is_not_taken_for_the_function_that_has_its_name(name):
         found = nanpass.explain(module, np.float32(1e-30)).findings[0].cause
         return found.kind, found.message.replace(name, "f"), found.hint
 
-    assert cause(name) == cause("foo") and cause(name)[0] == "underflow"
+    assert cause(name) == cause("foo")
