@@ -12,6 +12,7 @@ from nanpass.causes.shadows import as_type, exactly, shadow_type
 from nanpass.causes.tape import TapingMachine
 from nanpass.origins.backward import Index, before_broadcast, before_move
 from nanpass.origins.sites import Site
+from nanpass.scalars.blocks import compact
 from nanpass.scalars.elements import BOOL, Array, DType, bit_width, is_float
 from nanpass.semantics.function import Function
 from nanpass.semantics.roles import Role
@@ -173,8 +174,12 @@ class Element:
             return False
         if any(len(each.node.operands) - len(each.node.indices) > 1 for each in self.moves[:-1]):
             return False  # it has been put among other values, as padding is
-        array = self.machine.cache.computed(self.given.node)
-        return not any(size > 1 and stride for size, stride in zip(array.shape, array.strides))
+        return self.given.is_splat
+
+    @property
+    def is_splat(self) -> bool:
+        """Whether its whole array is one element, repeated."""
+        return compact(self.machine.cache.computed(self.node)).size == 1
 
 
 def _truncates(cast: Element) -> bool:

@@ -11,7 +11,6 @@ from nanpass.ir.attributes import decoded
 from nanpass.origins.backward import before_broadcast, reduced_axes, unravelled
 from nanpass.origins.sites import Site
 from nanpass.report.numbers import number
-from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import BOOL
 from nanpass.semantics.roles import Role
@@ -35,14 +34,10 @@ def zeroing_select(gradient: Element) -> Site | None:
             continue
         if element.node.role is Role.SELECT:
             operands = [operands[1 if operands[0].stored else 2]]
-            if _is_splat(operands[0]):  # but a scalar may itself be what an earlier select gave
+            if operands[0].is_splat:  # but a scalar may itself be what an earlier select gave
                 found, pending = element.site, []
         pending += operands
     return found
-
-
-def _is_splat(element: Element) -> bool:
-    return compact(element.machine.cache.computed(element.node)).size == 1
 
 
 class _Comparison(NamedTuple):
@@ -132,7 +127,7 @@ def _reasons(element: Element) -> list[Element]:
     operands = element.elementwise_operands()
     if node.role is not Role.LOGIC:
         # A `not`, or a comparison with a fixed truth value.
-        return operands[:1] if all(map(_is_splat, operands[1:])) else []
+        return operands[:1] if all(other.is_splat for other in operands[1:]) else []
     alike = [operand for operand in operands if operand.stored == element.stored]
     is_enough_alone = primitive.kernel(element.stored, ~element.stored) == element.stored
     return alike[:1] if is_enough_alone else alike

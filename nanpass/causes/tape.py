@@ -121,7 +121,7 @@ class TapingMachine(Machine):
             self.go_to(before)
 
     def _is_far(self) -> bool:
-        counts = [count for count in self.iterations if count >= 0]
+        counts = self.running_iterations()
         return not any(
             len(counts) <= len(wanted)
             and all(0 <= theirs - ours <= 1 for ours, theirs in zip(counts, wanted))

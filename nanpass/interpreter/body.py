@@ -26,7 +26,6 @@ class Step:
     operands: tuple[int, ...]
     results: tuple[int, ...]
     lanewise: bool
-    branches: bool
     assumes: frozenset[str]
     """Its `nnan` and `ninf` flags."""
     frees: tuple[int, ...] = ()
@@ -55,7 +54,6 @@ def prepare_step(op: Operation) -> Step:
             tuple(map(id, op.operands)),
             tuple(map(id, op.results)),
             row.is_lanewise(op),
-            row.facts.branches,
             fastmath_flags(op) & {"nnan", "ninf"},
         )
     except (NanpassError, *MALFORMED) as error:

@@ -133,6 +133,11 @@ class Machine:
     def position(self) -> Position:
         return Position(self.step, self.frame, self.calls, tuple(self.iterations), self.device)
 
+    def running_iterations(self) -> tuple[int, ...]:
+        """Without the loops that have not begun their first step."""
+        iterations = tuple(self.iterations)
+        return tuple(count for count in iterations if count >= 0) if -1 in iterations else iterations
+
     def go_to(self, position: Position) -> None:
         self.step, self.frame, self.calls, iterations, self.device = position
         self.iterations = list(iterations)

@@ -68,7 +68,7 @@ def extract_function(entry: Operation) -> tuple[builtin.ModuleOp, Operation]:
     """A new module with a copy of the function, its only public one, and of all that it needs."""
     scope = entry.parent_op()
     assert scope is not None
-    copies = _copy_symbols([entry], scope, References(walk(scope)), entry)
+    copies = _copy_symbols((), scope, References(walk(scope)), entry)
     module = builtin.ModuleOp(list(copies.values()))
     module.location = scope.location
     return module, copies[entry]
@@ -143,7 +143,10 @@ def outline_block(
 def _copy_symbols(
     users: Sequence[Operation], scope: Operation, references: References, entry: Operation | None = None
 ) -> dict[Operation, Operation]:
-    """Copies what the users name, and what no symbol reference can: an initialiser, or a sharding's mesh."""
+    """Copies the entry and what it or the users name.
+
+    Also what no symbol reference can name: an initialiser, or a sharding's mesh.
+    """
 
     def holders(user: Operation) -> Iterator[Operation]:
         found = map(scope.regions[0].block.find_ancestor_op_in_block, references.targets.get(user, ()))

@@ -69,11 +69,6 @@ class Lineage(Machine, ABC):
             site = self._sites[key] = Site.running(self)
         return site
 
-    def running_iterations(self) -> tuple[int, ...]:
-        """Without the loops that have not begun their first step."""
-        iterations = tuple(self.iterations)
-        return tuple(count for count in iterations if count >= 0) if -1 in iterations else iterations
-
     def apply_many(self, primitive: Primitive, *operands: Tensor) -> Sequence[Tensor]:
         if primitive.is_probed:
             return apply_probed(self, primitive, operands)

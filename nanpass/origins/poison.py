@@ -10,8 +10,8 @@ from nanpass.interpreter.values import Tensor, peek
 from nanpass.ir.locations import describe
 from nanpass.origins.kinds import EventKind, Fault, Severity
 from nanpass.origins.lineage import Lineage
-from nanpass.origins.marks import Event, Mark, Marks, State, Tracked, add, numbered, tracked
-from nanpass.origins.reach import carried, reached
+from nanpass.origins.marks import Event, Mark, State, Tracked, add, numbered, tracked
+from nanpass.origins.reach import all_carried, reached
 from nanpass.origins.samples import sample
 from nanpass.scalars.elements import Array, can_be_bad, mlir_name
 
@@ -43,10 +43,7 @@ class PoisonMachine(Lineage):
         return [self._propagate(primitive, operands, result) for result in results]
 
     def _propagate(self, primitive: Primitive, operands: Sequence[Tensor], result: Array) -> Tensor:
-        marks: Marks = {}
-        for position in range(len(operands)):
-            for mark, mask in carried(primitive, operands, result, position).items():
-                add(marks, mark, mask)
+        marks = all_carried(primitive, operands, result)
         arrays = [peek(operand) for operand in operands]
         faults = list(broken_promises(self.step.assumes, primitive, arrays, result))
         if primitive.poisons and primitive.holds is not None:

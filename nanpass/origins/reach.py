@@ -98,6 +98,15 @@ def carried(primitive: Primitive, operands: Sequence[Tensor], result: Array, pos
     return marks
 
 
+def all_carried(primitive: Primitive, operands: Sequence[Tensor], result: Array) -> Marks:
+    """The marks of all the operands, on the result."""
+    marks: Marks = {}
+    for position in range(len(operands)):
+        for mark, mask in carried(primitive, operands, result, position).items():
+            add(marks, mark, mask)
+    return marks
+
+
 def _is_settled(reduction: Primitive, operands: Sequence[Tensor]) -> Array:
     """Where an `any`, an `all` or a search for the first true does not need the tainted truth values.
 

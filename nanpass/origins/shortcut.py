@@ -13,7 +13,7 @@ import numpy as np
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor, peek
 from nanpass.origins.marks import ALL, Marks, State, Tracked, add, is_whole, joined, marks_of, tracked, union
-from nanpass.origins.reach import carried, reached
+from nanpass.origins.reach import all_carried, reached
 from nanpass.origins.recorder import Recorder
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
@@ -60,10 +60,7 @@ def masks_only(primitive: Primitive, operands: Sequence[Tensor], result: Array) 
         return result
     if role is not Role.SELECT and not (role.is_elementwise and role.keeps_bad):
         return None
-    marks: Marks = {}
-    for position in range(len(operands)):
-        for mark, mask in carried(primitive, operands, result, position).items():
-            add(marks, mark, mask)
+    marks = all_carried(primitive, operands, result)
     is_explained = role is Role.SELECT or _has_only_infs_at(union(marks.values()), result)
     return tracked(result, marks) if is_explained else None
 

@@ -203,7 +203,8 @@ def finding(fate: Fate) -> Finding:
             events.append(event)
         else:
             zeros.append((len(events), event.zero))
-    picked = occurrence(origin, element) if origin.role is Role.SELECT and words == _PICKED[0] else None
+    picks = origin.role is Role.SELECT and decoded(site.op, metadata.MESSAGE, None) is None
+    picked = occurrence(origin, element) if picks else None
     return Finding.at(
         site,
         severity=fate.severity.value,
