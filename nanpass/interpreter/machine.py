@@ -101,6 +101,10 @@ class Machine:
         """The bare array of a value that decides a branch, a position or a size."""
         return peek(value)
 
+    def chosen_by(self, condition: Tensor, results: Sequence[Value]) -> Sequence[Value]:
+        """The results of a branch, which has run because of `condition`."""
+        return results
+
     def read(self, storage: Storage, positions: Array | int) -> Tensor:
         return np.array(storage.data[positions])
 

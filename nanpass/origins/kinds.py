@@ -36,6 +36,7 @@ class EventKind(StrEnum):
 
     BECOMES_NAN = "nan"
     PICKS_NAN = "picks"
+    PICKS_INF = "replaced"
     UNSELECTED = "unselected"
     SUMMED = "summed"
     MULTIPLIED = "multiplied"

@@ -32,6 +32,7 @@ from nanpass.origins.marks import (
 from nanpass.origins.poison import broken_promises
 from nanpass.origins.reach import carried, reached
 from nanpass.origins.recorder import Recorder
+from nanpass.origins.replacement import overflows_seen, replace_overflows
 from nanpass.origins.saturation import next_saturated, unmoved
 from nanpass.origins.sites import Site
 from nanpass.scalars.blocks import compact
@@ -96,6 +97,8 @@ class Propagation:
                 else:
                     self._pass_bad(position, mark, mask, incoming)
         inf = self._originate() if not self.finite else None
+        if self.role is Role.SELECT and incoming[0] and inf is not None:
+            inf = inf | self._replace_overflows(incoming)
         if self.primitive.holds is not None:
             self._originate_out_of_range(self.primitive.holds)
         if self.step.assumes:
@@ -122,6 +125,20 @@ class Propagation:
                 mark.then(Event(EventKind.PICKS_NAN, self.site), State.NAN, Severity.ERROR),
                 saw * (mask != 0),
             )
+
+    def _replace_overflows(self, incoming: list[Marks]) -> Array:
+        """Not where both arms hold the intended inf, as a state does that a skipped step keeps."""
+        replaced = []
+        for arm, other in ((1, 2), (2, 1)):
+            dropped = marks_of(self.operands[other])
+            chosen = {
+                mark: mask * (dropped.get(mark, 0) == 0)
+                for mark, mask in incoming[arm].items()
+                if mark.state is State.INTENDED and mark in self.marks
+            }
+            seen = overflows_seen(incoming[0], dropped)
+            replaced.append(replace_overflows(self.marks, chosen, seen, self.result, self.site))
+        return union(replaced)
 
     def _pass_bad(self, position: int, mark: Mark, mask: Array, incoming: list[Marks]) -> None:
         """Bad elements enter an op whose result has bad elements too, though not always the same ones.

@@ -21,6 +21,7 @@ from nanpass.origins.marks import (
     BAD,
     Event,
     Marks,
+    State,
     Tracked,
     in_state,
     is_whole,
@@ -31,6 +32,8 @@ from nanpass.origins.marks import (
 from nanpass.origins.misuse import Misuse
 from nanpass.origins.propagation import Propagation
 from nanpass.origins.recorder import Recorder
+from nanpass.origins.replacement import overflows_seen, replace_overflows
+from nanpass.origins.saturation import next_saturated
 from nanpass.origins.shortcut import is_finite, masks_only, shortcut
 from nanpass.origins.sites import Site
 from nanpass.origins.unwritten import Unwritten
@@ -157,6 +160,24 @@ class Tracer(Lineage):
         return [
             marked(position, result) if result.size else result for position, result in enumerate(results)
         ]
+
+    def chosen_by(self, condition: Tensor, results: Sequence[Value]) -> Sequence[Value]:
+        seen = overflows_seen(marks_of(condition), {})
+        return [self._replacing(seen, result) for result in results] if seen else results
+
+    def _replacing(self, seen: Marks, result: Value) -> Value:
+        """Only by a constant. An argument's inf may be state, which the other branch would have kept too."""
+        if not isinstance(result, Tracked):
+            return result
+        marks, array = dict(result.marks), result.array
+        chosen = {
+            mark: mask
+            for mark, mask in marks.items()
+            if mark.state is State.INTENDED and mark.origin.role is Role.CONSTANT
+        }
+        everywhere = {mark: np.asarray(mask.max()) for mark, mask in seen.items()}
+        replaced = replace_overflows(marks, chosen, everywhere, array, self.running_site())
+        return tracked(array, marks, next_saturated(array, marks, replaced, lambda: result.saturated))
 
     def on_use(self, value: Tracked, end: Event) -> None:
         for mark, mask in value.marks.items():

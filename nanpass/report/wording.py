@@ -153,6 +153,7 @@ def _across(origin: Origin) -> Words:
 _EVENTS: dict[EventKind, tuple[str | None, str]] = {
     EventKind.BECOMES_NAN: ("nan", "{value} becomes NaN in {op}"),
     EventKind.PICKS_NAN: ("nan", "{op} picks a NaN because of it"),
+    EventKind.PICKS_INF: ("{detail}", "{op} puts {detail} in its place, so it has not been dealt with"),
     EventKind.UNSELECTED: ("nan", "a `where` drops the branch, but its zero gradient does not stop the NaN"),
     EventKind.SUMMED: (None, "{op} sums it with other elements, so it is no mask"),
     EventKind.MULTIPLIED: (None, "{op} multiplies it by data, so it is no mask"),
@@ -179,7 +180,7 @@ def links(value: str, events: Sequence[Event]) -> list[Link]:
         after, words = _EVENTS[event.kind]
         shown = _VALUES.get(value) or spelled(value)
         text = words.format(value=shown, op=event.site.name, detail=_detail(event))
-        value = after or value
+        value = value if after is None else after.format(detail=event.detail)
         steps.append(Link.at(event.site, event=event.kind.value, value=value, message=text))
     return steps
 

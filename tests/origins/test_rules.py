@@ -53,6 +53,42 @@ ORIGINS = {
     "picked NaN constant": (lambda x: jnp.where(x > 0, x, NAN), [-1.0], ["error select nan"]),
     "failed Cholesky": (jnp.linalg.cholesky, [[-1.0]], ["error select nan"]),
     "median": (lambda x: jnp.median(jnp.sqrt(x)), [1, -1, 4.0], ["error sqrt nan"]),
+    "overflow through hypot": (lambda x: jnp.hypot(jnp.exp(x), 1), [100.0], ["error exponential +inf"]),
+    "overflow that is replaced by an inf": (
+        lambda x: jnp.where(jnp.isfinite(jnp.exp(x)).all(), x, -INF),
+        [1, 100.0],
+        ["error exponential +inf"],
+    ),
+    "overflow that is compared and replaced": (
+        lambda x: (lambda y: jnp.where(y > np.finfo("f").max, INF, y))(jnp.exp(x)),
+        [100.0],
+        ["error exponential +inf"],
+    ),
+    "overflow that turns NaN and is replaced": (
+        lambda x: jnp.nan_to_num(jnp.exp(x) * 0, nan=INF, posinf=INF),
+        [100.0],
+        ["error exponential +inf"],
+    ),
+    "overflow that a branch replaces": (
+        lambda x: lax.cond(jnp.isinf(jnp.exp(x)), lambda: jnp.float32(INF), lambda: x),
+        100.0,
+        ["error exponential +inf"],
+    ),
+    "replaced overflow that saturates": (
+        lambda x: jnp.tanh(jnp.hypot(jnp.exp(x), 1)),
+        [100.0],
+        [],
+    ),
+    "NaN that is replaced by an inf": (
+        lambda x: jnp.where(jnp.isnan(jnp.log(x)), -INF, x),
+        [-1.0],
+        ["warning constant -inf"],
+    ),
+    "inf that is kept whatever the test says": (
+        lambda x: jnp.where(jnp.isfinite(jnp.exp(x[0])), x + 1, x),
+        [100, -INF],
+        ["warning argument -inf"],
+    ),
     "bits and back": (
         lambda x: lax.bitcast_convert_type(lax.bitcast_convert_type(1 / x, "i4"), "f4"),
         [0.0],

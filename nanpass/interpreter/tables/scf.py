@@ -52,7 +52,7 @@ def _if(op: Operation) -> Routine:
         taken = machine.use(condition)
         if taken.ndim and taken.any() and not taken.all():
             return branch_on_lanes(machine, op, bodies, taken)
-        return machine.run(bodies[0 if taken.flat[0] else 1], ())
+        return machine.chosen_by(condition, machine.run(bodies[0 if taken.flat[0] else 1], ()))
 
     return routine
 
@@ -60,7 +60,9 @@ def _if(op: Operation) -> Routine:
 def _index_switch(op: Operation) -> Routine:
     default, *bodies = map(prepare_region, op.regions)
     cases = dict(zip(decoded(op, "cases"), bodies, strict=True))
-    return lambda machine, flag: machine.run(cases.get(int(machine.use(flag)), default), ())
+    return lambda machine, flag: machine.chosen_by(
+        flag, machine.run(cases.get(int(machine.use(flag)), default), ())
+    )
 
 
 def run_once(op: Operation) -> Routine:

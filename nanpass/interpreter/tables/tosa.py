@@ -158,7 +158,7 @@ def _cond_if(op: Operation) -> Routine:
 
     def routine(machine: Machine, condition: Tensor, *inputs: Tensor) -> Sequence[Value]:
         body = then if machine.use(condition).item() else otherwise
-        return machine.run(body, inputs[: len(body.inputs)])
+        return machine.chosen_by(condition, machine.run(body, inputs[: len(body.inputs)]))
 
     return routine
 

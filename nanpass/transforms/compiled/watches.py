@@ -22,12 +22,13 @@ from nanpass.analysis.checkable import (
 from nanpass.analysis.dependence import ArgumentDependence
 from nanpass.analysis.flow import Flow
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.rows import role_of
+from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import fastmath_flags
 from nanpass.ir.ops import entry_block, op_name, terminators
 from nanpass.ir.types import dtype_of, optional_dtype
 from nanpass.scalars.elements import is_float
 from nanpass.scalars.scan import Bad
+from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
 from nanpass.transforms.compiled.hazards import (
     farthest_held,
@@ -105,6 +106,7 @@ class _Planner:
         self._checkable, self._undefined = set(checkable), undefined_values(checkable)
         self._dependence = ArgumentDependence(entry, flow)
         self._seen: set[tuple[SSAValue, CheckFor]] = set()
+        self._conditions: set[SSAValue] = set()
 
     def visit(self, op: Operation) -> None:
         role = role_of(op)
@@ -159,6 +161,9 @@ class _Planner:
             return sources  # as exact, and the label names the op that made the value
         can_stand = self._can_stand(value) and value not in self._undefined
         is_exact = kind is not CheckFor.COMPUTED_INF or value not in self._intended
+        if not is_exact:  # the intended inf may have been put in the place of an overflow
+            for tested in self._tested_for(owner, role):
+                self.watch(tested, _UNINTENDED)
         if not (can_stand and is_exact):
             if sources:
                 return sources
@@ -175,6 +180,20 @@ class _Planner:
         else:
             self.watches.unchecked.append(owner)
         return ()
+
+    def _tested_for(self, op: Operation, role: Role) -> list[SSAValue]:
+        """The floats from which the condition of a select or a branch is computed."""
+        chooses = role is Role.SELECT or facts_of(op).control is Control.BRANCHES
+        pending, floats = list(op.operands[:1] if chooses else ()), []
+        while pending:
+            value = pending.pop()
+            if may_be_bad(value):
+                floats.append(value)
+            elif value not in self._conditions:
+                self._conditions.add(value)
+                operands = value.op.operands if isinstance(value, OpResult) else ()
+                pending += self._flow.sources(value) or operands
+        return floats
 
     def _proper_infs(self, op: Operation) -> dict[int, Signs]:
         """The intended infs that the op may be given, and uses as masks are used."""
