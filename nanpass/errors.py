@@ -6,9 +6,15 @@ from itertools import takewhile
 from traceback import walk_stack
 from typing import Any
 
+from nanpass.terminal import one_line, printable
+
 
 class NanpassError(Exception):
     """The base of every error below. Unless it is a `ProgramError`, the commands exit with status 2."""
+
+    def __str__(self) -> str:
+        """A message may quote a file's name or text, and a traceback prints it as it is."""
+        return printable(super().__str__())
 
 
 class ReadError(NanpassError):
@@ -47,7 +53,9 @@ class NanCheckError(ProgramError):
         self.kind, self.index, self.label, self.report = kind, index, label, report
 
     def __str__(self) -> str:
-        message = f"{'NaN' if self.kind == 'nan' else self.kind} at index {self.index} of `{self.label}`"
+        message = (
+            f"{'NaN' if self.kind == 'nan' else self.kind} at index {self.index} of `{one_line(self.label)}`"
+        )
         return message if self.report is None else f"{message}\n\n{self.report}"
 
 
@@ -55,4 +63,4 @@ def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
     """The warning points at the user's line, however deep in nanpass it arises."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
     own = sum(1 for _ in takewhile(lambda name: name.startswith("nanpass."), modules))
-    warnings.warn(message, category, stacklevel=own + 1)
+    warnings.warn(printable(message), category, stacklevel=own + 1)

@@ -13,7 +13,7 @@ from nanpass.causes.shadows import as_type, shadow_type
 from nanpass.interpreter.primitives import Primitive
 from nanpass.origins.backward import before_broadcast, reduced_axes
 from nanpass.scalars.elements import FLOATS, Array, is_float
-from nanpass.semantics.arithmetic import ADD, FUSED_MULTIPLY_ADD, SUBTRACT
+from nanpass.semantics.arithmetic import ADD, FUSED_MULTIPLY_ADD, MULTIPLY, SUBTRACT
 from nanpass.semantics.roles import Role
 
 
@@ -48,8 +48,26 @@ class Terms:
 
     @property
     def count(self) -> int:
-        """Without the value that a fold starts from."""
-        return len(self.computed) if self.element.operands else int(np.prod(self.groups[0].shape))
+        """Without a value that a fold starts from and that makes no difference, and without a bias."""
+        if self.element.operands:
+            return len(self.computed)
+        return self._main + (0 if self.element.node.role is Role.CONTRACT else self.extras)
+
+    @property
+    def extras(self) -> int:
+        """How many terms beside the first group's make a difference."""
+        others, function = self.computed[self._main :], self.element.node.function
+        if is_sum(self.element):
+            return int(np.count_nonzero(others))
+        if function is not None and function.is_one_of(MULTIPLY):
+            return int(np.count_nonzero(others != 1))
+        return int(
+            self.element.computed in others and self.element.computed not in self.computed[: self._main]
+        )
+
+    @property
+    def _main(self) -> int:
+        return int(np.prod(self.groups[0].shape))
 
     @property
     def rest(self) -> Number:

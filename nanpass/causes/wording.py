@@ -114,7 +114,7 @@ def written(element: Element) -> str:
         return f"the comparison of {operands[0]} with {operands[1]}"
     if (terms := terms_of(element)) is not None and (function is not None or is_sum(element)):
         if node.role is Role.CONTRACT:
-            return f"a sum of {counted(terms.count, 'product')}"
+            return f"a sum of {counted(terms.count, 'product')}" + (" and a bias" if terms.extras else "")
         return f"the {_fold(terms)} of {counted(terms.count, 'value')}"
     return _routine(element) + (f"({', '.join(operands)})" if operands else "")
 
@@ -126,7 +126,14 @@ def _routine(element: Element) -> str:
 def _fold(terms: Terms) -> str:
     function = terms.element.node.function
     if function is None or is_sum(terms.element):
-        return "mean" if np.any(terms.groups[0].coefficients != 1) else "sum"
+        weights = np.concatenate([np.ravel(group.coefficients) for group in terms.groups]).astype(float)
+        return (
+            "sum"
+            if np.all(weights == 1)
+            else "mean"
+            if np.allclose(weights * terms.count, 1)
+            else "weighted sum"
+        )
     if function.is_one_of(MULTIPLY):
         return "product"
     return f"`{function.name}`" if terms.element.node.dtype == BOOL else function.name

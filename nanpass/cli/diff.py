@@ -24,7 +24,6 @@ from nanpass.cli.common import (
     run_command,
     tell,
 )
-from nanpass.cli.files import is_standard_output, refuse_overwriting, whole_file, write_folder
 from nanpass.cli.input_flags import (
     add_input_flags,
     add_source_root_flag,
@@ -33,6 +32,7 @@ from nanpass.cli.input_flags import (
 )
 from nanpass.cli.progress import Progress
 from nanpass.errors import InputError, NanpassError
+from nanpass.files import is_standard_output, refuse_overwriting, whole_file, write_folder
 from nanpass.terminal import wants_colour
 
 if TYPE_CHECKING:

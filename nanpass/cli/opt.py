@@ -18,8 +18,8 @@ from nanpass.cli.common import (
     run_command,
     tell,
 )
-from nanpass.cli.files import is_standard_output, whole_file
 from nanpass.errors import ReadError, UnsupportedError
+from nanpass.files import is_standard_output, whole_file
 from nanpass.terminal import printable
 from nanpass.transforms import PASSES
 

@@ -24,7 +24,6 @@ from nanpass.cli.common import (
     run_command,
     tell,
 )
-from nanpass.cli.files import is_one_file, is_standard_output, refuse_overwriting, whole_file, write_folder
 from nanpass.cli.input_flags import (
     add_input_flags,
     add_source_root_flag,
@@ -33,6 +32,7 @@ from nanpass.cli.input_flags import (
 )
 from nanpass.cli.progress import Progress
 from nanpass.errors import InputError, NanpassError, ProgramError, UnsupportedError
+from nanpass.files import is_one_file, is_standard_output, refuse_overwriting, whole_file, write_folder
 from nanpass.limits import Limits
 from nanpass.suggestions import did_you_mean
 from nanpass.terminal import one_line, wants_colour
@@ -176,9 +176,8 @@ def _refuse_conflicts(options: argparse.Namespace) -> None:
     for (flag, path), (other_flag, other) in combinations(written.items(), 2):
         if all(map(is_standard_output, (path, other))) or is_one_file(path, other):
             raise InputError(f"{flag} and {other_flag} name the same file")
-    for flag, path in written.items():
-        # The results may replace the inputs, step after step.
-        refuse_overwriting(path, [options.model] if flag == "--outputs" else _files_read(options))
+    for path in written.values():
+        refuse_overwriting(path, _files_read(options))
 
 
 def _files_read(options: argparse.Namespace) -> list[str]:

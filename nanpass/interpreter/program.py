@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ShapedType
 from xdsl.ir import Attribute, Operation
 
 from nanpass.errors import NanpassError, UnsupportedError
-from nanpass.interpreter.body import Body, prepare_region
+from nanpass.interpreter.body import MALFORMED, Body, prepare_region
 from nanpass.interpreter.rows import find_row
 from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import is_defined_function
@@ -43,8 +43,11 @@ class Program:
                     raise self.limits.exceeded("max_region_depth", "regions nest too deeply")
                 for result in op.results:
                     self._check_size(result.type)
+                if (allocations := find_row(op_name(op)).allocations) is not None:
+                    for allocation in allocations(op):
+                        self.limits.check_size(*allocation)
                 callees += self._callees(op)
-            except NanpassError as error:
+            except (NanpassError, *MALFORMED) as error:
                 raise locate(error, op) from None
             if op.regions:
                 pending += [(inner, depth + 1) for inner in children(op)]

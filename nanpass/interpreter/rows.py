@@ -1,6 +1,6 @@
 """A row of a dialect's table: all that is known of an op, and how to make it ready to run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -26,6 +26,8 @@ from nanpass.semantics.roles import Role
 # so that the tracer can follow elements through it without knowing the op. The routine of a terminator
 # with successors gives `(successor's position, *its arguments)`.
 Routine = Callable[..., Sequence[Value]]
+# A shape, and the bytes of an element.
+Allocation = tuple[Sequence[int], int]
 
 # The floats that are slow to convert. bf16 is not, since it is just the high half of an f32.
 _TABULATED = {dtype for name, dtype in FLOATS.items() if dtype.itemsize == 1 or name == "f16"}
@@ -45,6 +47,8 @@ class Row:
     stand_in: Callable[[str], Routine | None] | None = None
     """Of a call. Given the name of a function without a body: what runs in its place, if anything can."""
     facts: Facts = Facts()
+    allocations: Callable[[Operation], Iterable[Allocation]] | None = None
+    """The arrays that the op's attributes make it allocate. They are held to the limits as its types are."""
 
     @property
     def runs(self) -> bool:

@@ -1,16 +1,17 @@
 """Functions, and which ops name which symbols."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import FunctionType
-from xdsl.ir import Attribute, BlockArgument, Operation
+from xdsl.dialects.builtin import ArrayAttr, FunctionType
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 
 from nanpass.errors import UnsupportedError
 from nanpass.ir.attributes import attribute, decoded, enum_case
 from nanpass.ir.locations import locate
-from nanpass.ir.ops import Symbols, entry_block, op_name, symbol_references
+from nanpass.ir.ops import Symbols, entry_block, op_name, symbol_references, terminators
 
 _CALLS = ("func.call", "util.call", "llvm.call", "stablehlo.composite")
 
@@ -66,3 +67,17 @@ def argument_type(argument: BlockArgument) -> Attribute:
             if op_name(use.operation) == "hal.tensor.import" and use.index == 0:
                 return attribute(use.operation, "target_encoding") or use.operation.results[0].type
     return argument.type
+
+
+def returned_values(function: Operation) -> tuple[SSAValue, ...]:
+    """Of a function with one block."""
+    return tuple(next(terminators(function)).operands)
+
+
+def set_results(function: Operation, results: Sequence[SSAValue], attributes: Any) -> None:
+    """`attributes` are those of at least as many results, or None."""
+    next(terminators(function)).operands = results
+    inputs = function.regions[0].block.arg_types
+    function.properties["function_type"] = FunctionType.from_lists(inputs, [value.type for value in results])
+    if attributes is not None:
+        function.properties["res_attrs"] = ArrayAttr(attributes.data[: len(results)])

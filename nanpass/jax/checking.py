@@ -121,7 +121,7 @@ class _Checker:
             raise
         if executable is None:
             executable = self._choose(call, IntendedInfs())
-            if executable.has_side_effects and (infinite := infinite_leaves(call.leaves)):
+            if executable.runs_once and (infinite := infinite_leaves(call.leaves)):
                 executable = self._choose(call, IntendedInfs(infinite))  # it cannot be tried twice
         return Launch(executable, call), objects
 
@@ -148,7 +148,7 @@ class _Checker:
         if launch.saw_only_infs and not (infinite := infinite_leaves(call.leaves)) <= intended.arguments:
             # An argument's inf may be a mask. This program cannot tell it from an overflow; the next can.
             executable = self._choose(call, replace(intended, arguments=intended.arguments | infinite))
-            if executable.has_side_effects:
+            if executable.runs_once:
                 self._policy.handle(launch.replay())
             else:
                 self._judge(Launch(executable, call))
@@ -160,7 +160,7 @@ class _Checker:
 
 
 def _kind(leaf: Any) -> Hashable:
-    is_placed = isinstance(leaf, jax.Array) and leaf.committed
+    is_placed = isinstance(leaf, jax.Array | jax.Ref) and leaf.committed
     return jax.typeof(leaf), leaf.sharding if is_placed else None
 
 

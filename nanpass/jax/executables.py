@@ -6,14 +6,14 @@ result becomes their status. So JAX still does all the rest: pytrees, shardings,
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, TensorType, i32
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp, TensorType, i32
+from xdsl.ir import Operation
 
 from nanpass.errors import BackendError, UnsupportedError
 from nanpass.interpreter.entry import find_entry
@@ -22,12 +22,14 @@ from nanpass.interpreter.program import Program
 from nanpass.ir.attributes import decoded
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.stablehlo import StablehloBuilder
+from nanpass.ir.functions import returned_values, set_results
 from nanpass.ir.locations import describe
 from nanpass.ir.ops import terminators, walk
 from nanpass.jax import internals
 from nanpass.jax.held import holds_any
 from nanpass.jax.hosts import HostFunctions
 from nanpass.jax.lowering import for_tracing, read
+from nanpass.jax.refs import ref_arguments, remove_ref_results
 from nanpass.jax.statics import Statics
 from nanpass.reader import to_text
 from nanpass.scalars.elements import Array
@@ -50,26 +52,29 @@ class IntendedInfs:
 
 class Executable:
     def __init__(
-        self, lowered: Any, module: ModuleOp, program: CheckedModule, intended: IntendedInfs
+        self, lowered: Any, outcome: Any, module: ModuleOp, program: CheckedModule, intended: IntendedInfs
     ) -> None:
         self.program, self.intended = program, intended
         self.module = module
         """The function without checks, to replay."""
         self.hosts = HostFunctions(lowered, module)
         self.hosts.start_keeping_records()
-        self.has_side_effects = any(map(_has_side_effects, walk(module)))
-        self._take(lowered)
+        self.reads_refs = bool(internals.ref_positions(lowered))
+        self.runs_once = self.reads_refs or any(map(_has_side_effects, walk(module)))
+        """A second run would have side effects, or might find other values in a Ref."""
+        self._take(lowered, outcome)
 
-    def for_call(self, lowered: Any) -> "Executable":
+    def for_call(self, lowered: Any, outcome: Any) -> "Executable":
         """For another call that lowers to the same module. Its pytrees may differ."""
         other = copy.copy(self)
         other.__dict__.pop("compiled", None)
-        other._take(lowered)
+        other._take(lowered, outcome)
         return other
 
-    def _take(self, lowered: Any) -> None:
+    def _take(self, lowered: Any, outcome: Any) -> None:
+        """`outcome` has the tree that `for_tracing` gives."""
         self._lowered, self.constants = lowered, internals.hoisted_constants(lowered)
-        outcome = lowered.out_info[0]
+        self.closed_over_refs = internals.closed_over_refs(lowered)
         self.returned = len(jax.tree.leaves(outcome[0]))
         """How many outputs are the function's result. The others are its changes to its arguments."""
         self.holds_values = holds_any(outcome)
@@ -109,15 +114,16 @@ class Executables:
 
     def get(self, intended: IntendedInfs, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Executable:
         traced = self._with_status(intended, self._capacity).trace(*args, **kwargs)
-        lowered = traced.lower()
+        lowered, outcome = traced.lower(), traced.out_info[0]
         if (known := self._by_module.get(internals.module_of(lowered))) is not None:
-            return known.for_call(lowered)
-        module = read(lowered, traced.out_info[0])
+            return known.for_call(lowered, outcome)
+        module = read(lowered, outcome)
         entry = find_entry(module)
-        if _results(entry)[-1].type != TensorType(i32, [self._capacity]):
-            raise UnsupportedError("nanpass.jax.checked cannot check a function that writes to a `jax.Ref`")
         result_attributes = entry.properties.get("res_attrs")
-        _set_results(entry, _results(entry)[:-1], result_attributes)
+        remove_ref_results("checked", traced, lowered, entry)
+        if returned_values(entry)[-1].type != TensorType(i32, [self._capacity]):
+            raise BackendError(f"nanpass cannot add its checks under JAX {jax.__version__}")
+        set_results(entry, returned_values(entry)[:-1], result_attributes)
         given = Parameters(entry).all[len(internals.hoisted_constants(lowered)) :]
         program = with_watches(
             entry,
@@ -130,9 +136,9 @@ class Executables:
             return self.get(intended, args, kwargs)
         _pad_status(program, self._capacity, result_attributes)
         _refuse_unchecked(program, entry)
-        internals.replace_module(lowered, to_text(program.module, generic=True))
+        internals.replace_module(lowered, _text_with_refs(program, lowered, result_attributes))
         executable = self._by_module[internals.module_of(lowered)] = Executable(
-            lowered, module, program, intended
+            lowered, outcome, module, program, intended
         )
         return executable
 
@@ -147,24 +153,22 @@ class Executables:
         return self._jitted[intended, capacity]
 
 
-def _results(function: Operation) -> tuple[SSAValue, ...]:
-    return tuple(next(terminators(function)).operands)
-
-
-def _set_results(function: Operation, results: Sequence[SSAValue], attributes: Any) -> None:
-    next(terminators(function)).operands = results
-    inputs = function.regions[0].block.arg_types
-    function.properties["function_type"] = FunctionType.from_lists(inputs, [value.type for value in results])
-    if attributes is not None:
-        function.properties["res_attrs"] = ArrayAttr(attributes.data[: len(results)])
-
-
 def _pad_status(program: CheckedModule, capacity: int, result_attributes: Any) -> None:
-    results = _results(program.entry)
+    results = returned_values(program.entry)
     hlo = StablehloBuilder(OpBuilder.before(next(terminators(program.entry))))
     results, parts = (results[:-1], [results[-1]]) if program.subjects else (results, [hlo.array([0], i32)])
     padding = hlo.array([0] * (capacity - 1 - len(program.subjects)), i32)
-    _set_results(program.entry, [*results, hlo.concatenate([*parts, padding])], result_attributes)
+    set_results(program.entry, [*results, hlo.concatenate([*parts, padding])], result_attributes)
+
+
+def _text_with_refs(program: CheckedModule, lowered: Any, result_attributes: Any) -> str:
+    """Only JAX's copy gives the Refs back. In a replay the status must come last."""
+    entry = program.entry
+    results = returned_values(entry)
+    set_results(entry, [*results, *ref_arguments(lowered, entry)], result_attributes)
+    text = to_text(program.module, generic=True)
+    set_results(entry, results, result_attributes)
+    return text
 
 
 def _refuse_unchecked(program: CheckedModule, entry: Operation) -> None:

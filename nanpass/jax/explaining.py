@@ -9,6 +9,7 @@ import jax
 from nanpass import api
 from nanpass.backends import xla
 from nanpass.interpreter.callbacks import Callbacks
+from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.run import Run
 from nanpass.jax import internals
 from nanpass.jax.held import Held, is_array
@@ -16,11 +17,13 @@ from nanpass.jax.hosts import HostFunctions
 from nanpass.jax.lowering import (
     arrays_for,
     for_tracing,
+    own_transfers,
     platform_of,
     read,
     refuse_transformation,
     without_debugging,
 )
+from nanpass.jax.refs import dereferenced, remove_ref_results
 from nanpass.jax.stateful import stateful_objects, untied
 from nanpass.jax.statics import Statics
 from nanpass.report.report import Report, with_sources
@@ -28,6 +31,7 @@ from nanpass.report.report import Report, with_sources
 _IF_COMPILED = "If the jitted function gives a NaN all the same, XLA makes it: try nanpass.jax.checked"
 
 
+@own_transfers
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Runs `function(*args, **kwargs)` on the interpreter, and reports where each NaN or inf came from.
 
@@ -48,9 +52,11 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
         # What JAX emits for a CPU is what the interpreter knows: LAPACK, not cuSOLVER.
         lowered = traced.lower(lowering_platforms=("cpu",))
         module = read(lowered, traced.out_info)
+        remove_ref_results("explain", traced, lowered, find_entry(module))
+        given = [*internals.hoisted_constants(lowered), *leaves, *internals.closed_over_refs(lowered)]
         run = Run(
             module,
-            arrays_for(module, [*internals.hoisted_constants(lowered), *leaves]),
+            arrays_for(module, dereferenced(given)),
             flush_subnormals=xla.flushes_subnormals(platform_of(leaves)),
             callbacks=Callbacks(HostFunctions(lowered, module).for_only_run),
         )

@@ -15,7 +15,8 @@ from nanpass.errors import NanpassError
 from nanpass.interpreter.callbacks import Callbacks
 from nanpass.jax.executables import Executable
 from nanpass.jax.hosts import Record
-from nanpass.jax.lowering import arrays_for, on_host, platform_of
+from nanpass.jax.lowering import arrays_for, on_host, own_transfers, platform_of
+from nanpass.jax.refs import dereferenced
 from nanpass.jax.statics import Statics
 from nanpass.report.report import Report, with_sources
 from nanpass.status import Failure
@@ -50,6 +51,7 @@ class Launch:
     def __init__(self, executable: Executable, call: StepCall) -> None:
         self.executable, self.call = executable, call
         self._records: Sequence[Record] = ()
+        self._inputs: list[Any] | None = None
         self._outputs: list[Any] | None = None
         try:
             if not executable.hosts.keep_records:
@@ -63,6 +65,7 @@ class Launch:
             raise
 
     @cached_property
+    @own_transfers
     def _failures(self) -> list[Failure]:
         try:
             flags = np.asarray(self._status)
@@ -80,10 +83,18 @@ class Launch:
         kinds = {kind for failure in self._failures for kind in failure.kinds}
         return bool(kinds) and kinds <= {"+inf", "-inf"}
 
+    @own_transfers
     def keep_for_later(self) -> None:
         """The caller goes on before the checks are read, and may change the containers that it is given."""
         self._status.copy_to_host_async()
         self.outputs()
+        if self.executable.reads_refs:
+            self._inputs = self.inputs()
+
+    def inputs(self) -> list[Any]:
+        """The values of the program's arguments."""
+        given = [*self.executable.constants, *self.call.leaves, *self.executable.closed_over_refs]
+        return self._inputs or dereferenced(given)
 
     def outputs(self) -> list[Any]:
         if self._outputs is None:
@@ -98,12 +109,13 @@ class Launch:
         report = self._explained(None if any(map(_is_deleted, outputs)) else outputs, self._failures)
         return replace(report, outputs=report.outputs and report.outputs[: self.executable.returned])
 
+    @own_transfers
     def _explained(self, outputs: Sequence[Any] | None, failures: Sequence[Failure]) -> Report:
         executable = self.executable
         run = CompiledRun(
             backend="XLA",
             program=executable.program,
-            arrays=arrays_for(executable.module, [*executable.constants, *self.call.leaves]),
+            arrays=arrays_for(executable.module, self.inputs()),
             outputs=None if outputs is None else tuple(map(on_host, outputs)),
             failures=failures,
             flushes_subnormals=xla.flushes_subnormals(platform_of(outputs or self.call.leaves)),
@@ -123,6 +135,7 @@ def _is_deleted(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and leaf.is_deleted()
 
 
+@own_transfers
 def infinite_leaves(leaves: Sequence[Any]) -> frozenset[int]:
     """The positions of the leaves that hold an inf. A sharded array is scanned where it is."""
 
@@ -135,4 +148,4 @@ def infinite_leaves(leaves: Sequence[Any]) -> frozenset[int]:
 
     if any(map(_is_deleted, leaves)):
         return frozenset()
-    return frozenset(position for position, leaf in enumerate(leaves) if holds_inf(leaf))
+    return frozenset(position for position, leaf in enumerate(dereferenced(leaves)) if holds_inf(leaf))

@@ -1,5 +1,6 @@
 """What `--fix` says."""
 
+import math
 from collections.abc import Iterable
 
 from nanpass.ir.locations import Place, describe
@@ -25,13 +26,18 @@ def describe_repair(repair: Repair, path: str, sources: Sources) -> str:
     text = [f"repair: {path} computes {len(repair.sites)} of the {repair.float_ops} float ops in {wide}"]
     text += _listed(f"lines to keep in {wide}", (lines[key] for key in sorted(lines)))
     text += _listed(f"layers to keep in {wide}", layers)
-    percent = float(f"{100 * repair.distance:.2g}")
-    results = f"differ by {percent:g}% from" if percent else "equal"
     text.append(f"  = proof: on these inputs it has no error or warning (found in {repair.runs} runs)")
-    text.append(f"  = accuracy: its results {results} those of a run in f64")
+    text.append(f"  = accuracy: {_accuracy(repair.distance)}")
     if not repair.is_close:
         text.append("  = note: values this large magnify the rounding of earlier ops; better scale them down")
     return "\n".join(map(one_line, text))
+
+
+def _accuracy(distance: float) -> str:
+    if not math.isfinite(distance):
+        return "its results differ from those of a run in f64, which are 0 or finite where these are not"
+    percent = float(f"{100 * distance:.2g}")
+    return f"its results {f'differ by {percent:g}% from' if percent else 'equal'} those of a run in f64"
 
 
 def describe_no_repair(outcome: NoRepair, path: str, original: Report) -> str:

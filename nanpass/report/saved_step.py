@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from nanpass.errors import InputError
+from nanpass.files import whole_files
 from nanpass.interpreter.array_files import open_arrays, write_arrays
 from nanpass.interpreter.callbacks import Answer, Callbacks
 from nanpass.interpreter.run import Run
@@ -41,13 +41,8 @@ def write_step(folder: Path, run: Run, report: str) -> None:
         taken = [name for name in FILES if os.path.lexists(folder / name)]
         if taken and not _is_step(folder):
             raise InputError(f"cannot save a step in {folder}: it would replace {taken[0]}")
-        with TemporaryDirectory(prefix=".nanpass-", dir=folder) as scratch:
-            _write_files(Path(scratch), run, report)
-            for name in reversed(taken):
-                (folder / name).unlink()
-            for name in FILES:
-                if (written := Path(scratch, name)).exists():
-                    written.replace(folder / name)
+        with whole_files(folder, FILES) as scratch:
+            _write_files(scratch, run, report)
     except OSError as error:
         raise InputError(f"cannot save a step in {folder}: {error.strerror}") from None
 

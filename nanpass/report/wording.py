@@ -140,12 +140,9 @@ def _across(origin: Origin) -> Words:
     operands = [widen(operand) for operand in origin.operands if is_float(operand.dtype) and operand.size]
     if origin.fault is Fault.NAN and any(np.isinf(operand).any() for operand in operands):
         return f"{what} meets 0 × inf or inf − inf", "mask with a select, or with a large finite number"
-    peaks = [number(np.abs(operand[np.isfinite(operand)]).max(initial=0)) for operand in operands]
-    sizes = (
-        f" (operands up to {' and '.join(peaks[: 2 if origin.role is Role.CONTRACT else 1])})"
-        if peaks
-        else ""
-    )
+    peaks = [np.abs(operand[np.isfinite(operand)]).max(initial=0) for operand in operands]
+    peaks = peaks if origin.role is Role.CONTRACT else sorted(peaks)[-1:]
+    sizes = f" (operands up to {' and '.join(map(number, peaks))})" if peaks else ""
     return f"{what}{sizes} {_overflows(origin.result.dtype)}", WIDEN_HINT
 
 

@@ -44,6 +44,8 @@ class Function:
     _: KW_ONLY
     symbol: str | None = None
     """Stands between the operands, in the place of the name."""
+    template: str | None = None
+    """For `str.format`, where the operands alone would not say what is computed: `add({}, {}, alpha=2)`."""
     poles: Condition | None = None
     """Where the exact result is infinite, or a divisor is zero."""
     domain: Condition | None = None
@@ -74,6 +76,8 @@ class Function:
 
     def written(self, operands: Sequence[str]) -> str:
         """`pow(2, 3)` or `2 / 3`."""
+        if self.template is not None:
+            return self.template.format(*operands)
         return f" {self.symbol} ".join(operands) if self.symbol else f"{self.name}({', '.join(operands)})"
 
     def why_bad(self, operands: Sequence[Array], dtype: DType) -> Reason:

@@ -9,11 +9,12 @@ import torch
 
 from nanpass.errors import InputError, UnsupportedError, warn_user
 from nanpass.report.policy import OnError, Policy
-from nanpass.torch import internals
+from nanpass.torch.cleanup import cleans_up, finish_cleanup
 from nanpass.torch.explaining import add_report, report_on
-from nanpass.torch.record.readouts import is_recording
-from nanpass.torch.record.recording import Recording, collecting_rarely
+from nanpass.torch.record.recorder import active_recorder
+from nanpass.torch.record.recording import RARE_COLLECTIONS, Recording
 from nanpass.torch.record.screening import Screening
+from nanpass.torch.refusals import refuse_lazy_function, refuse_lazy_result, refuse_transformation
 
 
 def checked(
@@ -35,6 +36,7 @@ def checked(
     def wrap(step: Callable[..., Any]) -> Callable[..., Any]:
         if not callable(step):
             raise InputError(f"checked takes the step to check, not {step!r}")
+        refuse_lazy_function("checked", step)
 
         @functools.wraps(step, updated=())
         def checked_step(*args: Any, **kwargs: Any) -> Any:
@@ -46,15 +48,23 @@ def checked(
 
 
 @torch.compiler.disable
-@collecting_rarely()
 def _run(step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], policy: Policy) -> Any:
-    if is_recording():  # an outer `checked` or `explain` sees the whole
+    finish_cleanup()
+    if active_recorder() is not None:  # an outer `checked` or `explain` sees the whole
         return step(*args, **kwargs)
+    refuse_transformation("checked")
+    returned = _check(step, args, kwargs, policy)
+    refuse_lazy_result("checked", returned)
+    return returned
+
+
+@cleans_up
+def _check(step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], policy: Policy) -> Any:
+    RARE_COLLECTIONS.hold()
     screening = Screening(every_operand=policy.fail_on == "warning")
     recording = Recording(step, args, kwargs, screening)
     recording.run()
-    with internals.unobserved():
-        is_suspect = recording.may_have_failed(screening)
+    is_suspect = recording.may_have_failed(screening)
     if recording.error is not None:
         if is_suspect:
             add_report(recording.error, recording)

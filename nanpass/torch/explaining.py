@@ -15,10 +15,14 @@ from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
 from nanpass.scalars.scan import all_finite
 from nanpass.torch import internals
-from nanpass.torch.arrays import NUMPY_TYPES, to_array
+from nanpass.torch.arrays import NUMPY_TYPES, copy_of
 from nanpass.torch.build.module import build_module, results_alone
-from nanpass.torch.record.recording import Recording, collecting_rarely
-from nanpass.torch.restoring import left_as_they_were
+from nanpass.torch.cleanup import always, cleans_up, finish_cleanup
+from nanpass.torch.record.memory import View
+from nanpass.torch.record.recording import RARE_COLLECTIONS, Recording
+from nanpass.torch.record.screening import any_bad
+from nanpass.torch.refusals import refuse_lazy_function, refuse_lazy_result, refuse_transformation
+from nanpass.torch.restoring import Originals
 
 _RAN_EAGERLY = (
     "code under `torch.compile` was run eagerly, so a NaN that only its compiled form makes is not seen"
@@ -33,13 +37,26 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     tensors among the arguments, and the parameters and buffers of a module that is `model`, are put back as
     they were. The report's `outputs` are the result's tensors. An exception gets the report as a note.
     """
+    finish_cleanup()
+    refuse_transformation("explain")
+    refuse_lazy_function("explain", model)
+    return _explain(model, args, kwargs)
+
+
+@cleans_up
+def _explain(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
+    RARE_COLLECTIONS.hold()
     recording = Recording(model, args, kwargs)
-    with collecting_rarely(), left_as_they_were(recording):
-        recording.run()
-        if recording.error is not None:
-            add_report(recording.error, recording)
-            raise recording.take_error()
-        return report_on(recording)
+    return always(lambda: _run(recording), Originals(recording).restore)
+
+
+def _run(recording: Recording) -> Report:
+    recording.run()
+    if recording.error is not None:
+        add_report(recording.error, recording)
+        raise recording.take_error()
+    refuse_lazy_result("explain", recording.returned)
+    return report_on(recording)
 
 
 def add_report(error: Exception, recording: Recording) -> None:
@@ -49,10 +66,10 @@ def add_report(error: Exception, recording: Recording) -> None:
         error.add_note(f"nanpass could not replay the run: {failure}")
 
 
+@internals.unobserved
 def report_on(recording: Recording, allow: Sequence[str] = ()) -> Report:
-    with internals.unobserved():
-        report = api.with_causes(_traced(recording).allowing(allow))
-        outputs = tuple(_output(tensor) for _, tensor in recording.outputs if not tensor.is_meta)
+    report = api.with_causes(_traced(recording).allowing(allow))
+    outputs = tuple(_output(tensor) for _, tensor in recording.outputs if not tensor.is_meta)
     remarks = (*report.remarks, *[_RAN_EAGERLY] * recording.ran_compiled_code)
     return with_sources(
         replace(report, outputs=outputs if recording.error is None else None, remarks=remarks)
@@ -61,23 +78,24 @@ def report_on(recording: Recording, allow: Sequence[str] = ()) -> Report:
 
 def _traced(recording: Recording) -> Report:
     """Replays the run under the tracer. Where the two differ in what is bad, the real run stands."""
-    real = [to_array(view.now()) for _, view in recording.results]
+    real = [view for _, view in recording.results]
     try:
         report = api.trace(Run(*build_module(recording, {})), causes=False)
     except (UnsupportedError, LimitError) as error:
-        bad = {at: array for at, array in enumerate(real) if not all_finite(array)}
+        bad = {at: copy_of(view.now()) for at, view in enumerate(real) if any_bad([view])}
         report = api.trace(Run(*results_alone(recording, bad)), causes=False)
         if not report.fails():
             raise UnsupportedError(f"the run cannot be replayed: {error}") from error
         return replace(report, remarks=(f"the run could not be replayed, so no origin is known: {error}",))
     pairs = enumerate(zip(real, report.outputs or ()))
-    differing = {at: array for at, (array, replayed) in pairs if not _alike(array, replayed)}
+    differing = {at: copy_of(view.now()) for at, (view, replayed) in pairs if not _alike(view, replayed)}
     return api.trace(Run(*build_module(recording, differing)), causes=False) if differing else report
 
 
-def _alike(real: Array, replayed: Array) -> bool:
-    if all_finite(real):
+def _alike(view: View, replayed: Array) -> bool:
+    if not any_bad([view]):
         return all_finite(replayed)
+    real = copy_of(view.now())
     return all(np.array_equal(test(widen(real)), test(widen(replayed))) for test in (np.isnan, np.isinf))
 
 
@@ -90,4 +108,4 @@ def _output(tensor: Any) -> Array:
         tensor = tensor.to_dense()
     if tensor.dtype not in NUMPY_TYPES:
         tensor = tensor.to(torch.complex64) if tensor.is_complex() else tensor.view(torch.uint8)
-    return np.array(to_array(tensor.clone() if not internals.holds_data(tensor) else tensor))
+    return copy_of(tensor if internals.holds_data(tensor) else tensor.clone())

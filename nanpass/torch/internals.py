@@ -1,14 +1,21 @@
 """Every use of PyTorch's private API, so that a new release can break only this file."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from types import CodeType
-from typing import Any
+from typing import Any, ParamSpec, Self, TypeVar
 
 import torch
 import torch._dynamo
 from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.optim.optimizer import _global_optimizer_pre_hooks
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+
+from nanpass.torch.cleanup import Override, cleans_up, defer
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 # Its frame has the module as `self`.
 MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
@@ -31,6 +38,49 @@ class DispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # a wrapper at every call; nothing is compiled while a run is recorded
+
+    # PyTorch's own methods also set flags for the whole process, which two threads would leave set.
+    def __enter__(self) -> Self:
+        torch._C._push_on_torch_dispatch_stack(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        torch._C._pop_torch_dispatch_stack(None)
+
+    def turn_on(self) -> None:
+        """Until the end of the innermost function that `cleans_up`."""
+        others = functools.cache(lambda: [mode for mode in active_modes() if mode is not self])
+        defer(lambda: _set_modes(others()))
+        self.__enter__()
+
+
+# Outermost first. Autograd hands them on to the threads on which it runs an accelerator's backward pass.
+active_modes: Callable[[], list[Any]] = _get_current_dispatch_mode_stack
+
+
+def _set_modes(modes: Sequence[Any]) -> None:
+    while torch._C._len_torch_dispatch_stack():
+        torch._C._pop_torch_dispatch_stack(None)
+    for mode in modes:
+        torch._C._push_on_torch_dispatch_stack(mode)
+
+
+EAGER_STANCE = Override(
+    lambda: torch._dynamo.eval_frame._stance,
+    functools.partial(setattr, torch._dynamo.eval_frame, "_stance"),
+    lambda usual: type(usual)("force_eager"),
+)
+
+
+def before_optimizer_steps(hook: Callable[..., None]) -> None:
+    """`register_optimizer_step_pre_hook`, until the end of the innermost function that `cleans_up`."""
+    defer(_global_optimizer_pre_hooks.pop, hook, None)
+    _global_optimizer_pre_hooks[hook] = hook
+
+
+def is_transformed() -> bool:
+    """Whether the caller runs under `torch.func.grad`, `torch.vmap` or their like."""
+    return bool(torch._C._are_functorch_transforms_active())
 
 
 def node_number(node: Any) -> int:
@@ -58,6 +108,21 @@ def composite_kernel(overload: Any) -> Callable[..., Any] | None:
     if not has(overload.name(), key) or any(has(overload.name(), backend) for backend in own):
         return None
     return lambda *args, **kwargs: overload._op_dk(key, *args, **kwargs)
+
+
+def has_kernel(overload: Any, key: str) -> bool:
+    """Whether one is registered for this very dispatch key."""
+    name = overload.name()
+    return bool(
+        torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+    )
+
+
+@cleans_up
+def counting_writes(overload: Any, *args: Any, **kwargs: Any) -> Any:
+    """Calls an operator that leaves it to the ops inside it to bump versions. Under a mode they would not."""
+    _exclude([torch._C.DispatchKey.ADInplaceOrView], False)
+    return overload(*args, **kwargs)
 
 
 def primitive_kernel(overload: Any) -> Callable[..., Any] | None:
@@ -94,6 +159,48 @@ def stored_values(tensor: Any) -> Any:
 def base_of(tensor: Any) -> Any:
     """The tensor that this one is a view of, or else itself."""
     return tensor if tensor._base is None else tensor._base
+
+
+def tensors_on(storage: Any) -> int:
+    """How many tensors keep the storage alive."""
+    return int(torch._C._storage_Use_Count(storage._cdata)) - 1  # the Python object is one of its users
+
+
+def references_from_cpp(tensor: Any) -> int:
+    """How many of the references that Python counts to the object only stand for C++ holding the tensor."""
+    tensor._fix_weakref()  # up to 2.9, this takes that one away
+    return int(_CPP_COUNTS and tensor._use_count() > 1)
+
+
+_CPP_COUNTS = torch.__version__ >= "2.10.0a0"
+# A node of a `torch.autograd.Function`, which is also its `ctx`.
+PYTHON_NODE: type = torch._C._FunctionBase
+
+
+def nodes_after(node: Any) -> list[Any]:
+    try:
+        return [following for following, _ in node.next_functions]
+    except RuntimeError:  # a `ctx` that has outlived its graph
+        return []
+
+
+def saved_by(node: Any) -> Iterator[tuple[Any, Any]]:
+    """What the node keeps for its derivative, each with the hook that unpacks it. No hook is called.
+
+    The hook is None for a plain tensor. What cannot be seen is given as `NotImplemented`.
+    """
+    if type(node).__name__ in ("CopySlices", "CppFunction"):
+        yield NotImplemented, None
+    for name in _saved_attributes(node.__class__):
+        with suppress(RuntimeError):  # a backward pass has freed it
+            saved = getattr(node, name)
+            for each in filter(None, saved if isinstance(saved, tuple) else [saved]):
+                yield getattr(each, "data", NotImplemented), getattr(each, "unpack_hook", None)  # since 2.9
+
+
+@functools.lru_cache(1024)
+def _saved_attributes(kind: Any) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
 
 
 def negated(tensor: Any) -> Any:
@@ -142,25 +249,44 @@ _PLUMBING = frozenset(
 )
 
 
-@contextmanager
-def unobserved() -> Iterator[None]:
+_KEYS = torch._C.DispatchKey.__members__
+_AUTOCAST = [key for name, key in _KEYS.items() if name.startswith("Autocast")]
+_TRANSFORMS = [
+    key for name, key in _KEYS.items() if name.startswith(("FuncTorchDynamicLayer", "PreDispatch"))
+]
+
+
+def unobserved(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """For nanpass's own tensor work: no mode, subclass, autocast or autograd sees or changes it."""
-    with (
-        _disable_current_modes(),
-        torch._C.DisableTorchFunction(),
-        torch._C._DisableAutocast(),
-        torch._C._DisableFuncTorch(),
-        torch.no_grad(),
-    ):
-        yield
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        defer(_set_modes, active_modes())
+        _set_modes(())
+        defer(torch._C._set_torch_function_state, torch._C._get_torch_function_state())
+        torch._C._set_torch_function_state(torch._C._TorchFunctionState.ALL_DISABLED)
+        _exclude([*_AUTOCAST, *_TRANSFORMS])
+        _set_grad_mode(False)
+        return function(*args, **kwargs)
+
+    return cleans_up(call)
 
 
+@cleans_up
 def call_plainly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Without autocast, and with gradients on: only then does an RNN kernel give its workspace."""
-    with torch._C._DisableAutocast():
-        was_on = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(True)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            torch._C._set_grad_enabled(was_on)
+    _exclude(_AUTOCAST)
+    _set_grad_mode(True)
+    return function(*args, **kwargs)
+
+
+def _exclude(keys: Sequence[Any], is_excluded: bool = True) -> None:
+    for key in keys:
+        if torch._C._dispatch_tls_is_dispatch_key_excluded(key) != is_excluded:
+            defer(torch._C._dispatch_tls_set_dispatch_key_excluded, key, not is_excluded)
+            torch._C._dispatch_tls_set_dispatch_key_excluded(key, is_excluded)
+
+
+def _set_grad_mode(is_on: bool) -> None:
+    defer(torch._C._set_grad_enabled, torch.is_grad_enabled())
+    torch._C._set_grad_enabled(is_on)

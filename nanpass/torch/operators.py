@@ -1,6 +1,8 @@
 """What a PyTorch operator reads and writes, from its schema and tags."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -18,6 +20,12 @@ _FILL_VALUES = ("value", "fill_value", "s")
 _RUNNING_STATISTICS = ("running_mean", "running_var")
 # They give the tensor that they take, although their schemas do not say so.
 _UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "wait_tensor")
+# They write no element, although their schemas say so.
+_BOOKKEEPING = ("record_stream",)
+_CAST_OPERANDS = {
+    **dict.fromkeys(("sum", "nansum", "prod", "cumsum", "cumprod"), "self"),
+    **dict.fromkeys(("slice_scatter", "select_scatter", "diagonal_scatter", "as_strided_scatter"), "src"),
+}
 
 
 class Operator:
@@ -45,7 +53,8 @@ class Operator:
         self.draws_bits = namespace == "aten" and self.base == "bernoulli"
         self.allocates = namespace == "aten" and name in _ALLOCATE.split()
         aliases = getattr(overload, "is_view", False) or torch.Tag.inplace_view in tags
-        self.is_view = (aliases or name in _UNMARKED_VIEWS) and not self.is_literal
+        self.is_view = (aliases or name in (*_UNMARKED_VIEWS, *_BOOKKEEPING)) and not self.is_literal
+        """Or it touches no element for some other reason."""
         self.composite = internals.composite_kernel(overload)
 
         self._is_random = torch.Tag.nondeterministic_seeded in tags
@@ -58,6 +67,15 @@ class Operator:
         ]
         if namespace == "c10d" and self.base not in _SENDS:
             self.writes = self.names[:1]
+        declares_writes = any(each.alias_info and each.alias_info.is_write for each in self.parameters)
+        self.run = overload
+        """Calls it from inside a dispatch mode."""
+        if declares_writes and not internals.has_kernel(overload, "ADInplaceOrView"):
+            self.run = partial(internals.counting_writes, overload)
+        self.cast_operand = _CAST_OPERANDS.get(self.base) if namespace == "aten" else None
+        """The argument that it casts to the result's type by itself."""
+        self.casts_result = self.name == "aten.logspace"
+        self.quantizes = namespace == "aten" and name.startswith("quantize_per_")
         self.unread = frozenset([*self.outs, *self._unread_inputs(namespace)])
         """The tensor arguments of which only the shape and type matter."""
         self.numbers = frozenset(each.name for each in self.parameters if self._is_element(each))
@@ -93,6 +111,11 @@ class Operator:
         by_keyword = [parameter.name for parameter in self.parameters if parameter.kwarg_only]
         positional = [value for name, value in arguments.items() if name not in by_keyword]
         return positional, {name: arguments[name] for name in by_keyword if name in arguments}
+
+    def with_defaults(self, arguments: Mapping[str, Any]) -> SimpleNamespace:
+        return SimpleNamespace(
+            **{each.name: each.default_value for each in self.parameters} | dict(arguments)
+        )
 
     def written(self, arguments: Mapping[str, Any]) -> Sequence[str]:
         if self.writes and arguments.get("training") is False:

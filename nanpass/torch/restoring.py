@@ -1,12 +1,11 @@
 """Puts the caller's tensors back as they were before `explain` ran the function on them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from nanpass.torch import internals
+from nanpass.torch.arrays import copy_elements
 from nanpass.torch.record.objects import contents
 from nanpass.torch.record.recording import Recording
 
@@ -23,8 +22,8 @@ class _Saved:
     def restore(self, recording: Recording) -> None:
         tensor, buffers = self.tensor, recording.recorder.buffers
         was = buffers.part(self.alias)
-        if was is not None and was.buffer.before is not None:
-            _copy_back(was.layout.on(was.buffer.given), was.layout.on(was.buffer.before))
+        if was is not None and was.buffer.has_changed(was.layout):  # else it may even be read-only
+            copy_elements(was.layout.on(was.buffer.given), was.layout.on(was.buffer.before))
         if was is not None and buffers.part(tensor) != was:
             tensor.data = self.alias
         if self.is_leaf and not tensor.is_leaf and internals.base_of(tensor) is tensor:
@@ -37,33 +36,29 @@ class _Saved:
             internals.set_version(tensor, self.version)
 
 
-def _copy_back(target: Any, source: Any) -> None:
-    distinct = tuple(slice(None) if stride else slice(1) for stride in target.stride())
-    target[distinct].copy_(source[distinct])
-
-
-@contextmanager
-def left_as_they_were(recording: Recording) -> Iterator[None]:
+class Originals:
     """The tensor arguments, the parameters and buffers of a module that is called, and their gradients."""
-    function = recording.function
-    modules = function.modules() if isinstance(function, torch.nn.Module) else ()
-    tables = [table for module in modules for table in internals.tensor_tables(module)]
-    copies = [dict(table.items()) for table in tables]
-    tensors = [value for _, value in contents(recording.arguments, into_objects=False)] + [
-        value for table in tables for value in table.values()
-    ]
-    with internals.unobserved():
-        saved = [
-            _Saved(t) for t in tensors if isinstance(t, torch.Tensor) and not torch.nn.parameter.is_lazy(t)
+
+    @internals.unobserved
+    def __init__(self, recording: Recording) -> None:
+        self._recording, function = recording, recording.function
+        modules = function.modules() if isinstance(function, torch.nn.Module) else ()
+        tables = [table for module in modules for table in internals.tensor_tables(module)]
+        self._tables = [(table, dict(table.items())) for table in tables]
+        values = [value for _, value in contents(recording.arguments, into_objects=False)]
+        values += [value for table in tables for value in table.values()]
+        self._saved = [
+            _Saved(it) for it in values if isinstance(it, torch.Tensor) and not torch.nn.parameter.is_lazy(it)
         ]
-        saved += [_Saved(each.grad) for each in saved if each.grad is not None]
-    try:
-        yield
-    finally:
-        with internals.unobserved():
-            for each in saved:
-                each.restore(recording)
-        for table, copy in zip(tables, copies):
+        self._saved += [_Saved(each.grad) for each in self._saved if each.grad is not None]
+        views = (recording.recorder.buffers.part(each.alias) for each in self._saved)
+        recording.own_aliases.update(view.buffer for view in views if view is not None)
+
+    @internals.unobserved
+    def restore(self) -> None:
+        for each in self._saved:
+            each.restore(self._recording)
+        for table, copy in self._tables:
             for name, tensor in copy.items():
                 if name not in table or table[name] is not tensor:
                     table[name] = tensor

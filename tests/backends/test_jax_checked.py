@@ -200,14 +200,6 @@ def test_an_outer_transformation_is_refused(outer):
         outer(checked(jnp.sum))(X)
 
 
-def test_writing_to_a_ref_is_refused():
-    def f(ref):
-        ref[0] = jnp.nan
-
-    with pytest.raises(UnsupportedError, match="jax.Ref"):
-        checked(f)(jax.new_ref(X))
-
-
 def test_sharded_arguments_stay_sharded(mesh):
     def f(x):
         return jnp.log(x), jnp.argmax(x, axis=1)

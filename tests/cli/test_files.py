@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from nanpass.cli.files import whole_file
 from nanpass.errors import InputError
+from nanpass.files import whole_file
 
 
 def write(path, data=b"new"):
@@ -62,7 +62,7 @@ def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):
 @pytest.mark.parametrize("name", ["-", "/dev/stdout", "/dev/fd/1"])
 def test_redirected_standard_output_is_appended_to(tmp_path, name):
     (log := tmp_path / "log").write_bytes(b"old ")
-    code = f"from nanpass.cli.files import whole_file\nwith whole_file({name!r}) as f: f.write(b'new')"
+    code = f"from nanpass.files import whole_file\nwith whole_file({name!r}) as f: f.write(b'new')"
     with log.open("ab") as stream:
         subprocess.run([sys.executable, "-c", code], stdout=stream, check=True)
     assert log.read_bytes() == b"old new"

@@ -139,3 +139,38 @@ def test_a_hugging_face_model_as_it_loads(name):
     report = nanpass.torch.explain(model, **inputs)
     assert not report.fails("warning")
     np.testing.assert_array_equal(report.outputs[0], model(**inputs).last_hidden_state.detach())
+
+
+def test_a_report_leaves_every_tensor_resizable():
+    net, x = nn.Linear(2, 2).bfloat16(), torch.tensor([1, torch.nan]).bfloat16()
+    made = []
+
+    def step(x):
+        made.extend([net(x), x * 2, torch.ones(2, dtype=torch.int64)])
+        made[-3].sum().backward()
+        return made
+
+    with pytest.raises(nanpass.NanCheckError):
+        nanpass.torch.checked(step)(x)
+    nanpass.torch.explain(step, x).ranges()
+    tensors = [x, *made, *net.parameters(), net.weight.grad]
+    assert all(tensor.untyped_storage().resizable() for tensor in tensors)
+
+
+@pytest.mark.parametrize("options", [{"foreach": True}, {"fused": True}, {"foreach": False}])
+@pytest.mark.parametrize("kind", ["SGD", "AdamW", "Adagrad"])
+def test_versions_are_bumped_as_without_nanpass(kind, options):
+    def versions(wrap):
+        net = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
+        optimizer = getattr(torch.optim, kind)(net.parameters(), **options)
+
+        def step():
+            net(torch.eye(2)).sum().backward()
+            nn.utils.clip_grad_norm_(net.parameters(), 1, foreach=True)
+            optimizer.step()
+
+        wrap(step)()
+        state = [it for table in optimizer.state.values() for it in table.values() if torch.is_tensor(it)]
+        return [it._version for it in (*net.parameters(), *net.buffers(), net[0].weight.grad, *state)]
+
+    assert versions(nanpass.torch.checked) == versions(lambda step: step)

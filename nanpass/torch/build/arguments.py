@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from nanpass.scalars.elements import Array
-from nanpass.torch.arrays import to_array
+from nanpass.torch.arrays import copy_of
 from nanpass.torch.record.memory import Buffer, Layout, View
 from nanpass.torch.record.names import Names
 
@@ -23,7 +21,7 @@ class Argument(NamedTuple):
         """A copy of its elements as they were before the run."""
         buffer = self.view.buffer
         storage = buffer.given if buffer.before is None else buffer.before
-        return np.array(to_array(self.view.layout.on(storage)), order="C")
+        return copy_of(self.view.layout.on(storage))
 
 
 def choose_arguments(used: Iterable[View], names: Names) -> Iterator[Argument]:
@@ -35,7 +33,7 @@ def choose_arguments(used: Iterable[View], names: Names) -> Iterator[Argument]:
     for buffer, parts in layouts.items():
         chosen: dict[Layout, str | None] = {}
         for layout in parts:
-            name, whole = names.around(View(buffer, layout)) or (None, layout)
+            name, whole = names.around_at_first(View(buffer, layout)) or (None, layout)
             if whole.size > _LARGE and layout.size < _SMALL_PART * whole.size:
                 name, whole = f"{name}[…]", layout
             if name is not None or not any(other.contains(layout) for other in chosen):

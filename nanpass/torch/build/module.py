@@ -116,4 +116,4 @@ class _ModuleBuilder:
     def _unseen(self, name: str, replayed: Sequence[SSAValue], real: Array) -> SSAValue:
         message = f"{name} holds {{value}}, which the replay does not explain"
         words = {metadata.NAME: "result", metadata.MESSAGE: message, metadata.HINT: _UNSEEN_HINT}
-        return self.writer.kept(replayed, [real], words, aligned=True)[0]
+        return self.writer.kept(replayed, [real], words, ["aligned"])[0]

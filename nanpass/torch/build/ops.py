@@ -64,7 +64,8 @@ class OpWriter:
                 )
                 words, aligned = {metadata.NAME: operator.name, **words}, operator.base in _ALIGNED.split()
             operands = [self.storages.read(view) for view in call.reads()]
-            values = self.kept(operands, [to_array(tensor) for tensor in tensors], words, aligned=aligned)
+            flags = ["aligned"] * aligned + ["quantizes"] * bool(operator and operator.quantizes)
+            values = self.kept(operands, [to_array(tensor) for tensor in tensors], words, flags)
             for view, value in zip(results, values):
                 self.storages.write(view, value, has_strides=False)
 
@@ -73,14 +74,13 @@ class OpWriter:
         operands: Sequence[SSAValue],
         arrays: Sequence[Array],
         words: Mapping[str, str],
-        *,
-        aligned: bool,
+        flags: Sequence[str],
     ) -> Sequence[SSAValue]:
         """An op that gives these arrays, whatever its operands are."""
         types = [array_type(array.dtype, array.shape) for array in arrays]
         values = builtin.ArrayAttr([from_array(array, type_) for array, type_ in zip(arrays, types)])
-        flags = {"aligned": builtin.UnitAttr()} if aligned else {}
-        return self.emitter.op("eager.kept", operands, types, words, values=values, **flags).results
+        units = dict.fromkeys(flags, builtin.UnitAttr())
+        return self.emitter.op("eager.kept", operands, types, words, values=values, **units).results
 
     def _computed(self, call: Call, operator: Operator) -> None:
         operands: list[SSAValue] = []
@@ -94,7 +94,7 @@ class OpWriter:
         own = name_in_mlir(operator, arguments, [value.type for value in operands], types[0])
         words = {} if own is None else {metadata.NAME: own}
         if own is not None and metadata.WITHIN not in self.emitter.attributes:
-            words[metadata.WITHIN] = operator.name
+            words[metadata.WITHIN] = call.within or operator.name
         stored = call_text(operator, arguments, [position for position, _ in call.fresh])
         op = self.emitter.op(operator.name, operands, types, words, **{CALL: text(stored)})
         for view, value in zip(results, op.results):
@@ -113,6 +113,7 @@ class OpWriter:
                 operands.append(self.storages.read(value))
             flags = {
                 "device": device.type != "cpu" and str(device),
+                "strides": device.type != "cpu" and not layout.is_dense and layout.strides,
                 "conj": value.is_conj,
                 "neg": value.is_neg,
             }

@@ -34,6 +34,8 @@ class Call:
     fresh: Sequence[tuple[int, View]] = ()
     """Each new tensor, after its position among the leaves of what the operator returned."""
     kept: Sequence[Kept] = ()
+    within: str | None = None
+    """The operator of which this call spells out a part."""
 
     @property
     def results(self) -> list[View]:

@@ -1,5 +1,6 @@
 """Which memory a tensor stands for. Views and in-place ops need no rules, since a storage is the unit."""
 
+import gc
 import math
 import weakref
 from typing import Any, NamedTuple
@@ -32,6 +33,11 @@ class Buffer:
         self.was_empty = False
         """The run allocated it without setting its elements."""
         self.pending: list[Kept] | None = None
+
+    def has_changed(self, layout: "Layout") -> bool:
+        """Whether the bytes under that part differ from those `before`."""
+        memory = Layout.flat(torch.uint8, *layout.span)
+        return self.before is not None and not torch.equal(memory.on(self.given), memory.on(self.before))
 
 
 class Layout(NamedTuple):
@@ -139,16 +145,22 @@ class Buffers:
 
     def __init__(self) -> None:
         self.all: list[Buffer] = []
-        self.leaves: list[Any] = []
-        """The given tensors that a backward pass may leave a gradient on."""
+        self.leaves: list[tuple[Any, View]] = []
+        """The given tensors that a backward pass may leave a gradient on, and where each was at first."""
         self._by_id: dict[int, Buffer] = {}
+        self._collections = gc.get_stats()
 
-    def knows(self, tensor: Any) -> bool:
-        storage = tensor.untyped_storage()
-        buffer = self._by_id.get(id(storage))
-        return buffer is not None and buffer.storage() is storage
+    @property
+    def is_young(self) -> bool:
+        """Whether the garbage collector has not run since the first of them was made."""
+        return gc.get_stats() == self._collections
 
-    def view(self, tensor: Any, given: bool = True) -> View | None:
+    def known_part(self, tensor: Any) -> View | None:
+        """As `part`, but None for a storage that the run has not met."""
+        is_plain = not internals.dispatches_itself(type(tensor)) and not torch.nn.parameter.is_lazy(tensor)
+        return self.part(tensor, None) if is_plain else None
+
+    def view(self, tensor: Any, given: bool | None = True) -> View | None:
         """None if no array can stand for the tensor. `given` says what a storage not met before is."""
         try:
             storage = tensor.untyped_storage()
@@ -159,15 +171,15 @@ class Buffers:
             return None
         buffer = self._by_id.get(id(storage))
         if buffer is None or buffer.storage() is not storage:
-            if not internals.holds_data(tensor):
+            if given is None or not internals.holds_data(tensor):
                 return None
             buffer = self._by_id[id(storage)] = Buffer(storage, given=given)
             self.all.append(buffer)
             if given and (base := internals.base_of(tensor)).requires_grad and base.is_leaf:
-                self.leaves.append(base)
+                self.leaves += [(base, view) for view in [self.view(base, None)] if view]
         return _new(View, (buffer, layout, tensor.is_conj(), tensor.is_neg()))
 
-    def part(self, tensor: Any, given: bool = True) -> View | None:
+    def part(self, tensor: Any, given: bool | None = True) -> View | None:
         """As `view`, and for a sparse or nested tensor the elements that it stores."""
         view = self.view(tensor, given=given)
         if view is None and (values := internals.stored_values(tensor)) is not None:

@@ -1,7 +1,7 @@
 """The user's names for layers and tensors: `encoder.block.6`, `0.weight`, `0.weight.grad`, `batch['x']`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -18,25 +18,42 @@ class Names:
         self._buffers = buffers
         self.views: defaultdict[Buffer, list[tuple[str, Layout]]] = defaultdict(list)
         """For each storage that can be reached, the tensors on it, the best name first."""
+        self._at_first: defaultdict[Buffer, list[tuple[str, Layout]]] = defaultdict(list)
+        """As `views`, when the call began. `x.data = …` gives a tensor another storage."""
+        self._first_views: dict[int, View] = {}
         self._scopes: dict[int, str] = {}
         self._tensors: dict[int, Named] = {}
 
+    def add_argument(self, name: str, tensor: Any) -> View | None:
+        """Before the call."""
+        if not _is_tensor(tensor):
+            return None
+        self._tensors.setdefault(id(tensor), (name, tensor))
+        if (view := self._buffers.part(tensor)) is not None:
+            self._first_views[id(tensor)] = view
+        return view
+
     def add(self, name: str, tensor: Any) -> None:
-        if isinstance(tensor, torch.Tensor) and not torch.nn.parameter.is_lazy(tensor):
+        if _is_tensor(tensor):
             self._tensors.setdefault(id(tensor), (name, tensor))
             if (view := self._buffers.part(tensor)) is not None:
                 self.views[view.buffer].append((name, view.layout))
+                first = self._first_views.get(id(tensor), view)
+                self._at_first[first.buffer].append((name, first.layout))
 
     def search(self, roots: Iterable[Named], called: Iterable[Any], optimizers: Iterable[Any]) -> None:
         """Names all that `roots`, the modules that were `called` and the optimizers that stepped hold."""
         search, called = Search(_MOST_OBJECTS), list(called)
+        self._first_views = {id(leaf): view for leaf, view in self._buffers.leaves} | self._first_views
         found = list(search(roots))
+        for name, tensor in self._tensors.copy().values():
+            self.add(name, tensor)
         modules = [item for item in found if isinstance(item[1], torch.nn.Module)]
         modules += [(type(module).__name__, module) for module in called]
         found += search(list(self._modules(modules, called)))
         for name, tensor in found:
             self.add(name, tensor)
-        for leaf in self._buffers.leaves:
+        for leaf, _ in self._buffers.leaves:
             self._tensors.setdefault(id(leaf), (f"a tensor of shape {list(leaf.shape)}", leaf))
         for name, tensor in list(self._tensors.values()):
             if tensor.is_leaf or tensor.retains_grad:
@@ -83,4 +100,15 @@ class Names:
 
     def around(self, view: View) -> tuple[str, Layout] | None:
         """The named tensor that the view is, or is a part of."""
-        return next((item for item in self.views.get(view.buffer, ()) if item[1].contains(view.layout)), None)
+        return _around(self.views, view)
+
+    def around_at_first(self, view: View) -> tuple[str, Layout] | None:
+        return _around(self._at_first, view)
+
+
+def _around(views: Mapping[Buffer, list[tuple[str, Layout]]], view: View) -> tuple[str, Layout] | None:
+    return next((item for item in views.get(view.buffer, ()) if item[1].contains(view.layout)), None)
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)

@@ -1,53 +1,47 @@
-"""Sees `tolist` and `numpy`, which read a tensor without the dispatcher.
+"""Sees `tolist`, `numpy` and DLPack, which read a tensor without the dispatcher.
 
-The two methods are replaced while any thread records. A `TorchFunctionMode` would see them too, but it turns
+The methods are replaced while any thread records. A `TorchFunctionMode` would see them too, but it turns
 off fast paths, and so changes values.
 """
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
 from nanpass.torch import internals
-from nanpass.torch.record.recorder import CallRecorder
-
-_thread = threading.local()
-_lock = threading.Lock()
-_replaced: dict[str, Any] = {}
-_recorders: list[CallRecorder] = []
+from nanpass.torch.cleanup import Override
+from nanpass.torch.record.recorder import active_recorder
 
 
-def is_recording() -> bool:
-    return getattr(_thread, "recorder", None) is not None
+def _telling(name: str, own: Callable[..., Any] | None) -> Callable[..., Any]:
+    method = own or getattr(torch.Tensor, name)
 
-
-def _telling(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     def replacement(tensor: Any, *args: Any, **kwargs: Any) -> Any:
         result = method(tensor, *args, **kwargs)
-        if is_recording() and not internals.dispatches_itself(type(tensor)):
-            with internals.unobserved():
-                _thread.recorder.read_out(tensor, exposes=name == "numpy")
+        if (recorder := active_recorder()) is not None and not internals.dispatches_itself(type(tensor)):
+            recorder.read_out(tensor, exposes=name != "tolist")
         return result
 
     return replacement
 
 
-@contextmanager
-def seeing_readouts(recorder: CallRecorder) -> Iterator[None]:
-    outer, _thread.recorder = getattr(_thread, "recorder", None), recorder
-    with _lock:
-        for name in ("tolist", "numpy") if not _recorders else ():
-            _replaced[name] = vars(torch.Tensor).get(name)
-            setattr(torch.Tensor, name, _telling(name, getattr(torch.Tensor, name)))
-        _recorders.append(recorder)
-    try:
-        yield
-    finally:
-        _thread.recorder = outer
-        with _lock:
-            _recorders.remove(recorder)
-            for name, own in _replaced.items() if not _recorders else ():
-                delattr(torch.Tensor, name) if own is None else setattr(torch.Tensor, name, own)
+def _set_method(name: str, method: Callable[..., Any] | None) -> None:
+    """None uncovers the base class's."""
+    if method is None:
+        delattr(torch.Tensor, name)
+    else:
+        setattr(torch.Tensor, name, method)
+
+
+_METHODS = [
+    Override(partial(vars(torch.Tensor).get, name), partial(_set_method, name), partial(_telling, name))
+    for name in ("tolist", "numpy", "__dlpack__")
+]
+
+
+def see_readouts() -> None:
+    """Until the end of the innermost function that `cleans_up`."""
+    for method in _METHODS:
+        method.hold()

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 
 from nanpass.torch import internals
-from nanpass.torch.arrays import NUMPY_TYPES
+from nanpass.torch.arrays import INTEGER_TYPES, NUMPY_TYPES
 from nanpass.torch.operators import Operator, leaves
 from nanpass.torch.record.memory import View
 
-_INTEGERS = frozenset(dtype for dtype, ours in NUMPY_TYPES.items() if ours.kind in "iu")
 _CASTS = ("_to_copy", "copy", "fill")
 
 
@@ -31,10 +30,12 @@ class Screening:
 
     def after(self, operator: Operator, arguments: Mapping[str, Any], results: Sequence[View]) -> None:
         for result in results:
-            if result.layout.dtype in _INTEGERS:
+            if result.layout.dtype in INTEGER_TYPES:
                 for operand in _numbers_read(operator, arguments):
                     if operator.base in _CASTS:
                         self._cast(operand, result.layout.dtype)
+                    elif operator.quantizes:
+                        self.tensor(operand)
                     else:  # a -inf from a mask is ranked as it should be
                         self._add(_real(operand).amax())
                 return

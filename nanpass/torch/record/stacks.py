@@ -2,15 +2,23 @@
 
 import sys
 from bisect import bisect_right
+from collections import defaultdict
+from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch.utils.checkpoint
 
 from nanpass.torch import internals
+from nanpass.torch.operators import leaves
 
 # A function, and the offset of its running instruction.
 Frame = tuple[CodeType, int]
+# One of autograd's nodes: the thread that made it, and its number. Each thread counts by itself.
+Node = tuple[int, int]
+
+_MADE_BY = "nanpass.thread"
+_MOST_NODES_OF_AN_OP = 4
 
 
 class Stack(NamedTuple):
@@ -19,8 +27,8 @@ class Stack(NamedTuple):
     frames: list[Frame]
     module: Any
     """The innermost module whose call is running, or None."""
-    node: int | None
-    """In a backward pass, the number of the autograd node."""
+    node: Node | None
+    """In a backward pass, the node whose derivative is being computed."""
 
 
 class CallSource(NamedTuple):
@@ -42,15 +50,18 @@ class Stacks:
         """Frames from `root` outwards are left out."""
         self._root_id = id(root)
         self._first_node = internals.next_node_number()
-        self._forward: dict[int, Stack] = {}
-        self._numbers: list[int] = []
+        self.thread = get_ident()
+        self._forward: defaultdict[int, dict[int, Stack]] = defaultdict(dict)
+        self._numbers: dict[int, list[int]] = {}
+        self._unlabelled: dict[int, tuple[int, Any]] = {}
+        """By thread: the number of its newest node, and the result of its last op."""
         self.modules: dict[int, Any] = {}
         """By id, the modules that were called, but maybe not those between the outermost and innermost."""
 
     def capture(self) -> Stack:
         """This runs at every op, and so does as little as it can."""
         frames, root, module_call = [], self._root_id, internals.MODULE_CALL
-        frame: FrameType | None = sys._getframe(2)
+        frame: FrameType | None = sys._getframe(2).f_back  # none on autograd's own threads
         innermost = outermost = module = None
         while frame is not None and id(frame) != root:
             code = frame.f_code
@@ -64,12 +75,37 @@ class Stacks:
             if id(module) not in self.modules:
                 top = outermost.f_locals["self"]
                 self.modules |= {id(top): top, id(module): module}
-        node = internals.running_node()
-        stack = Stack(frames, module, None if node is None else internals.node_number(node))
-        self._forward.setdefault(internals.next_node_number() - 1, stack)
+        thread, node = get_ident(), internals.running_node()
+        if self._unlabelled:
+            self.label_nodes()
+        if node is not None:
+            maker = node.metadata.get(_MADE_BY, self.thread) if len(self._forward) > 1 else self.thread
+            node = maker, internals.node_number(node)
+        stack = Stack(frames, module, node)
+        self._forward[thread].setdefault(internals.next_node_number() - 1, stack)
         return stack
 
-    def source(self, stack: Stack) -> CallSource:
+    def note_result(self, result: Any) -> None:
+        """Of an op on another thread, which is where autograd runs an accelerator's backward pass.
+
+        A double backward or a checkpoint makes nodes there. A node does not tell its thread, so it is
+        labelled. That has to wait for the next op, since a result gets its node after the mode has seen it.
+        """
+        self.label_nodes()
+        if torch.is_grad_enabled() or len(self._forward[get_ident()]) > 1:
+            self._unlabelled[get_ident()] = internals.next_node_number() - 1, result
+
+    def label_nodes(self) -> None:
+        """The step's own thread runs only once the others have finished."""
+        for thread in [*self._unlabelled] if get_ident() == self.thread else [get_ident()]:
+            newest, result = self._unlabelled.pop(thread, (0, None))
+            for tensor in filter(torch.is_tensor, leaves(result)):
+                for node in filter(None, (tensor.grad_fn, internals.base_of(tensor).grad_fn)):
+                    if 0 <= internals.node_number(node) - newest < _MOST_NODES_OF_AN_OP:
+                        node.metadata.setdefault(_MADE_BY, thread)
+
+    def source(self, stack: Stack, later: tuple[Node, ...] = ()) -> CallSource:
+        """`later` are the nodes that are derivatives of this one."""
         if stack.node is None:
             return CallSource(tuple(stack.frames), stack.module, False)
         ends = (at for at, (code, _) in enumerate(stack.frames) if code is internals.RUN_BACKWARD)
@@ -77,19 +113,21 @@ class Stacks:
         forward = self._forward_of(stack.node)
         if any(_is_checkpoint(code) for code, _ in own):
             return CallSource(tuple(stack.frames), stack.module, False)
-        if forward is None or (forward.node is not None and forward.node >= stack.node):
+        if forward is None or forward.node in (stack.node, *later):
             return CallSource(tuple(stack.frames), stack.module, True)
-        source = self.source(forward)
+        source = self.source(forward, (stack.node, *later))
         return CallSource(own + source.frames, source.module, True)
 
-    def _forward_of(self, node: int) -> Stack | None:
+    def _forward_of(self, node: Node) -> Stack | None:
         """The node of an in-place op on a view is made after the op, so that op has an earlier number."""
-        if len(self._numbers) != len(self._forward):
-            self._numbers = sorted(self._forward)
-        if not self._numbers or not self._first_node <= node <= self._numbers[-1]:
+        thread, number = node
+        stacks = self._forward[thread]
+        if len(numbers := self._numbers.get(thread, [])) != len(stacks):
+            numbers = self._numbers[thread] = sorted(stacks)
+        if not numbers or number > numbers[-1] or (thread == self.thread and number < self._first_node):
             return None
-        position = bisect_right(self._numbers, node)
-        return self._forward[self._numbers[position - 1]] if position else None
+        position = bisect_right(numbers, number)
+        return stacks[numbers[position - 1]] if position else None
 
 
 def _is_checkpoint(code: CodeType) -> bool:

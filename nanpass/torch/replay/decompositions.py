@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from nanpass.torch import internals
+from nanpass.torch.arrays import widened
+from nanpass.torch.attention import attention
 from nanpass.torch.operators import leaves
 from nanpass.torch.stored_calls import StoredCall
 
@@ -39,8 +40,7 @@ def _plain_form(call: StoredCall, arguments: Mapping[str, Any]) -> list[Any]:
 
 
 def _own(call: StoredCall, decomposition: Callable[..., Any], arguments: Mapping[str, Any]) -> list[Any]:
-    defaults = {parameter.name: parameter.default_value for parameter in call.operator.parameters}
-    results = decomposition(SimpleNamespace(**defaults | _inputs(call, arguments)))
+    results = decomposition(call.operator.with_defaults(_inputs(call, arguments)))
     return call.written(arguments) if results is None else list(leaves(results))
 
 
@@ -50,11 +50,6 @@ def _inputs(call: StoredCall, arguments: Mapping[str, Any]) -> dict[str, Any]:
     if call.operator.is_foreach:
         return {name: value[0] if isinstance(value, list) else value for name, value in inputs.items()}
     return inputs
-
-
-def _wide(tensor: Any) -> Any:
-    """PyTorch's kernels compute 16-bit floats in f32."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 def _times(tensor: Any, factor: Any) -> Any:
@@ -74,36 +69,19 @@ def _adding(product: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def _adding_scaled(combine: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
     def decomposition(given: Any) -> Any:
         factor = given.scalars if hasattr(given, "scalars") else given.value
-        return _wide(given.self) + _times(combine(_wide(given.tensor1), _wide(given.tensor2)), factor)
+        return widened(given.self) + _times(combine(widened(given.tensor1), widened(given.tensor2)), factor)
 
     return decomposition
 
 
 def _variance(given: Any, *, root: bool, with_mean: bool) -> Any:
-    values = _wide(given.self)
+    values = widened(given.self)
     mean = values.mean(given.dim, keepdim=True)
     squares = (values - mean).abs().square().sum(given.dim, keepdim=given.keepdim)
     count = values.numel() / max(mean.numel(), 1) - (1 if given.correction is None else given.correction)
     variance = squares / max(count, 0)
     spread = variance.sqrt() if root else variance
     return (spread, mean.reshape(spread.shape)) if with_mean else spread
-
-
-def _attention(given: Any) -> Any:
-    query, key, value = map(_wide, (given.query, given.key, given.value))
-    if (group := query.shape[-3] // key.shape[-3]) > 1:
-        key, value = key.repeat_interleave(group, -3), value.repeat_interleave(group, -3)
-    scores = query @ key.mT * (1 / math.sqrt(query.shape[-1]) if given.scale is None else given.scale)
-    if given.is_causal:
-        future = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu(1)
-        scores = scores.masked_fill(future, -math.inf)
-    if (mask := getattr(given, "attn_mask", getattr(given, "attn_bias", None))) is not None:
-        scores = scores + mask
-    # These kernels give zeros for a row that is wholly masked.
-    is_empty = scores.isneginf().all(-1, keepdim=True)
-    scores = scores.masked_fill(is_empty, 0)
-    logsumexp = scores.logsumexp(-1).masked_fill(is_empty[..., 0], 0)
-    return scores.softmax(-1).masked_fill(is_empty, 0) @ value, logsumexp
 
 
 def _test_and_unscale(given: Any) -> None:
@@ -119,7 +97,7 @@ def _fused_adam(given: Any, *, decoupled: bool) -> None:
     stored = given.self[0], given.exp_avgs[0], given.exp_avg_sqs[0]
     if given.grad_scale is not None:
         given.grads[0].div_(given.grad_scale)
-    (weight, mean, square), gradient = map(_wide, stored), _wide(given.grads[0])
+    (weight, mean, square), gradient = map(widened, stored), widened(given.grads[0])
     gradient = -gradient if given.maximize else gradient
     if given.weight_decay and decoupled:
         weight = weight * (1 - given.lr * given.weight_decay)
@@ -128,7 +106,7 @@ def _fused_adam(given: Any, *, decoupled: bool) -> None:
     mean = mean * given.beta1 + gradient * (1 - given.beta1)
     square = peak = square * given.beta2 + gradient * (1 - given.beta2) * gradient
     if given.amsgrad:
-        peak = torch.maximum(_wide(given.max_exp_avg_sqs[0]), square)
+        peak = torch.maximum(widened(given.max_exp_avg_sqs[0]), square)
         given.max_exp_avg_sqs[0].copy_(peak)
     divisor = peak.sqrt() / math.sqrt(1 - given.beta2**step) + given.eps
     weight = weight - mean * (given.lr / (1 - given.beta1**step)) / divisor
@@ -139,7 +117,7 @@ def _fused_adam(given: Any, *, decoupled: bool) -> None:
 def _norm(given: Any) -> Any:
     order = getattr(given, "ord", getattr(given, "p", None))
     options = {name: getattr(given, name) for name in ("dim", "keepdim") if hasattr(given, name)}
-    return torch.linalg.vector_norm(_wide(given.self), 2 if order is None else order, **options)
+    return torch.linalg.vector_norm(widened(given.self), 2 if order is None else order, **options)
 
 
 _OWN: dict[str, Callable[[Any], Any]] = {
@@ -161,7 +139,7 @@ _OWN: dict[str, Callable[[Any], Any]] = {
             "_scaled_dot_product_efficient_attention",
             "_scaled_dot_product_cudnn_attention",
         ),
-        _attention,
+        attention,
     ),
     "_amp_foreach_non_finite_check_and_unscale": _test_and_unscale,
     "_fused_adam": partial(_fused_adam, decoupled=False),

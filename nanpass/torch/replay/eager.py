@@ -1,6 +1,7 @@
 """The `eager` dialect: what a recorded run needs beside ATen's operators. See `build/storages.py`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 from typing import NamedTuple
@@ -12,10 +13,11 @@ from nanpass.interpreter.kernels.casts import cast_types, reinterpret
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.rows import Routine, Row, applying, primitive
+from nanpass.interpreter.rows import Allocation, Routine, Row, applying, primitive
 from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded
-from nanpass.ir.types import shape_of
+from nanpass.ir.types import dtype_of, shape_of
+from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, DType
 from nanpass.semantics.arithmetic import COMPLEX, IMAGINARY, REAL
 from nanpass.semantics.roles import Role
@@ -63,6 +65,11 @@ def _places(op: Operation, first: Attribute, second: Attribute) -> tuple[_Place,
 def _read(op: Operation) -> Callable[[Array], Array]:
     source, target = _places(op, op.operands[0].type, op.results[0].type)
     return lambda array: target.of(source.holding(array, target.end))
+
+
+def _memory_read(op: Operation) -> list[Allocation]:
+    source, target = _places(op, op.operands[0].type, op.results[0].type)
+    return [([max(source.end, target.end)], dtype_of(op.results[0].type).itemsize)]
 
 
 def _write(op: Operation) -> Callable[[Array, Array], Array]:
@@ -121,6 +128,9 @@ def _kept(op: Operation) -> Routine:
         return Primitive(Role.OPAQUE, lambda *_: array, reach=reach, swallows=not is_aligned)
 
     primitives = [giving(np.array(array)) for array in decoded(op, "values")]
+    if decoded(op, "quantizes", False):  # a cast that clamps, and so loses only NaN and inf
+        cast = Primitive(Role.CAST, primitives[0].kernel, holds=lambda array: np.isfinite(widen(array)))
+        return lambda machine, operand, *scales: [machine.apply(cast, operand)]
     return lambda machine, *operands: [machine.apply(each, *operands) for each in primitives]
 
 
@@ -130,7 +140,7 @@ def _use(machine: Machine, value: Tensor) -> Sequence[Tensor]:
 
 
 ROWS = {
-    "eager.read": primitive(Role.MOVE, _read),
+    "eager.read": replace(primitive(Role.MOVE, _read), allocations=_memory_read),
     "eager.write": primitive(Role.MOVE, _write),
     "eager.reinterpret": Row(Role.OPAQUE, _reinterpret),
     "eager.kept": Row(Role.OPAQUE, _kept),

@@ -1,14 +1,19 @@
 """The ATen operators that work element by element, by the function that each computes."""
 
 from dataclasses import replace
+from operator import methodcaller
 
 import numpy as np
 
 from nanpass.interpreter.kernels.casts import cast
 from nanpass.interpreter.kernels.comparison import comparing
+from nanpass.interpreter.lanes import move
+from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.values import Tensor
+from nanpass.ir.types import shape_of
 from nanpass.scalars.elements import BOOL
-from nanpass.semantics.ordering import RELATIONS
+from nanpass.semantics.ordering import RELATIONS, select
 from nanpass.semantics.roles import Role
 from nanpass.torch.functions import plain_function
 from nanpass.torch.replay.kernels import AtenKernel, Described
@@ -41,8 +46,23 @@ def elementwise(kernel: AtenKernel) -> Described | None:
     if base == "where":
         return kernel.primitive(Role.SELECT)
     if base == "masked_fill":
-        select = Primitive(Role.SELECT, lambda mask, value, tensor: kernel.single(tensor, mask, value))
-        return Role.SELECT, lambda machine, tensor, mask, value: [machine.apply(select, mask, value, tensor)]
+        fill = Primitive(Role.SELECT, lambda mask, value, tensor: kernel.single(tensor, mask, value))
+        return Role.SELECT, lambda machine, tensor, mask, value: [machine.apply(fill, mask, value, tensor)]
+    if base in ("index_put", "_index_put_impl") and _fills_mask(kernel):
+        return Role.SELECT, _masked_assignment
     if base in _PICKS:
         return Role.PICK, kernel.foreign(Primitive(Role.PICK, kernel.single))
     return kernel.primitive(Role.COMPARE) if base in _TRUTHS else None
+
+
+def _fills_mask(kernel: AtenKernel) -> bool:
+    """`x[mask] = number`."""
+    call = kernel.call
+    if call.get("accumulate") or len(call.get("indices")) != 1 or len(kernel.op.operands) != 3:
+        return False
+    return kernel.operand_dtypes[1] == BOOL and not shape_of(kernel.op.operands[2].type)
+
+
+def _masked_assignment(machine: Machine, tensor: Tensor, mask: Tensor, value: Tensor) -> list[Tensor]:
+    mask = move(machine, methodcaller("reshape", mask.shape + (1,) * (tensor.ndim - mask.ndim)), mask)
+    return [machine.apply(Primitive(Role.SELECT, select), mask, value, tensor)]

@@ -4,7 +4,7 @@ The expansion is the operator's decomposition, recorded like any other run.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -41,7 +41,10 @@ _FOURIER = ("_fft_r2c", "_fft_c2c", "_fft_c2r")
 def fused(kernel: AtenKernel) -> Primitive:
     base = kernel.operator.base
     if kernel.operator.is_pointwise:
-        function = Function(base.removeprefix("special_"), Role.ARITHMETIC, lambda *x: kernel.call(*x)[0])
+        name = base.removeprefix("special_")
+        function = Function(
+            name, Role.ARITHMETIC, lambda *x: kernel.call(*x)[0], template=kernel.call.template(name)
+        )
         like = Primitive(Role.ARITHMETIC, kernel, function)
     else:
         reach = fourier_reach(kernel.call.get("dim")) if base in _FOURIER else None
@@ -76,13 +79,7 @@ def _record(
             if "number" not in stored and (view := recorder.buffers.view(given, given=False)) is not None:
                 writer.storages.define(view, value)
     try:
-        with internals.unobserved(), warnings.catch_warnings(action="ignore"), recorder:
-            parts = [
-                part.to(TORCH_TYPES[real.dtype]).resolve_conj().resolve_neg()
-                if torch.is_tensor(part)
-                else None
-                for part, real in zip(decomposition(arguments), results)
-            ]
+        parts = _decomposed(recorder, partial(decomposition, arguments), results)
     except Exception:  # many are written for a compiler, and refuse some forms of a call
         return None
     positions = [
@@ -101,6 +98,18 @@ def _record(
             writer.write(call)
     values = [writer.storages.read(view) for view in views if view]
     return Expansion(as_function(writer.emitter.block, values, "inside"), positions)
+
+
+@internals.unobserved
+def _decomposed(
+    recorder: CallRecorder, decompose: Callable[[], list[Any]], results: Sequence[Array]
+) -> list[Any]:
+    recorder.turn_on()
+    with warnings.catch_warnings(action="ignore"):
+        return [
+            part.to(TORCH_TYPES[real.dtype]).resolve_conj().resolve_neg() if torch.is_tensor(part) else None
+            for part, real in zip(decompose(), results)
+        ]
 
 
 def _agree(ours: Array, real: Array) -> bool:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import torch
 from xdsl.ir import Operation
 
@@ -17,9 +19,10 @@ from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array, DType
 from nanpass.semantics.arithmetic import ADD
 from nanpass.semantics.roles import Role
-from nanpass.torch import internals
 from nanpass.torch.arrays import to_array
+from nanpass.torch.cpu_kernels import may_lack_extras
 from nanpass.torch.operators import leaves
+from nanpass.torch.replay.sizes import refuse_unexpected_size
 from nanpass.torch.stored_calls import CALL, stored_call
 
 Described = tuple[Role, Primitive | Routine]
@@ -37,14 +40,24 @@ class AtenKernel:
         return [dtype_of(type_) for type_ in self.op.operand_types]
 
     def __call__(self, *arrays: Array) -> tuple[Array, ...]:
-        results = self.call(*arrays)
+        refuse_unexpected_size(self.call, arrays, self.shapes)
+        results = self._run(*arrays)
         if [result.shape for result in results] != self.shapes:
             shapes = " and ".join(str(list(result.shape)) for result in results)
             raise UnsupportedError(
                 f"the operator now gives the shape {shapes}, not what it gave in the real run"
             )
-        # The default dtype may have been another.
+        # The default dtype may have been another, and a stand-in on the CPU may compute in a wider one.
         return tuple(result.astype(dtype, copy=False) for result, dtype in zip(results, self.dtypes))
+
+    def _run(self, *arrays: Array, stand_in: Any = None) -> list[Array]:
+        results = self.call(*arrays, stand_in=stand_in)
+        if self.call.is_moved(stand_in) and may_lack_extras(self.operator):
+            results[1:] = [
+                result if result is not None and result.shape == shape else np.zeros(shape, dtype)
+                for result, shape, dtype in zip_longest(results[1:], self.shapes[1:], self.dtypes[1:])
+            ]
+        return results
 
     def single(self, *arrays: Array) -> Array:
         return self(*arrays)[0]
@@ -56,7 +69,7 @@ class AtenKernel:
         """For an operator whose role does not say what it computes."""
         is_sum = like.role is Role.CONTRACT or like.function is ADD
         in_f64, slopes = (
-            partial(self.call, stand_in=torch.float64),
+            partial(self._run, stand_in=torch.float64),
             partial(_slopes, self) if is_sum else None,
         )
         return replace(like, in_f64=in_f64, slopes=slopes, **details)
@@ -77,9 +90,8 @@ def _slopes(
         }
         for name in call.operator.written(arguments):
             arguments[name] = arguments[name].clone()
-        args, kwargs = call.operator.unbind(arguments)
         try:
-            returned = internals.call_plainly(call.operator.overload, *args, **kwargs)
+            returned = call.run(arguments, torch.float64)
             element = call.results(arguments, returned)[result][index]
             slopes = dict(zip(tensors, torch.autograd.grad(element, [*tensors.values()], allow_unused=True)))
         except RuntimeError:  # it has no derivative

@@ -14,6 +14,7 @@ from nanpass.torch.replay.across import across
 from nanpass.torch.replay.elementwise import elementwise
 from nanpass.torch.replay.fused import fused
 from nanpass.torch.replay.kernels import AtenKernel, Described
+from nanpass.torch.replay.sizes import allocations
 
 
 def _describe(op: Operation) -> Described:
@@ -30,7 +31,7 @@ def _prepare(op: Operation) -> Primitive | Routine:
 @cache
 def _aten_row(name: str) -> Row:
     function, _ = FUNCTIONS.get(name.removeprefix("aten.").removesuffix("_"), (None, None))
-    return Row(lambda op: _describe(op)[0], _prepare, function=function)
+    return Row(lambda op: _describe(op)[0], _prepare, function=function, allocations=allocations)
 
 
 class _Rows(Mapping[str, Row]):

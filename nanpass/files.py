@@ -1,4 +1,4 @@
-"""Output files that appear whole or not at all."""
+"""Output files that appear whole or not at all. Every file that nanpass leaves is written here."""
 
 import errno
 import os
@@ -6,8 +6,9 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from shutil import copyfileobj
-from tempfile import SpooledTemporaryFile, TemporaryFile
+from tempfile import SpooledTemporaryFile, TemporaryDirectory, TemporaryFile
 from typing import IO
 
 from nanpass.errors import InputError
@@ -43,6 +44,10 @@ def is_standard_output(name: str) -> bool:
 def is_one_file(first: str, second: str) -> bool:
     """Whether writing one would replace the other."""
     target = os.path.realpath(first)
+    with suppress(OSError):  # one file may have names that differ in case, or be standard input
+        other = os.fstat(0) if second == "-" else os.stat(second)
+        if first != "-" and os.path.isfile(target) and os.path.samestat(os.stat(target), other):
+            return True
     is_file = os.path.isfile(target) or not os.path.exists(target)
     return "-" not in (first, second) and is_file and target == os.path.realpath(second)
 
@@ -63,6 +68,24 @@ def write_folder(
         refuse_overwriting(path, kept)
         files.enter_context(whole_file(path)).write(data)
     return paths
+
+
+@contextmanager
+def whole_files(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+    """A scratch folder, whose files replace those `names` in `folder` only if the block ends well.
+
+    The last name goes first and comes last, so where that file is, all are of one set.
+    """
+    with TemporaryDirectory(prefix=".nanpass-", dir=folder) as scratch:
+        yield Path(scratch)
+        written = [path for name in names if (path := Path(scratch, name)).exists()]
+        for path in written:
+            with open(path, "ab") as stream:
+                os.fsync(stream.fileno())
+        for name in reversed(names):
+            (folder / name).unlink(missing_ok=True)
+        for path in written:
+            path.replace(folder / path.name)
 
 
 def _is_about_writing(error: OSError, name: str) -> bool:
