@@ -10,13 +10,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from nanpass.errors import LimitError, ProgramError
 from nanpass.interpreter.entry import find_entry
-from nanpass.interpreter.parameters import fit_arrays
+from nanpass.interpreter.parameters import fit_arrays, parameter_results
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Value
 from nanpass.limits import Limits
 from nanpass.origins.poison import PoisonMachine
 from nanpass.origins.tracer import Tracer
 from nanpass.report.report import Report
+from nanpass.report.spoilt import Spoilt
 from nanpass.report.wording import finding
 from nanpass.scalars.elements import Array
 
@@ -66,7 +67,10 @@ def trace(run: Run, *, causes: bool = True) -> Report:
     tracer = Tracer(run, finding)
     outputs = tracer.trace()
     outputs = None if outputs is None else _own(outputs, run.arguments)
-    report = Report(tracer.findings(), outputs, tracer.failure).allowing(run.allow)
+    names = tuple(tracer.result_names)
+    spoilt = Spoilt.of([names[at] for at in sorted(tracer.spoilt)], parameter_results(run.program.entry))
+    report = Report(tracer.findings(), outputs, tracer.failure, spoilt=spoilt, output_names=names)
+    report = report.allowing(run.allow)
     if tracer.limit is not None:
         report = _cut_short(report, tracer.limit)
     # A run that went wrong may be saved later, when the caller has filled its arrays with the next batch.

@@ -19,8 +19,7 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
 from nanpass.origins.findings import Cause, Finding, Link
 from nanpass.origins.kinds import EventKind
-from nanpass.report.diagnostic import counted
-from nanpass.report.numbers import number, roughly
+from nanpass.report.numbers import counted, number, roughly
 from nanpass.scalars.elements import BOOL, FLOATS, is_float, mlir_name
 from nanpass.semantics.arithmetic import MULTIPLY, POWER
 from nanpass.semantics.roles import Role

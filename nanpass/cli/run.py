@@ -9,7 +9,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -96,7 +95,13 @@ def parser() -> Parser:
         help="accept the findings at an op (math.exp), a line (net.py:6) or a layer; may be repeated",
     )
     flag("-v", "--verbose", action="store_true", help="show every finding in full, notes too")
-    flag("--ranges", action="store_true", help="print each op's range and the headroom left in its type")
+    flag(
+        "--ranges",
+        nargs="?",
+        const=True,
+        metavar="TYPE",
+        help="print each op's range and the headroom left in its own type, or in TYPE (f16, f8E4M3FN)",
+    )
     add_source_root_flag(flag)
 
     flag = parser.add_argument_group("what to write").add_argument
@@ -121,6 +126,8 @@ def parser() -> Parser:
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     flags = parser()
     options = flags.parse(argv)
+    if options.model is None and isinstance(options.ranges, str) and _names_file(options.ranges):
+        options.model, options.ranges = options.ranges, True  # --ranges took it along
     if (
         options.model is None
         and len(options.inputs) > 1
@@ -138,6 +145,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _refuse_conflicts(options)
     check_source_roots(options)
     return options
+
+
+def _names_file(word: str) -> bool:
+    return not word.replace("_", "").isalnum() or os.path.exists(word)
 
 
 def _take_saved_step(options: argparse.Namespace) -> None:
@@ -199,13 +210,19 @@ def _execute(options: argparse.Namespace) -> int:
     from nanpass.cli.inputs import inputs_from
     from nanpass.interpreter.entry import find_entry
     from nanpass.reader import load
-    from nanpass.report.ranges import Ranges
+    from nanpass.report.layer_ranges import float_type
+    from nanpass.report.ranges import Ranges, measure_ranges
     from nanpass.report.report import chart_ranges
     from nanpass.scalars.scan import scan_enabled
     from nanpass.status import failure_in_results
 
-    note, limits, progress = partial(tell, COMMAND, "note"), limits_from(options), Progress(sys.stderr)
-    ranges = Ranges() if options.ranges else None
+    limits, progress, notes = limits_from(options), Progress(sys.stderr), list[str]()
+    range_limit = float_type(options.ranges) if isinstance(options.ranges, str) else None
+
+    def note(message: str) -> None:
+        notes.append(message)
+        tell(COMMAND, "note", message)
+
     if options.reproducer is not None and os.path.isfile(options.reproducer):
         raise InputError(f"--reproducer: {options.reproducer} is not a folder")
 
@@ -223,15 +240,22 @@ def _execute(options: argparse.Namespace) -> int:
         with progress.stage("running" if options.backend == "numpy" else f"running on {options.backend}"):
             if options.first:
                 _insert_checks(module, entry)
+            ranges = Ranges(entry, arrays) if options.ranges and not options.first else None
             optional: tuple[Observer | None, ...] = ranges, progress if progress.is_shown else None
             observers = tuple(each for each in optional if each is not None)
             report = _run(module, arrays, options, limits, observers)
+            if options.ranges and report.run is not None and ranges is None:
+                ranges = measure_ranges(report.run)
         report = replace(report, source_roots=tuple(map(Path, options.source_root)))
         if report.failure is None and report.outputs is not None:  # lowered checks return their verdict
             report = replace(report, failure=failure_in_results(entry, report.outputs))
 
-        if ranges is not None and options.html is not None:
-            chart_ranges(report, ranges)
+        _mention_idle_allowances(report, options.allow, note)
+        page, table = replace(report, remarks=(*notes, *report.remarks)), ""
+        if ranges is not None:
+            table = f"{ranges.render(range_limit)}\n\n{chart_ranges(page, ranges, range_limit).summary}\n\n"
+        if "--html" in written:
+            written["--html"].write(page.to_html().encode())
         _write_report(report, options, written, note)
         if options.reproducer is not None:
             _write_reproducer(report, options, files, note)
@@ -240,10 +264,8 @@ def _execute(options: argparse.Namespace) -> int:
             with progress.stage("looking for a repair"):
                 repair = "\n\n" + _write_repair(report, options.fix, written["--fix"])
 
-    _mention_idle_allowances(report, options.allow, note)
     is_taken = any(map(is_standard_output, _files_written(options).values()))
     stream = sys.stderr if is_taken else sys.stdout
-    table = "" if ranges is None else ranges.render(report.findings) + "\n\n"
     text = report.render(colour=wants_colour(stream), verbose=options.verbose)
     if options.first and report.failure is None:  # nothing was traced, so no more can be said
         text = "ok: no check failed" if scan_enabled() else "no check ran: NANPASS_SCAN turns them off"
@@ -294,9 +316,9 @@ def _run(
     if not options.first:
         return api.trace(run)
     try:
-        return Report((), api.results_of(run), None)
+        return Report((), api.results_of(run), run=run)
     except ProgramError as failure:
-        return Report((), None, failure)
+        return Report((), None, failure, run=run)
 
 
 def _write_report(
@@ -306,8 +328,6 @@ def _write_report(
 
     if "--json" in files:
         files["--json"].write(report.to_json().encode())
-    if "--html" in files:
-        files["--html"].write(report.to_html().encode())
     if "--outputs" in files and report.outputs is not None:
         write_arrays(files["--outputs"], "out", report.outputs)
     elif "--outputs" in files:

@@ -12,7 +12,8 @@ from nanpass.compare.differences import Difference, PlacedOp
 from nanpass.compare.dump_stages import Stage
 from nanpass.compare.tolerance import Mismatch
 from nanpass.origins.findings import Finding
-from nanpass.report.diagnostic import DiagnosticWriter, counted
+from nanpass.report.diagnostic import DiagnosticWriter
+from nanpass.report.numbers import counted
 from nanpass.report.report import SCHEMA, as_json, public_fields
 from nanpass.report.sources import Sources
 from nanpass.terminal import one_line

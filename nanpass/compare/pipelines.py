@@ -22,7 +22,7 @@ from nanpass.interpreter.rows import find_row
 from nanpass.ir.functions import is_defined_function, is_function
 from nanpass.ir.ops import op_name, walk
 from nanpass.limits import Limits
-from nanpass.report.diagnostic import counted
+from nanpass.report.numbers import counted
 
 _GIVE_INPUT = "name the pipeline's input before the dump"
 

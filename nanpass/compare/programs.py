@@ -12,7 +12,7 @@ from nanpass.compare.differences import difference_of
 from nanpass.compare.executions import execute_like
 from nanpass.compare.isolation import isolate
 from nanpass.errors import BackendError, InputError
-from nanpass.report.diagnostic import counted
+from nanpass.report.numbers import counted
 
 
 def compare_programs(reference: Reference, module: ModuleOp) -> Comparison:

@@ -19,7 +19,7 @@ from nanpass.ir.ops import terminators
 from nanpass.limits import Limits
 from nanpass.origins.findings import Finding
 from nanpass.origins.sites import Site
-from nanpass.report.diagnostic import counted
+from nanpass.report.numbers import counted
 from nanpass.report.report import Report
 from nanpass.scalars.elements import Array, can_be_bad, mlir_name
 from nanpass.scalars.scan import first_bad

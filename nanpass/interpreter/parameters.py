@@ -21,6 +21,8 @@ from nanpass.scalars.elements import BOOL, SIGNED, Array, DType, can_be_bad, is_
 _MOST_SHOWN = 40
 # The attributes that name a result.
 RESULT_NAME, JAX_RESULT_NAME = "nanpass.name", "jax.result_info"
+# Marks a result that is one of a model's parameters.
+IS_PARAMETER = "nanpass.parameter"
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,15 @@ def result_names(entry: Operation) -> list[str | None]:
             name = f"result{name}"
         names += [name or None for _ in _array_types(type_)]
     return names
+
+
+def parameter_results(entry: Operation) -> list[str]:
+    """The names of the results that are a model's parameters."""
+    return [
+        own[RESULT_NAME]
+        for own in decoded(entry, "res_attrs", ())
+        if {IS_PARAMETER, RESULT_NAME} <= own.keys()
+    ]
 
 
 def is_token(type_: Attribute) -> bool:

@@ -75,6 +75,9 @@ class _InterpretedReport(Report):
         text = super().render(colour=colour, verbose=verbose)
         return text if self.fails("warning") else f"{text}. {_IF_COMPILED}"
 
+    def _page_remarks(self) -> tuple[str, ...]:
+        return self.remarks if self.fails("warning") else (*self.remarks, _IF_COMPILED)
+
 
 def _held_unless_traced(leaf: object) -> object:
     return leaf if is_array(leaf) or isinstance(leaf, float | complex) else Held(leaf)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from xdsl.ir import Operation
@@ -23,11 +24,20 @@ from nanpass.semantics.roles import Role
 _TENSORS = (np.ndarray, Annotated)
 
 
+@runtime_checkable
+class OriginObserver(Protocol):
+    """An observer of a traced run may also ask to be told of each origin, as it is made."""
+
+    def on_origin(self, origin: Origin) -> None: ...
+
+
 class Recorder:
     def __init__(self, machine: Lineage, describe: Describe | None) -> None:
         self.machine, self._describe = machine, describe
         self.has_bad_constants = False
         self.ledger = Ledger()
+        observers: Sequence[object] = machine.observers
+        self._observers = [each for each in observers if isinstance(each, OriginObserver)]
         self._unplaced: dict[Operation, list[Origin]] = {}
         # A loop asks these at every step.
         self._host_of, self._free_values = cache(host_of), cache(free_values)
@@ -74,6 +84,8 @@ class Recorder:
             self.ledger.record(Severity.NOTE, Mark(origin, State.TESTED, Severity.NOTE), 1)
         if site.argument is None:
             self._keep_for_reproducer(origin)
+        for observer in self._observers:
+            observer.on_origin(origin)
         return origin
 
     def as_read(self, value: Tensor) -> Tensor:

@@ -60,6 +60,8 @@ class Tracer(Lineage):
         """The first failed check or assertion."""
         self.limit: LimitError | None = None
         """What cut the run short, if a limit did."""
+        self.spoilt: set[int] = set()
+        """The positions of the results that hold a NaN or an inf which is an error."""
         self._misuse = Misuse(self)
         self._unwritten = Unwritten(self, numbered_sites)
 
@@ -183,19 +185,21 @@ class Tracer(Lineage):
         for mark, mask in value.marks.items():
             if mark.severity is not Severity.NOTE:
                 self.ledger.record_use(mark, mask, self._in_result(end, mask, value.shape))
+            if end.kind is EventKind.RESULT and mark.severity is Severity.ERROR and mark.state in BAD:
+                self.spoilt.add(int(end.detail))
 
     def _in_result(self, end: Event, mask: Array, shape: tuple[int, ...]) -> Event:
         """Gives a result its name, and the index at which the finding's element arrives."""
         if end.kind is not EventKind.RESULT:
             return end
         index = np.unravel_index(mask.argmax(), mask.shape) if mask.size > 1 else ()
-        name = self._result_names[int(end.detail)] or f"result {end.detail}"
+        name = self.result_names[int(end.detail)]
         # A mask broadcasts, so it may lack axes.
         return Event(end.kind, end.site, name, (0,) * (len(shape) - len(index)) + tuple(map(int, index)))
 
     @cached_property
-    def _result_names(self) -> list[str | None]:
-        return result_names(self.program.entry)
+    def result_names(self) -> list[str]:
+        return [name or f"result {at}" for at, name in enumerate(result_names(self.program.entry))]
 
     def fail_check(self, error: ProgramError, value: Shaped) -> None:
         """A check only watches, so the run goes on and the report is whole."""

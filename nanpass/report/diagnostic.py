@@ -8,16 +8,13 @@ from unicodedata import east_asian_width
 from nanpass.ir.locations import Place
 from nanpass.origins.findings import Cause, Finding, Link, Where
 from nanpass.origins.kinds import EventKind
+from nanpass.report.numbers import counted
 from nanpass.report.sources import Sources, is_framework, place_of, users_place
 from nanpass.terminal import one_line, styled
 
 _MOST_CALLERS = 3
 _MOST_STEPS = 2
 _LONGEST_LINE = 160
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class DiagnosticWriter:
@@ -27,11 +24,12 @@ class DiagnosticWriter:
     def styled(self, style: str, text: str) -> str:
         return styled(style, text) if self.colour else text
 
-    def headline(self, severity: str, message: str) -> str:
-        return self.styled(severity, severity) + self.styled("strong", f": {one_line(message)}")
+    def headline(self, title: str, message: str, style: str | None = None) -> str:
+        """The style is by default the title's, which is then a severity."""
+        return self.styled(style or title, title) + self.styled("strong", f": {one_line(message)}")
 
     def finding(self, finding: Finding) -> Iterator[str]:
-        yield self.headline(finding.severity, finding.message + (" (allowed)" if finding.allowed else ""))
+        yield self.headline(finding.severity, headline_words(finding))
         place = place_of(finding)
         yield from self._snippet(finding, place, finding.severity, _remarks(finding, place))
         if finding.severity == "note":
@@ -44,7 +42,7 @@ class DiagnosticWriter:
             yield self._cause_line(f"not found, since {finding.no_cause}")
 
     def _cause_line(self, message: str) -> str:
-        return self.styled("note", "cause") + self.styled("strong", f": {one_line(message)}")
+        return self.headline("cause", message, "note")
 
     def _snippet(
         self, item: Where, place: Place | None, style: str, remarks: Iterable[tuple[str, str]]
@@ -70,6 +68,10 @@ class DiagnosticWriter:
         yield f"{margin} {bar}"
         yield f"{self.styled('gutter', str(place.line))} {bar} {shown}"
         yield f"{margin} {bar} {' ' * start}{self.styled(style, carets)}"
+
+
+def headline_words(finding: Finding) -> str:
+    return finding.message + " (in the backward pass)" * finding.backward + " (allowed)" * finding.allowed
 
 
 def split_at(line: str, place: Place, in_mlir: bool) -> tuple[str, str]:
@@ -113,7 +115,7 @@ def _cause_remarks(cause: Cause) -> Iterator[tuple[str, str]]:
     if cause.scope:
         yield "layer", cause.scope
     if cause.op != "argument":
-        yield "op", _op(cause) + "".join(f", in loop iteration {count}" for count in cause.iterations)
+        yield "op", cause_op_words(cause)
     steps = list({link.locations: link for link in cause.path if link.event != "move"}.values())
     if len(steps) > _MOST_STEPS:
         yield "then", _link(steps[0])
@@ -142,6 +144,10 @@ def op_words(finding: Finding) -> str:
             f" (index {index} of the stacked arrays)" if index != count else ""
         )
     return text
+
+
+def cause_op_words(cause: Cause) -> str:
+    return _op(cause) + "".join(f", in loop iteration {count}" for count in cause.iterations)
 
 
 def element_words(finding: Finding) -> str:

@@ -1,16 +1,20 @@
 """Each layer's largest value, against its own type's limit or another's: what must stay in f32?"""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes
+
 from nanpass.errors import InputError
 from nanpass.interpreter.rows import role_of
-from nanpass.origins.findings import Finding
 from nanpass.origins.sites import Site
-from nanpass.report.ranges import Ranges, aligned, origins_of, times
+from nanpass.report.numbers import counted
+from nanpass.report.ranges import Range, Ranges, Remark, aligned, gravest, heading, times
 from nanpass.report.sources import users_place
-from nanpass.scalars.elements import FLOATS, DType, is_float, mlir_name
+from nanpass.scalars.elements import FLOATS, DType, mlir_name
+from nanpass.semantics.roles import Role
 from nanpass.suggestions import did_you_mean
 from nanpass.terminal import one_line
 
@@ -18,22 +22,27 @@ from nanpass.terminal import one_line
 @dataclass(frozen=True, kw_only=True)
 class LayerRange:
     layer: str
-    """The scope or, for an op outside every layer, its `file:line`."""
+    """The scope or, for an op outside every layer, its `file:line`; or an argument's name."""
     backward: bool
     headroom: float
-    """By how many times `largest` could grow within the limit. 0 if the layer made a NaN or an inf."""
+    """By how many times `largest` could grow within the limit. 0 after an overflow, or without a value."""
     largest: float
     """The largest finite magnitude that `op` gave."""
     type: str
     op: str
     """The op with the least headroom."""
+    remark: str | None = None
+    fits: bool | None = None
+    """None where a NaN or an inf hides the true values."""
+    is_data: bool = False
+    """A weight or an input, and no layer."""
 
 
 class LayerRanges(Sequence[LayerRange]):
     """Tightest first. `str` gives a table."""
 
     def __init__(self, rows: Sequence[LayerRange], limit: DType | None) -> None:
-        self._rows = sorted(rows, key=lambda row: row.headroom)
+        self._rows = sorted(rows, key=lambda row: (row.headroom, row.remark != Remark.OVERFLOWS))
         self.limit = None if limit is None else mlir_name(limit)
         """The type that every row is held to, or None where each is held to its own."""
 
@@ -43,40 +52,79 @@ class LayerRanges(Sequence[LayerRange]):
     def __len__(self) -> int:
         return len(self._rows)
 
+    @property
+    def summary(self) -> str:
+        """Such as "20 of 113 layers do not fit f16"."""
+        layers, data = ([row.fits for row in self._rows if row.is_data is kind] for kind in (False, True))
+        is_any_unfit, limit = False in layers + data, self.limit or "their types"
+        text = f"{layers.count(not is_any_unfit):,} of {counted(len(layers), 'layer')}"
+        if False in data:
+            text += f" and {data.count(False):,} of {len(data):,} weights and inputs"
+        text += f" do not fit {limit}" if is_any_unfit else f" fit {limit}"
+        unknown = (layers + data).count(None)
+        return text + (f"; in {unknown:,} more, a NaN or an inf hides the true values" if unknown else "")
+
     def __repr__(self) -> str:
         if not self._rows:
             return "no op computed a floating-point value"
-        heading = "headroom" if self.limit is None else f"headroom in {self.limit}"
-        return aligned([(heading, "largest", "type", "op", "layer"), *map(_cells, self._rows)], numbers=2)
+        headings = (heading(self.limit), "largest", "type", "op", "layer")
+        return f"{aligned([headings, *map(_cells, self._rows)], numbers=2)}\n\n{self.summary}"
 
 
 def _cells(row: LayerRange) -> tuple[str, ...]:
-    layer = one_line(row.layer) + (" (backward)" if row.backward else "")
-    return times(row.headroom), f"{row.largest:.5g}", row.type, one_line(row.op), layer
+    layer = one_line(row.layer) + " (backward)" * row.backward + (f": {row.remark}" if row.remark else "")
+    largest = f"{row.largest:.5g}" if row.headroom else "-"
+    return times(row.headroom), largest, row.type, one_line(row.op), layer
 
 
-def layer_ranges(observed: Ranges, findings: Sequence[Finding], limit: DType | None = None) -> LayerRanges:
-    """Constants and moves say nothing about a layer, and are left out."""
-    # A harmless NaN would hide the largest value of its whole layer.
-    origins = origins_of([finding for finding in findings if finding.severity != "note"])
-    rows: dict[tuple[str, bool], LayerRange] = {}
+def layer_ranges(observed: Ranges, limit: DType | None = None) -> LayerRanges:
+    """Moves say nothing about a layer unless they are all that it does, as in an embedding."""
+    computed: defaultdict[tuple[str, bool], list[Range]] = defaultdict(list)
+    moved: defaultdict[tuple[str, bool], list[Range]] = defaultdict(list)
+    weights: defaultdict[str, list[Range]] = defaultdict(list)
     for range_ in observed.ranges.values():
-        op = range_.op
-        if role_of(op).only_moves or op.results[0] in observed.constants or not is_float(range_.dtype):
+        site, role = Site(range_.op, range_.calls), role_of(range_.op)
+        if range_.argument is not None:
+            weights[range_.argument].append(range_)
+        elif role is Role.CONSTANT:
+            if range_.low < range_.high and range_.largest:  # no literal, and no mask
+                weights[f"constants of {site.scope or _line(site)}"].append(range_)
+        elif range_.op.results[0] in observed.constants and range_.remark is not Remark.OVERFLOWS:
             continue
-        site = Site(op, range_.calls)
-        row = LayerRange(
-            layer=site.scope or _line(site),
-            backward=site.is_backward,
-            headroom=range_.headroom(origins, limit),
-            largest=range_.largest,
-            type=mlir_name(range_.dtype),
-            op=site.name,
-        )
-        known = rows.get((row.layer, row.backward))
-        if known is None or row.headroom < known.headroom:
-            rows[row.layer, row.backward] = row
-    return LayerRanges(list(rows.values()), limit)
+        elif not role.only_moves:
+            computed[site.scope or _line(site), site.is_backward].append(range_)
+        elif site.scope:
+            moved[site.scope, site.is_backward].append(range_)
+    layers = computed | {key: ranges for key, ranges in moved.items() if key not in computed}
+    rows = [_row(*key, ranges, limit, is_data=False) for key, ranges in layers.items()]
+    rows += [_row(name, False, ranges, limit, is_data=True) for name, ranges in weights.items()]
+    return LayerRanges(rows, limit)
+
+
+def _row(
+    layer: str, backward: bool, ranges: list[Range], limit: DType | None, *, is_data: bool
+) -> LayerRange:
+    # A harmless NaN on the way must not hide the largest value of its whole layer.
+    telling = [each for each in ranges[:-1] if each.has_finite or each.has_overflow]
+    tightest = min(
+        [*telling, ranges[-1]], key=lambda it: (it.headroom(limit), it.remark is not Remark.OVERFLOWS)
+    )
+    headroom, remark = tightest.headroom(limit), gravest(tightest.shown_remark, *(it.remark for it in ranges))
+    is_too_large = remark is Remark.OVERFLOWS
+    if limit is not None:  # an overflow of a narrower type says nothing of it
+        most, own = (float(ml_dtypes.finfo(dtype).max) for dtype in (limit, tightest.dtype))
+        is_too_large = (is_too_large and most <= own) or any(each.largest > most for each in ranges)
+    return LayerRange(
+        layer=layer,
+        backward=backward,
+        headroom=headroom,
+        largest=tightest.largest,
+        type=mlir_name(tightest.dtype),
+        op="argument" if tightest.argument is not None else Site(tightest.op, tightest.calls).name,
+        remark=remark and remark.value,
+        fits=False if is_too_large else None if not headroom else True,
+        is_data=is_data,
+    )
 
 
 def _line(site: Site) -> str:

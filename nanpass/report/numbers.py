@@ -35,3 +35,7 @@ def roughly(value: np.longdouble | float, digits: int = 3) -> str:
     if value == 0 or 1e-300 < size < 1e300:
         return tidy(f"{float(value):.{max(digits, 6 * (1 <= size < 1e6))}g}")
     return tidy(np.format_float_scientific(value, digits - 1))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

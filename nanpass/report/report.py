@@ -4,21 +4,22 @@ import copy
 import json
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from nanpass.errors import InputError, LimitError, NanCheckError, ProgramError
-from nanpass.interpreter.machine import Machine
+from nanpass.errors import InputError, NanCheckError, ProgramError
+from nanpass.files import whole_file
 from nanpass.interpreter.run import Run
 from nanpass.ir.selectors import names_place, names_scope
 from nanpass.origins.findings import Finding, Where
 from nanpass.origins.kinds import severity_rank
 from nanpass.report.layer_ranges import LayerRanges, float_type, layer_ranges
-from nanpass.report.ranges import Ranges
+from nanpass.report.ranges import Ranges, measure_ranges
 from nanpass.report.saved_step import write_step
 from nanpass.report.sources import Sources
+from nanpass.report.spoilt import Spoilt
 from nanpass.report.text import render
 from nanpass.scalars.elements import Array, DType
 
@@ -40,6 +41,9 @@ class Report:
     """Not public. None in a report that was unpickled."""
     saved_to: Path | None = field(default=None, repr=False)
     """The folder in which `checked` saved the step."""
+    spoilt: Spoilt = field(default=Spoilt(), repr=False)
+    output_names: tuple[str, ...] = field(default=(), repr=False)
+    """Not public. As the findings call the outputs."""
     _ranges: list[LayerRanges] = field(default_factory=list, init=False, repr=False)
     """The last that were taken, for the page."""
 
@@ -64,7 +68,9 @@ class Report:
         ]
         findings.sort(key=lambda finding: severity_rank(finding.severity))
         run = self.run and replace(self.run, allow=(*self.run.allow, *patterns))
-        return replace(self, findings=tuple(findings), run=run)
+        report = replace(self, findings=tuple(findings), run=run)
+        report._ranges[:] = self._ranges
+        return report
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the program and the inputs that it ran on, so that `nanpass-run FOLDER` runs it again."""
@@ -76,10 +82,8 @@ class Report:
         """Each layer's largest value, and its headroom in its own type or in `limit`, such as "f16"."""
         if self.run is None:
             raise InputError("this report no longer holds its program, as after pickling")
-        dtype, observed = None if limit is None else float_type(limit), Ranges()
-        with suppress(ProgramError, LimitError):  # the report has said so
-            Machine(self.run.again(observers=(observed,))).execute()
-        return chart_ranges(self, observed, dtype)
+        dtype = None if limit is None else float_type(limit)
+        return chart_ranges(self, measure_ranges(self.run), dtype)
 
     def render(self, *, colour: bool = False, verbose: bool = False) -> str:
         return render(
@@ -89,7 +93,15 @@ class Report:
             colour=colour,
             verbose=verbose,
             remarks=self.remarks,
+            spoilt=self._spoilt_beyond_chains(),
         )
+
+    def _spoilt_beyond_chains(self) -> Spoilt | None:
+        has_error = any(finding.severity == "error" for finding in self.findings)
+        return self.spoilt if has_error and len(self.spoilt) > 1 else None
+
+    def _page_remarks(self) -> tuple[str, ...]:
+        return self.remarks
 
     def __str__(self) -> str:
         return self.render()
@@ -103,6 +115,8 @@ class Report:
         document = {"schema": SCHEMA, "findings": self.findings, "failure": failure}
         if self.remarks:
             document["remarks"] = self.remarks
+        if self.spoilt:
+            document["spoilt"] = self.spoilt
         return as_json(document)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
@@ -113,12 +127,14 @@ class Report:
             self.findings,
             self.failure,
             Sources(self.source_roots),
-            remarks=self.remarks,
-            outputs=self.outputs,
+            remarks=self._page_remarks(),
+            spoilt=self._spoilt_beyond_chains(),
+            outputs=list(zip(chain(self.output_names, map("result {}".format, count())), self.outputs or ())),
             ranges=next(iter(self._ranges), None),
         )
         if path is not None:
-            Path(path).write_text(text, encoding="utf-8")
+            with whole_file(os.path.abspath(path)) as stream:
+                stream.write(text.encode())
         return text
 
     def _repr_html_(self) -> str:
@@ -138,7 +154,7 @@ class Report:
 
 def chart_ranges(report: Report, observed: Ranges, limit: DType | None = None) -> LayerRanges:
     """`Report.ranges`, from an observer that has watched the run."""
-    report._ranges[:] = [layer_ranges(observed, report.findings, limit)]
+    report._ranges[:] = [layer_ranges(observed, limit)]
     return report._ranges[0]
 
 

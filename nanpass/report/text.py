@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from nanpass.errors import ProgramError
 from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import Severity
-from nanpass.report.diagnostic import DiagnosticWriter, counted
+from nanpass.report.diagnostic import DiagnosticWriter, headline_words
 from nanpass.report.groups import Group, grouped
+from nanpass.report.numbers import counted
 from nanpass.report.sources import Sources, place_of
+from nanpass.report.spoilt import Spoilt
 from nanpass.terminal import one_line
 
 # Without --verbose, the text is no longer than this, whatever the program.
@@ -27,12 +29,15 @@ def render(
     colour: bool,
     verbose: bool,
     remarks: Sequence[str] = (),
+    spoilt: Spoilt | None = None,
 ) -> str:
     writer = DiagnosticWriter(sources, colour)
     if not verbose and len(remarks) > _MOST_REMARKS + 1:
         remarks = [*remarks[:_MOST_REMARKS], f"--verbose lists {len(remarks) - _MOST_REMARKS:,} more remarks"]
     before = [] if failure is None else [writer.headline("error", str(failure))]
     after = [*(writer.headline("note", remark) for remark in remarks), summary(findings, failure, verbose)]
+    if spoilt is not None:
+        after.insert(0, writer.headline("spoilt", spoilt.words(None if verbose else _MOST_ALIKE), "error"))
     if verbose:
         blocks = ["\n".join(writer.finding(finding)) for finding in findings]
     else:
@@ -86,7 +91,7 @@ def _headlines(writer: DiagnosticWriter, groups: Sequence[Group]) -> list[str]:
     lines = []
     for first, *others in (group.findings for group in groups[:_MOST_HEADLINES]):
         place = place_of(first)
-        text = first.message + ("" if place is None else f" ({place})")
+        text = headline_words(first) + ("" if place is None else f" ({place})")
         lines.append(
             writer.headline(first.severity, text + (f", and {len(others):,} like it" if others else ""))
         )

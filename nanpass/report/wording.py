@@ -1,6 +1,5 @@
 """Puts what the tracer found into words: why an op made a bad element, where it went, and what to try."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from nanpass.origins.marks import Event, Origin
 from nanpass.origins.samples import Sample, occurrence, sample
 from nanpass.origins.stack_indices import stack_indices
 from nanpass.report.numbers import number, tidy
+from nanpass.report.spoilt import result_words
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import FLOATS, DType, is_float, is_integer, mlir_name
 from nanpass.scalars.scan import all_finite
@@ -185,9 +185,7 @@ def links(value: str, events: Sequence[Event]) -> list[Link]:
 def _detail(event: Event) -> str:
     if event.kind is not EventKind.RESULT:
         return event.detail
-    name = event.detail if re.match(r"result\b", event.detail) else f"`{event.detail}`"
-    article = "the " if re.fullmatch(r"result( read out.*)?", name) else ""
-    return article + name + (f" at {list(event.index)}" if event.index else "")
+    return result_words(event.detail) + (f" at {list(event.index)}" if event.index else "")
 
 
 def finding(fate: Fate) -> Finding:

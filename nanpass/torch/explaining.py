@@ -69,7 +69,9 @@ def add_report(error: Exception, recording: Recording) -> None:
 @internals.unobserved
 def report_on(recording: Recording, allow: Sequence[str] = ()) -> Report:
     report = api.with_causes(_traced(recording).allowing(allow))
-    outputs = tuple(_output(tensor) for _, tensor in recording.outputs if not tensor.is_meta)
+    returned = [(name, tensor) for name, tensor in recording.outputs if not tensor.is_meta]
+    outputs = tuple(_output(tensor) for _, tensor in returned)
+    report = replace(report, output_names=tuple(name for name, _ in returned))
     remarks = (*report.remarks, *[_RAN_EAGERLY] * recording.ran_compiled_code)
     return with_sources(
         replace(report, outputs=outputs if recording.error is None else None, remarks=remarks)

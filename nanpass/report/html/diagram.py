@@ -6,8 +6,9 @@ from xml.etree.ElementTree import Element
 
 from nanpass.ir.locations import Place
 from nanpass.origins.findings import Cause, Finding, Link
-from nanpass.report.diagnostic import counted, split_at
-from nanpass.report.html.markup import Content, folded, tag
+from nanpass.report.diagnostic import split_at
+from nanpass.report.html.markup import Content, folded, prose, tag
+from nanpass.report.numbers import counted
 from nanpass.report.sources import Sources, place_of
 from nanpass.report.wording import spelled
 
@@ -75,7 +76,7 @@ class Diagram:
             title and tag("i", title),
             tag("code", step.op),
             tag("samp", spelled(step.value)) if step.value else None,
-            tag("p", step.message) if says_more else None,
+            tag("p", prose(step.message)) if says_more else None,
             tag("small", tag("b", step.scope, " ") if step.scope else None, file_and_line(step)),
             self._line(place, step.file_place) if shows_line and place else None,
         )

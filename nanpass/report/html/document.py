@@ -9,14 +9,14 @@ import numpy as np
 
 from nanpass.errors import ProgramError
 from nanpass.origins.findings import Finding
-from nanpass.report.diagnostic import counted
 from nanpass.report.html.headroom import headroom_chart
 from nanpass.report.html.listing import listing
-from nanpass.report.html.markup import folded, tag, to_markup
+from nanpass.report.html.markup import folded, prose, tag, to_markup
 from nanpass.report.html.picture import patterns
 from nanpass.report.layer_ranges import LayerRanges
-from nanpass.report.numbers import number
+from nanpass.report.numbers import counted, number
 from nanpass.report.sources import Sources
+from nanpass.report.spoilt import Spoilt, result_words
 from nanpass.report.text import summary
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
@@ -27,7 +27,7 @@ _PRIVATE = (
     "This page holds your data: values from the run, names, file paths and source lines. "
     "Share it as you would share those."
 )
-_MOST_RESULTS, _MOST_REMARKS = 100, 20
+_MOST_RESULTS, _MOST_NAMES = 100, 1000
 
 
 def page(
@@ -36,7 +36,8 @@ def page(
     sources: Sources,
     *,
     remarks: Sequence[str],
-    outputs: Sequence[Array] | None,
+    spoilt: Spoilt | None,
+    outputs: Sequence[tuple[str, Array]],
     ranges: LayerRanges | None,
 ) -> str:
     verdict = summary(findings, failure, True)
@@ -54,13 +55,14 @@ def page(
     header = tag(
         "header.ok" if worst == "note" else f"header.{worst}",
         tag("h1", tag("span", "nanpass "), verdict),
-        tag("p.failure", str(failure)) if failure else None,
-        [tag("p", tag("b", "note: "), remark) for remark in remarks[:_MOST_REMARKS]],
+        tag("p.failure", prose(str(failure))) if failure else None,
+        [tag("p", tag("b", "note: "), prose(remark)) for remark in remarks],
         tag("p.small", _PRIVATE),
     )
     main = tag(
         "main",
         listing(findings, sources) if findings else None,
+        None if spoilt is None else _spoilt(spoilt),
         None if ranges is None else headroom_chart(ranges),
         _results(outputs) if outputs else None,
     )
@@ -74,11 +76,26 @@ def framed(page: str) -> str:
     return f'<iframe title="nanpass report" sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
 
-def _results(outputs: Sequence[Array]) -> Element:
+def _spoilt(spoilt: Spoilt) -> Element:
+    names = [*spoilt.parameters, *spoilt.others]
+    listed = tag("ul.names", [tag("li", prose(result_words(name))) for name in names[:_MOST_NAMES]])
+    left_out = len(names) - _MOST_NAMES
+    return tag(
+        "section",
+        tag("h2", "Spoilt"),
+        tag("p", f"{spoilt.words(0)}."),
+        listed if len(names) <= 24 else folded("Their names", listed),
+        tag("p.small", f"Not shown: {counted(left_out, 'more name')}. The JSON has all.")
+        if left_out > 0
+        else None,
+    )
+
+
+def _results(outputs: Sequence[tuple[str, Array]]) -> Element:
     headings = ("result", "type", "finite values", "NaN", "inf")
     rows = [
-        tag("tr", [tag("td", cell) for cell in (str(position), *_cells(output))])
-        for position, output in enumerate(outputs[:_MOST_RESULTS])
+        tag("tr", [tag("td", cell) for cell in (name, *_cells(output))])
+        for name, output in outputs[:_MOST_RESULTS]
     ]
     table = tag("table", tag("tr", [tag("th", heading, scope="col") for heading in headings]), rows)
     left_out = len(outputs) - _MOST_RESULTS
@@ -98,7 +115,9 @@ def _cells(output: Array) -> tuple[str, ...]:
     span = ""
     if finite.size and values.dtype.kind != "c":
         wide = widen(finite)
-        span = " to ".join(dict.fromkeys(number(finite[at]) for at in (wide.argmin(), wide.argmax())))
+        span = " to ".join(
+            dict.fromkeys(number(finite[at]) if wide[at] else "0" for at in (wide.argmin(), wide.argmax()))
+        )
     counts = (np.count_nonzero(nan), np.count_nonzero(~is_finite & ~nan))
     return (
         f"{mlir_name(output.dtype)}{list(output.shape)}",

@@ -21,16 +21,13 @@ class Grid:
 
     @staticmethod
     def showing(bad: Array) -> "Grid":
-        """Shows the axis along which the bad elements are most confined, beside the innermost other one.
+        """Shows the two axes along which the bad elements are most confined; among equals, the innermost.
 
         Flattening would not do: one masked row in each head would put a NaN into every cell.
         """
         axes = [axis for axis, size in enumerate(bad.shape) if size > 1] or [bad.ndim - 1]
-        confined = min(reversed(axes), key=lambda axis: along(bad, axis).mean())
-        others = [axis for axis in axes if axis != confined]
-        if not others:
-            return Grid(bad.shape, None, confined)
-        return Grid(bad.shape, min(confined, others[-1]), max(confined, others[-1]))
+        shown = sorted(sorted(axes, key=lambda axis: (along(bad, axis).mean(), -axis))[:2])
+        return Grid(bad.shape, shown[0] if len(shown) == 2 else None, shown[-1])
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -41,6 +38,10 @@ class Grid:
         """How many rows and columns of the tensor one cell stands for."""
         rows, columns = self.extent
         return math.ceil(rows / MOST_ROWS), math.ceil(columns / MOST_COLUMNS)
+
+    @property
+    def cells(self) -> tuple[int, int]:
+        return math.ceil(self.extent[0] / self.block[0]), math.ceil(self.extent[1] / self.block[1])
 
     @property
     def pooled_axes(self) -> tuple[int, ...]:

@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
-from nanpass.report.diagnostic import counted
-from nanpass.report.html.markup import folded, tag
+from nanpass.report.html.markup import Content, folded, tag
 from nanpass.report.layer_ranges import LayerRange, LayerRanges
-from nanpass.report.numbers import tidy
+from nanpass.report.numbers import counted, tidy
 from nanpass.report.ranges import times
 
-_FIRST_ROWS, _MOST_ROWS = 16, 400
+_FIRST_ROWS, _MOST_ROWS, _MOST_UNFIT = 16, 200, 800
 _LIMIT_AT = 80  # percent of a bar's track; the rest is for what does not fit
 _DECADES = 6  # enough for f16 and FP8. Beside them, f32 and bf16 have all the room that they need
 
@@ -20,17 +19,28 @@ def headroom_chart(ranges: LayerRanges) -> Element:
         return tag("section", tag("h2", "Headroom"), tag("p", "No op computed a floating-point value."))
     decades = _decades(ranges)
     limit = f"the limit of {ranges.limit}" if ranges.limit else "its type's limit"
-    rest = ranges[_FIRST_ROWS:_MOST_ROWS]
-    left_out = len(ranges) - _MOST_ROWS
+    unfit, unknown, fitting = ([row for row in ranges if row.fits is fits] for fits in (False, None, True))
     return tag(
         "section.headroom",
         tag("h2", "Headroom"),
+        tag("p", tag("b", f"{ranges.summary}.")),
         tag("p", f"By how many times each layer's largest value could grow before {limit}, tightest first."),
         tag("div.scale", tag("div", _ticks(decades)), aria_hidden="true"),
-        _bars(ranges[:_FIRST_ROWS], decades),
-        folded(counted(len(rest), "more layer"), _bars(rest, decades)) if rest else None,
-        tag("p.small", f"Not shown: {counted(left_out, 'layer')} with more room.") if left_out > 0 else None,
+        _part(unfit, decades, _MOST_UNFIT, _MOST_UNFIT, "not fitting"),
+        _part(unknown, decades, _FIRST_ROWS // 4, _MOST_ROWS // 2, "whose true values are hidden"),
+        _part(
+            fitting, decades, max(_FIRST_ROWS - len(unfit), _FIRST_ROWS // 4), _MOST_ROWS, "with more room"
+        ),
     )
+
+
+def _part(rows: Sequence[LayerRange], decades: int, first: int, most: int, kind: str) -> Content:
+    rest, left_out = rows[first:most], len(rows) - most
+    return [
+        _bars(rows[:first], decades) if rows else None,
+        folded(f"{counted(len(rest), 'more row')} {kind}", _bars(rest, decades)) if rest else None,
+        tag("p.small", f"Not shown: {counted(left_out, 'row')} {kind}.") if left_out > 0 else None,
+    ]
 
 
 def _decades(rows: Sequence[LayerRange]) -> int:
@@ -58,11 +68,20 @@ def _bars(rows: Sequence[LayerRange], decades: int) -> Element:
 
 def _bar(row: LayerRange, decades: int) -> Element:
     width = _position(math.log10(row.headroom), decades) if row.headroom else 100
-    verdict = times(row.headroom).replace("x", "×") if row.headroom < math.inf else "all zero"
+    where = f"in {row.op}, {row.type}"
+    if not row.headroom:
+        verdict, size = "none", f"{row.remark}, {where}"
+    elif row.largest:
+        verdict, size = (
+            tidy(times(row.headroom).replace("x", "×")),
+            f"up to {tidy(f'{row.largest:.5g}')} {where}",
+        )
+    else:
+        verdict, size = "no limit", f"no finite value but zeros or masks {where}"
     return tag(
-        "li.over" if row.headroom < 1 else "li",
+        {False: "li.over", None: "li.unknown", True: "li"}[row.fits],
         tag("span", tag("b", row.layer + (" (backward)" if row.backward else ""))),
-        tag("div", tag("div", style=f"width:{width:.1f}%")),
-        tag("samp", tidy(verdict) if row.headroom else "NaN or inf"),
-        tag("small", f"up to {tidy(f'{row.largest:.5g}')} in {row.op}, {row.type}"),
+        tag("div", None if row.fits is None else tag("div", style=f"width:{width:.1f}%")),
+        tag("samp", verdict),
+        tag("small", size, f"; {row.remark}" if row.remark and row.headroom else None),
     )

@@ -5,16 +5,18 @@ from xml.etree.ElementTree import Element
 
 from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import severity_rank
-from nanpass.report.diagnostic import callers, counted, element_words, op_words
+from nanpass.report.diagnostic import callers, cause_op_words, element_words, headline_words, op_words
 from nanpass.report.groups import grouped
 from nanpass.report.html.diagram import Diagram, file_and_line
-from nanpass.report.html.markup import Content, folded, size_in_bytes, tag
+from nanpass.report.html.markup import Content, folded, prose, size_in_bytes, tag
 from nanpass.report.html.picture import picture
+from nanpass.report.numbers import counted
 from nanpass.report.sources import Sources, place_of
 
 # With the chart and the style, a page stays under 2 MB.
-_BYTES = 1_600_000
+_BYTES = 1_450_000
 _KEPT_FOR_FULL = 200_000
+_BATCH = 50
 
 
 def listing(findings: Sequence[Finding], sources: Sources) -> Element:
@@ -25,7 +27,9 @@ def listing(findings: Sequence[Finding], sources: Sources) -> Element:
     entries, items = _fitted(by_need, sources), []
     for group in groups:
         if shown := [entries[id(finding)] for finding in group.findings if id(finding) in entries]:
-            items.append(tag("li", shown[0], folded(group.words, shown[1:]) if shown[1:] else None))
+            items.append(
+                tag("li", shown[0], folded(prose(group.words), _in_batches(shown[1:])) if shown[1:] else None)
+            )
     left_out = len(findings) - len(entries)
     return tag(
         "section",
@@ -33,6 +37,15 @@ def listing(findings: Sequence[Finding], sources: Sources) -> Element:
         tag("ol.findings", items),
         tag("p", f"Not shown: {counted(left_out, 'more finding')}. The JSON has all.") if left_out else None,
     )
+
+
+def _in_batches(entries: Sequence[Element]) -> Sequence[Element]:
+    """A browser takes seconds to lay out thousands of entries."""
+    later = (
+        folded(f"{start + 1:,} to {min(start + _BATCH, len(entries)):,}", entries[start : start + _BATCH])
+        for start in range(_BATCH, len(entries), _BATCH)
+    )
+    return [*entries[:_BATCH], *later]
 
 
 def _fitted(findings: Sequence[Finding], sources: Sources) -> dict[int, Element]:
@@ -63,7 +76,7 @@ def _entry(finding: Finding, *body: Content) -> Element:
         tag(
             "summary",
             tag("b", finding.severity),
-            tag("span", finding.message, (" (allowed)" if finding.allowed else "")),
+            tag("span", prose(headline_words(finding))),
             tag("small", " · ".join(filter(None, where))),
         ),
         tag("div", body),
@@ -78,11 +91,14 @@ def _full_entry(finding: Finding, sources: Sources) -> Element:
         "op": op_words(finding),
         "element": finding.type and element_words(finding),
         "via": callers(finding, place),
+        "cause's op": cause_op_words(finding.cause)
+        if finding.cause and finding.cause.op != "argument"
+        else None,
     }
     words = tag(
         "div",
         Diagram(sources).of(finding),
-        [tag("p.hint", tag("b", "hint: "), hint) for hint in hints if hint],
+        [tag("p.hint", tag("b", "hint: "), prose(hint)) for hint in hints if hint],
         tag("dl", [(tag("dt", title), tag("dd", fact)) for title, fact in facts.items() if fact]),
     )
     return _entry(finding, words, picture(finding))

@@ -1,12 +1,13 @@
 """HTML as a tree. Every string is text, so nothing from a user's program can become markup."""
 
+import re
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, tostring
 
 from nanpass.terminal import one_line
 
 Content = Element | str | None | Iterable["Content"]
-_LONGEST_TEXT = 600
+_LONGEST_TEXT = 2000
 
 
 def tag(name: str, /, *content: Content, **attributes: object) -> Element:
@@ -33,6 +34,12 @@ def _append(element: Element, content: Content) -> None:
 def _readable(text: str) -> str:
     text = one_line(text)
     return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+
+
+def prose(text: str) -> list[Content]:
+    """One of nanpass's sentences, in which a name stands between backticks."""
+    parts = re.split(r"`([^`]+)`", text)
+    return [tag("code", part) if position % 2 else part for position, part in enumerate(parts)]
 
 
 def folded(title: Content, *content: Content) -> Element:

@@ -1,6 +1,8 @@
 """A picture of an origin's tensor. Each kind of element has a sign as well as a colour."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -15,7 +17,8 @@ from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
 
-_LARGEST_CELL = 30  # pixels
+_LARGEST_CELL, _GREATEST_HEIGHT = 30, 416  # pixels
+_MOST_TICKS = 8
 _MOST_INDICES = 3
 
 
@@ -82,7 +85,7 @@ def picture(finding: Finding) -> Element | None:
             f" {remark}. This finding's elements lie within ",
             tag("code", f"[{span}]"),
         ),
-        _drawing(layers, grid.cell_of(at), f"The tensor, with {', '.join(layer.words for layer in layers)}"),
+        _with_axes(grid, _drawing(layers, grid.cell_of(at))),
         tag("ul.legend", map(_key, layers)),
         tag("p.small", _axes(grid)),
     )
@@ -110,7 +113,7 @@ def _layers(grid: Grid, own: str, made: Array, values: Array) -> Iterator[Layer]
         yield Layer("several", several, "more than one of these")
 
 
-def _drawing(layers: Sequence[Layer], reported: tuple[int, int], description: str) -> Element:
+def _drawing(layers: Sequence[Layer], reported: tuple[int, int]) -> Element:
     rows, columns = layers[0].cells.shape
     return tag(
         "svg.cells",
@@ -118,10 +121,47 @@ def _drawing(layers: Sequence[Layer], reported: tuple[int, int], description: st
         [tag("path", d=_runs(layer.cells), fill=f"url(#{layer.fill})") for layer in layers],
         tag("rect.reported", x=reported[1], y=reported[0], width=1, height=1),
         viewBox=f"0 0 {columns} {rows}",
-        width=columns * _LARGEST_CELL,
         role="img",
-        aria_label=description,
+        aria_label=f"The tensor, with {', '.join(layer.words for layer in layers)}",
     )
+
+
+def _with_axes(grid: Grid, drawing: Element) -> Element:
+    """Each label is the index of its row or column in the whole tensor, as NumPy would take it."""
+    rows, columns = grid.cells
+    width = min(columns * _LARGEST_CELL, _GREATEST_HEIGHT * columns // rows)
+    down = (
+        None
+        if grid.row_axis is None
+        else _ticks(rows, grid.block[0], "top", partial(_index, grid, grid.row_axis))
+    )
+    return tag(
+        "div.plot",
+        tag(
+            "div.across",
+            tag("code", _index(grid, grid.column_axis, "j")),
+            tag("div", _ticks(columns, grid.block[1], "left", str)),
+        ),
+        tag(
+            "div.down",
+            down,
+            style=f"width:{0 if down is None else len(_index(grid, grid.row_axis, grid.extent[0])) + 1}ch",
+        ),
+        drawing,
+        style=f"grid-template-columns:auto minmax(0,{width}px)",
+    )
+
+
+def _ticks(cells: int, block: int, side: str, label: Callable[[int], str]) -> list[Element]:
+    step = math.ceil(cells / _MOST_TICKS)
+    return [
+        tag("span", label(cell * block), style=f"{side}:{100 * (cell + 0.5) / cells:.1f}%")
+        for cell in range(0, cells, step)
+    ]
+
+
+def _index(grid: Grid, axis: int | None, index: object) -> str:
+    return f"[{', '.join(str(index) if other == axis else ':' for other in range(len(grid.shape)))}]"
 
 
 def _runs(cells: Array) -> str:

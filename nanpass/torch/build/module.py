@@ -8,7 +8,7 @@ import torch
 from xdsl.dialects import builtin
 from xdsl.ir import SSAValue
 
-from nanpass.interpreter.parameters import RESULT_NAME
+from nanpass.interpreter.parameters import IS_PARAMETER, RESULT_NAME
 from nanpass.ir import metadata
 from nanpass.ir.build.attributes import i64_attribute
 from nanpass.ir.extract import as_function
@@ -77,13 +77,19 @@ class _ModuleBuilder:
         self, results: list[tuple[str, SSAValue]], unseen: Sequence[tuple[str, Array]]
     ) -> tuple[builtin.ModuleOp, list[Array]]:
         results += [(name, self._unseen(name, (), array)) for name, array in unseen]
-        names = [builtin.DictionaryAttr({RESULT_NAME: text(name)}) for name, _ in results]
+        names = [self._result_attributes(name) for name, _ in results]
         function = as_function(
             self.emitter.block, [value for _, value in results], "main", res_attrs=builtin.ArrayAttr(names)
         )
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             function.attributes[metadata.RANK] = i64_attribute(torch.distributed.get_rank())
         return builtin.ModuleOp([function]), self.arrays
+
+    def _result_attributes(self, name: str) -> builtin.DictionaryAttr:
+        is_parameter = name.removesuffix("[…]") in self.recording.names.parameters
+        return builtin.DictionaryAttr(
+            {RESULT_NAME: text(name)} | dict.fromkeys([IS_PARAMETER] * is_parameter, builtin.UnitAttr())
+        )
 
     def _argument(self, argument: Argument) -> SSAValue:
         """It stands where it is first read."""

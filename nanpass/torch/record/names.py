@@ -21,6 +21,7 @@ class Names:
         self._at_first: defaultdict[Buffer, list[tuple[str, Layout]]] = defaultdict(list)
         """As `views`, when the call began. `x.data = …` gives a tensor another storage."""
         self._first_views: dict[int, View] = {}
+        self.parameters: set[str] = set()
         self._scopes: dict[int, str] = {}
         self._tensors: dict[int, Named] = {}
 
@@ -36,6 +37,8 @@ class Names:
     def add(self, name: str, tensor: Any) -> None:
         if _is_tensor(tensor):
             self._tensors.setdefault(id(tensor), (name, tensor))
+            if isinstance(tensor, torch.nn.Parameter) or (tensor.is_leaf and tensor.requires_grad):
+                self.parameters.add(name)
             if (view := self._buffers.part(tensor)) is not None:
                 self.views[view.buffer].append((name, view.layout))
                 first = self._first_views.get(id(tensor), view)
