@@ -2,7 +2,7 @@
 # PyTorch, and skips the tests that need them.
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= mlir,jax,torch,test-jax,test-torch
+EXTRAS ?= mlir,jax,torch,torch-mlir,test-jax,test-torch
 PYTEST_FLAGS ?= -n auto --maxprocesses 4
 
 BIN := $(VENV)/bin
@@ -28,7 +28,7 @@ lint: $(DEVELOP)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: $(VENV)/.installed-bench,mlir,jax,torch
+bench: $(VENV)/.installed-bench,mlir,jax,torch,torch-mlir
 	$(BIN)/python -m benchmarks
 
 $(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip

@@ -6,7 +6,7 @@ from itertools import takewhile
 from traceback import walk_stack
 from typing import Any
 
-from nanpass.terminal import one_line, printable
+from nanpass.terminal import printable
 
 
 class NanpassError(Exception):
@@ -54,7 +54,7 @@ class NanCheckError(ProgramError):
 
     def __str__(self) -> str:
         message = (
-            f"{'NaN' if self.kind == 'nan' else self.kind} at index {self.index} of `{one_line(self.label)}`"
+            f"{'NaN' if self.kind == 'nan' else self.kind} at index {self.index} of `{printable(self.label)}`"
         )
         return message if self.report is None else f"{message}\n\n{self.report}"
 

@@ -138,7 +138,7 @@ def advice(dialects: Collection[str]) -> str:
     extra = (
         "jax"
         if {"sdy", "mhlo"} & {*dialects}
-        else "torch"
+        else "torch-mlir"
         if {"tosa", *_TORCH_DIALECTS} & {*dialects}
         else "mlir"
     )

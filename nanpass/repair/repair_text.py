@@ -27,13 +27,13 @@ def describe_repair(repair: Repair, path: str, sources: Sources) -> str:
     text += _listed(f"lines to keep in {wide}", (lines[key] for key in sorted(lines)))
     text += _listed(f"layers to keep in {wide}", layers)
     text.append(f"  = proof: on these inputs it has no error or warning (found in {repair.runs} runs)")
-    text.append(f"  = accuracy: {_accuracy(repair.distance)}")
+    text.append(f"  = accuracy: {accuracy_words(repair.distance)}")
     if not repair.is_close:
         text.append("  = note: values this large magnify the rounding of earlier ops; better scale them down")
     return "\n".join(map(one_line, text))
 
 
-def _accuracy(distance: float) -> str:
+def accuracy_words(distance: float) -> str:
     if not math.isfinite(distance):
         return "its results differ from those of a run in f64, which are 0 or finite where these are not"
     percent = float(f"{100 * distance:.2g}")

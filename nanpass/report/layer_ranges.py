@@ -56,11 +56,13 @@ class LayerRanges(Sequence[LayerRange]):
     def summary(self) -> str:
         """Such as "20 of 113 layers do not fit f16"."""
         layers, data = ([row.fits for row in self._rows if row.is_data is kind] for kind in (False, True))
-        is_any_unfit, limit = False in layers + data, self.limit or "their types"
-        text = f"{layers.count(not is_any_unfit):,} of {counted(len(layers), 'layer')}"
+        is_any_unfit = False in layers + data
+        count = layers.count(not is_any_unfit)
+        text, is_one = f"{count:,} of {counted(len(layers), 'layer')}", count == 1 and False not in data
         if False in data:
             text += f" and {data.count(False):,} of {len(data):,} weights and inputs"
-        text += f" do not fit {limit}" if is_any_unfit else f" fit {limit}"
+        verb = ("does not fit" if is_one else "do not fit") if is_any_unfit else "fits" if is_one else "fit"
+        text += f" {verb} {self.limit or ('its type' if is_one else 'their types')}"
         unknown = (layers + data).count(None)
         return text + (f"; in {unknown:,} more, a NaN or an inf hides the true values" if unknown else "")
 

@@ -10,7 +10,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from traceback import walk_stack
 from typing import Any, ParamSpec, TypeVar
 
@@ -106,9 +105,8 @@ class Override:
         always(locked, self._unlock)
 
     def _unlock(self) -> None:
-        with suppress(RuntimeError):  # this thread does not have it
-            while True:
-                self._lock.release()
+        while self._lock._is_owned():  # type: ignore[attr-defined]
+            self._lock.release()
 
     def forget_holders(self) -> None:
         self._lock, self._holders = threading.RLock(), set()

@@ -1,10 +1,13 @@
+import errno
 import os
 import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
+import nanpass
 from nanpass.errors import InputError
 from nanpass.files import whole_file
 
@@ -73,3 +76,28 @@ def test_a_path_that_cannot_be_written_is_refused_before_any_work(tmp_path, name
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="cannot write"), whole_file(f"{tmp_path}/{name}"):
         pytest.fail("the work began")
+
+
+@pytest.mark.parametrize("flag", ["--outputs", "--json", "--html"])
+@pytest.mark.parametrize("name", ["in.npz", "./in.npz", "link.npz"])
+def test_no_output_replaces_an_input(nanpass_run, flag, name):
+    np.savez("in.npz", x=np.float32(3))
+    os.symlink("in.npz", "link.npz")
+    model = "func.func @main(%x: f32) -> f32 { return %x : f32 }"
+    assert nanpass_run("--inputs", "in.npz", flag, name, model=model).is_refusal("it is an input")
+    assert np.load("in.npz")["x"] == 3
+
+
+def test_a_full_disk_leaves_the_old_page_and_the_old_step(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    module = nanpass.parse("func.func @main(%x: f32) -> f32 { return %x : f32 }")
+    old, new = (nanpass.explain(module, np.float32(x)) for x in (1, np.nan))
+    old.to_html(tmp_path / "page.html"), old.save(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr(os, "fsync", full)
+    for write in (lambda: new.to_html(tmp_path / "page.html"), lambda: new.save(tmp_path)):
+        with pytest.raises(InputError, match="No space left"):
+            write()
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

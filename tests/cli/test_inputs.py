@@ -2,6 +2,7 @@ import io
 import os
 import pickle
 import zipfile
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -82,7 +83,8 @@ def test_small_floats_survive_saving_and_a_second_trip(echo, name):
     np.save("x.npy", array)
     model = identity(f"tensor<3x{name}>")
     echo(model, "x.npy")
-    (received,), notices = echo(model, "out.npz")
+    Path("out.npz").rename("again.npz")
+    (received,), notices = echo(model, "again.npz")
     assert received.tobytes() == array.tobytes() and notices == ""
 
 

@@ -7,7 +7,7 @@ import nanpass
 def table(done):
     rows = done.out.partition("\n\n")[0].splitlines()
     assert rows[0].split()[:7] == ["headroom", "min", "max", "NaN", "inf", "zero", "elements"]
-    return [row.split()[:9] for row in rows[1:]]
+    return [row.split()[:9] for row in rows[1:] if row.split()[8] != "argument"]
 
 
 def test_the_tightest_op_comes_first_and_a_mask_is_not_an_overflow(nanpass_run):
@@ -77,5 +77,26 @@ def test_the_command_and_the_report_give_one_headroom(nanpass_run, op, other, he
     arrays = np.float16([1, 2]), np.float16(other)
     np.savez("in.npz", *arrays)
     (row,) = table(nanpass_run("--inputs", "in.npz", "--ranges", model=model))
-    (layer,) = nanpass.explain(nanpass.parse(model), *arrays).ranges()
+    (layer,) = (row for row in nanpass.explain(nanpass.parse(model), *arrays).ranges() if not row.is_data)
     assert (row[0], row[1], layer.headroom) == (f"{headroom}x", "-65504", headroom)
+
+
+SQUARE = "func.func @main(%x: f32) -> f32 {\n%y = arith.mulf %x, %x : f32\nreturn %y : f32\n}"
+
+
+def test_the_headroom_in_another_type(nanpass_run):
+    lines = nanpass_run("--inputs", "f32=512", "--ranges", "f16", model=SQUARE).out.splitlines()
+    assert lines[0].startswith("headroom in f16") and lines[1].split()[0] == "0.25x"
+    assert lines[2].split()[::9] == ["128x", "`x`"] and lines[4] == "1 of 1 layer does not fit f16"
+    assert nanpass_run("model.mlir", "--ranges", "fp16").is_refusal("did you mean f16")
+
+
+def test_the_model_may_follow_the_flag(nanpass_run):
+    before = nanpass_run("--inputs", "f32=2", "--ranges", model=SQUARE)
+    assert nanpass_run("--ranges", "model.mlir", "--inputs", "f32=2") == before and before.status == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--first"], ["--allow", "arith.mulf"]])
+def test_an_overflow_has_no_headroom_however_the_run_is_judged(nanpass_run, flags):
+    done = nanpass_run("--inputs", "f32=1e30", "--ranges", *flags, model=SQUARE)
+    assert table(done)[0][0] == "none" and done.out.splitlines()[1].endswith(": overflows")

@@ -53,3 +53,24 @@ def test_a_number_that_is_read_out_is_named_by_its_line():
 def test_a_sum_of_one_value_is_no_step():
     finding = first(lambda x: x.sum(1).log(), torch.tensor([[1.0], [0]]))
     assert [link.event for link in finding.cause.path] == ["move"]
+
+
+def at_0(values):
+    return torch.zeros(len(values), dtype=torch.long)
+
+
+TRUE_LINES = {
+    "add(1, 1, alpha=-2) is -1": lambda x: torch.add(x, x, alpha=-2).log(),
+    "sub(1, 1, alpha=3) is -2": lambda x: x.clone().sub_(x, alpha=3).log(),
+    "div(1, -3, rounding_mode='floor') is -1": lambda x: x.div(-3, rounding_mode="floor").log(),
+    "round(4, decimals=-1) is 0": lambda x: (x * 4).round(decimals=-1).log(),
+    "the sum of 2 values is 1.25": lambda x: (x * 0.75).scatter_add(0, at_0(x), x * 0.5).acos(),
+    "the weighted sum of 2 values is -2": lambda x: x.index_add(0, at_0(x), x, alpha=-3).log(),
+    "a reduction (operands up to 3e38)": lambda x: x.index_add(0, at_0([0, 0]), x.repeat(2) * 3e38),
+    "a sum of 1 product and a bias is -2": lambda x: torch.conv1d(x[None], x[None, None], -3 * x).log(),
+}
+
+
+@pytest.mark.parametrize("line", TRUE_LINES)
+def test_a_line_says_all_that_was_computed(line):
+    assert line in str(nanpass.torch.explain(TRUE_LINES[line], torch.ones(1)))

@@ -171,9 +171,12 @@ def test_under_ddp_one_rank_names_the_origin_and_the_other_the_collective(tmp_pa
     commands = [[sys.executable, "-c", RANK, rank, tmp_path / "store"] for rank in "01"]
     ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for command in commands]
     try:
-        (other,), (own,) = (json.loads(rank.communicate(timeout=200)[0])["findings"] for rank in ranks)
+        printed = [rank.communicate(timeout=200)[0] for rank in ranks]
     finally:
         for rank in ranks:
             rank.kill()
+    (other,), (own,) = (
+        json.loads(text[text.index(b"{") :])["findings"] for text in printed
+    )  # Gloo may greet
     assert (own["op"], own["device"]) == ("math.log", 1)
     assert (other["message"], other["device"]) == ("NaN arrived through a collective", 0)

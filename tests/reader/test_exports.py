@@ -104,7 +104,7 @@ def test_arguments_keep_their_names_through_real_mlir(only):
     [
         ("%0 = stablehlo.abs %x : tensor<f32>", "mlir"),
         ('sdy.mesh @mesh = <["x"=2]>', "jax"),
-        ("%0 = tosa.abs %x : (tensor<f32>) -> tensor<f32>", "torch"),
+        ("%0 = tosa.abs %x : (tensor<f32>) -> tensor<f32>", "torch-mlir"),
     ],
 )
 def test_one_line_names_the_missing_extra(core, op, extra):

@@ -11,6 +11,7 @@ from nanpass.compiled.running import explain_compiled
 from nanpass.reader import from_mlir
 from nanpass.repair.agreement import distance
 from nanpass.repair.finder import NoRepair, Repair, find_repair
+from nanpass.repair.repair_text import accuracy_words
 
 HALF = np.float16
 
@@ -143,3 +144,9 @@ def test_noise_in_a_result_that_is_truly_zero_is_no_difference():
     assert distance([weights, zero + 1e-5], [weights, zero]) == 0
     assert distance([weights, zero + 0.5], [weights, zero]) == np.inf
     assert distance([weights * [1, 0]], [weights]) == 0.5
+
+
+def test_a_distance_without_a_scale_is_put_into_words():
+    away = distance([np.float32([1, 0])], [np.float64([0, 0])])
+    assert "0 or finite where these are not" in accuracy_words(away)
+    assert accuracy_words(0.0125).startswith("its results differ by 1.2% from")

@@ -173,9 +173,11 @@ def test_the_chart_puts_each_layer_against_its_limit(browser, view):
     assert texts(browser, "h1")[0].startswith("nanpass ok:") and texts(browser, "h2") == ["Results"]
     report.ranges("f16")
     view(report)
-    assert texts(browser, ".bars b") == ["too large", "fits"] and texts(browser, ".over b") == ["too large"]
-    assert texts(browser, ".bars samp") == ["0.153×", "100×"]  # 65504 / 655.04², and 65504 / 655.04
-    over, fits = (bar.rect for bar in browser.find_elements("css selector", ".bars div div"))
+    assert texts(browser, ".bars b") == ["too large", "fits", "x"] and texts(browser, ".over b") == [
+        "too large"
+    ]
+    assert texts(browser, ".bars samp") == ["0.153×", "100×", "200×"]  # 65504 / 655.04², and 65504 / 655.04
+    over, fits, _ = (bar.rect for bar in browser.find_elements("css selector", ".bars div div"))
     *_, hundred, limit = (tick.rect for tick in browser.find_elements("css selector", ".scale span"))
     assert fits["x"] + fits["width"] == pytest.approx(hundred["x"] + hundred["width"] / 2, abs=2)
     assert over["x"] + over["width"] > limit["x"] + limit["width"] / 2
@@ -223,7 +225,7 @@ def test_users_text_stays_text(browser, view, tmp_path):
     report.ranges()
     view(report)
     assert not browser.find_elements("css selector", "img, u, script")
-    for selector in (".origin pre", ".origin b", ".failure", ".over b"):
+    for selector in (".origin pre", ".origin b", ".failure", ".unknown b"):
         assert texts(browser, selector) == [text]
     assert "<u>.py:3" in texts(browser, ".origin small")[0] and text in texts(browser, "header p")[1]
 
@@ -284,3 +286,78 @@ def test_the_command_writes_the_page(browser, tmp_path, capsys):
     assert "math.log" in model.read_text() and page.read_text("utf-8").startswith("<!DOCTYPE html>")
     capsys.readouterr()
     assert main([*run, "-"]) == 1 and capsys.readouterr().out.endswith("</html>\n")
+
+
+def test_the_axes_are_labelled_with_indices(browser, view):
+    """Left padding: the first rows of two of the sequences, in every head."""
+    x = np.full((8, 4, 16, 16), 0.5)
+    x[2, :, :1] = x[5, :, :3] = 3
+    view(log_of(x))
+    assert np.argwhere(np.array(browser.execute_script(CELLS)) == "nan").tolist() == [
+        [2, 0],
+        [5, 0],
+        [5, 1],
+        [5, 2],
+    ]
+    assert texts(browser, ".across code") == ["[:, :, j, :]"]
+    label = browser.find_elements("css selector", ".down span")[2]
+    label_box, cell = label.rect, browser.find_element("css selector", ".reported").rect
+    assert label.text == "[2, :, :, :]"
+    assert label_box["y"] + label_box["height"] / 2 == pytest.approx(cell["y"] + cell["height"] / 2, abs=2)
+
+
+def test_no_layer_that_does_not_fit_is_folded_away_or_lost_by_allowing(browser, view):
+    ops = (
+        f'%{n} = arith.mulf %x, %{"x" if n < 40 else "y"} {{nanpass.scope = "l{n}"}} : f32' for n in range(70)
+    )
+    text = "func.func @main(%x: f32, %y: f32) -> f32 {\n" + "\n".join(ops) + "\nreturn %0 : f32\n}"
+    report = nanpass.explain(nanpass.parse(text), np.float32(300), np.float32(0))
+    report.ranges("f16")
+    view(report.allowing(["l0"]))
+    assert texts(browser, ".over b") == [f"l{n}" for n in range(40)]
+    assert texts(browser, ".headroom p")[0] == "40 of 70 layers do not fit f16."
+
+
+def test_a_large_group_opens_in_batches(browser, view):
+    report = log_of([3])
+    view(replace(report, findings=tuple(replace(report.findings[0]) for _ in range(300))))
+    browser.find_element("css selector", ".findings > li > .fold > summary").click()
+    visible = (
+        "return [...document.querySelectorAll('.finding')].filter(each => each.checkVisibility()).length"
+    )
+    assert browser.execute_script(visible) == 51
+    assert texts(browser, ".fold > .fold > summary")[-1] == "251 to 299"
+
+
+def test_a_pytorch_step_by_its_own_names(browser, view):
+    torch = need_module("torch")
+    net = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1))
+    optimizer = torch.optim.SGD(net.parameters())
+
+    def step(x):
+        (net(x) * 0).sqrt().backward()
+        norm = torch.nn.utils.clip_grad_norm_(net.parameters(), 1)
+        optimizer.step()
+        return "text", x, None, norm
+
+    report = nanpass.torch.explain(step, torch.ones(1))
+    assert set(report.spoilt.parameters) == dict(net.named_parameters()).keys()
+    assert "\nspoilt: 4 parameters (`" in str(report) and "5 other results (result[3], " in str(report)
+    assert str(report).splitlines()[0].endswith("(in the backward pass)")
+    view(report)
+    assert texts(browser, ".finding > summary > span")[0].endswith("(in the backward pass)")
+    assert texts(browser, "td:first-child") == ["result[1]", "result[3]"]
+    assert texts(browser, ".end p") == ["NaN reaches result[3]"]
+    assert "0.bias" in texts(browser, ".names code") and "`" not in texts(browser, "body")[0]
+
+
+def test_the_page_has_every_remark(browser, view, tmp_path):
+    jax = need_module("jax")
+    view(replace(nanpass.jax.explain(jax.numpy.exp, 1.0), remarks=tuple(map(str, range(30)))))
+    remarks = texts(browser, "header p")[:-1]
+    assert remarks[29] == "note: 29" and remarks[30].endswith("try nanpass.jax.checked")
+    (tmp_path / "m.mlir").write_text("func.func @main(%x: f16) -> f16 { return %x : f16 }")
+    np.save("x.npy", 1e-9)
+    assert main(["m.mlir", "--inputs", "x.npy", "--html", "page.html"]) == 0
+    show(browser, tmp_path / "page.html")
+    assert texts(browser, "header p")[0].endswith("1 small element is zero")

@@ -6,6 +6,7 @@ import pytest
 
 import nanpass
 from nanpass.reader import parse
+from nanpass.report.policy import Policy
 
 SOURCE = "def f(x):\n\tété = log(x)  # \x1b[2J\n"
 
@@ -113,6 +114,7 @@ def test_json_is_strict_and_holds_the_documented_fields():
     assert document == {
         "schema": 1,
         "failure": None,
+        "spoilt": {"parameters": [], "others": ["result 0"]},
         "findings": [
             {
                 "severity": "error",
@@ -167,3 +169,12 @@ def test_attributes_give_the_layer_and_the_backward_pass():
     report = explain('"net.py":6:0', body='math.log %x {nanpass.scope = "head.norm", nanpass.backward}')
     assert (report.findings[0].scope, report.findings[0].backward) == ("head.norm", True)
     assert "= layer: head.norm" in str(report) and "the derivative of" in str(report)
+
+
+def test_an_error_prints_no_escape_code_of_a_files_name():
+    with pytest.raises(nanpass.NanCheckError) as raised:
+        Policy().handle(explain('"\\1B[2Jnet.py":6:0'))
+    with pytest.raises(nanpass.ReadError) as missing:
+        nanpass.load("\x1b[2J.mlir")
+    for error in (raised.value, missing.value):
+        assert "\x1b" not in str(error) and r"\x1b[2J" in str(error)
