@@ -107,7 +107,7 @@ def _row(
     layer: str, backward: bool, ranges: list[Range], limit: DType | None, *, is_data: bool
 ) -> LayerRange:
     # A harmless NaN on the way must not hide the largest value of its whole layer.
-    telling = [each for each in ranges[:-1] if each.has_finite or each.has_overflow]
+    telling = [each for each in ranges[:-1] if not each.is_all_bad or each.has_overflow]
     tightest = min(
         [*telling, ranges[-1]], key=lambda it: (it.headroom(limit), it.remark is not Remark.OVERFLOWS)
     )

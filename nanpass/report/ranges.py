@@ -14,7 +14,7 @@ from nanpass.interpreter.rows import role_of
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Annotated, Value, bare, peek
 from nanpass.ir.locations import describe, file_place
-from nanpass.origins.marks import NANS, Origin, State, marks_of
+from nanpass.origins.marks import Origin, State, marks_of
 from nanpass.origins.overflows import overflowed
 from nanpass.origins.sites import Site, host_of
 from nanpass.origins.tracer import Tracer
@@ -64,6 +64,8 @@ class Range:
     zeros: int = 0
     elements: int = 0
     remark: Remark | None = None
+    is_literal: bool = False
+    """The op only spells out or hands on a constant's NaNs and infs, such as the -inf of a mask."""
     argument: str | None = None
     """Its name, if `op` is the entry."""
 
@@ -97,8 +99,8 @@ class Range:
         return any(np.any((size > edge) & np.isfinite(size)) for size in sizes)
 
     @property
-    def has_finite(self) -> bool:
-        return self.nans + self.infs < self.elements
+    def is_all_bad(self) -> bool:
+        return self.nans + self.infs == self.elements and not self.is_literal
 
     @property
     def has_overflow(self) -> bool:
@@ -107,14 +109,14 @@ class Range:
 
     def headroom(self, limit: DType | None = None) -> float:
         """By how many times `largest` could grow and stay in the type `limit`, by default its own."""
-        if self.has_overflow or not self.has_finite:
+        if self.has_overflow or self.is_all_bad:
             return 0
         most = float(ml_dtypes.finfo(self.dtype if limit is None else limit).max)
         return most / self.largest if self.largest else math.inf
 
     @property
     def shown_remark(self) -> Remark | None:
-        return gravest(self.remark, None if self.has_finite else Remark.ONLY_BAD)
+        return gravest(self.remark, Remark.ONLY_BAD if self.is_all_bad else None)
 
 
 class Ranges:
@@ -161,9 +163,11 @@ class Ranges:
                     self.constants.update(op.results)
                 if role is Role.EMPTY or not _has_range(peek(result)):
                     continue
-                self.ranges[key] = Range(op, calls, position, result.dtype)
+                hands_on = role.creates_value or role.only_moves or role is Role.CAST
+                self.ranges[key] = Range(op, calls, position, result.dtype, is_literal=hands_on)
             range_ = self.ranges[key]
             range_.add(peek(result), operands)
+            range_.is_literal &= all(mark.origin.role is Role.CONSTANT for mark in marks_of(result))
             if marks_of(result) or self._origins:
                 range_.remark = gravest(range_.remark, self._origins.get((op, calls)), *_held(result))
 
@@ -207,7 +211,7 @@ def _held(value: Value) -> Iterator[Remark]:
     for mark in marks_of(value):
         if mark.state is State.INF and not mark.at_pole:
             yield Remark.HOLDS_INF
-        elif mark.state in (State.INF, *NANS):
+        elif mark.state in (State.INF, State.NAN):
             yield Remark.HOLDS_BAD
 
 

@@ -43,7 +43,7 @@ class Report:
     """The folder in which `checked` saved the step."""
     spoilt: Spoilt = field(default=Spoilt(), repr=False)
     output_names: tuple[str, ...] = field(default=(), repr=False)
-    """Not public. As the findings call the outputs."""
+    """As the findings call the outputs."""
     _ranges: list[LayerRanges] = field(default_factory=list, init=False, repr=False)
     """The last that were taken, for the page."""
 

@@ -141,7 +141,7 @@ def _across(origin: Origin) -> Words:
     if origin.fault is Fault.NAN and any(np.isinf(operand).any() for operand in operands):
         return f"{what} meets 0 × inf or inf − inf", "mask with a select, or with a large finite number"
     peaks = [np.abs(operand[np.isfinite(operand)]).max(initial=0) for operand in operands]
-    peaks = peaks if origin.role is Role.CONTRACT else sorted(peaks)[-1:]
+    peaks = [*peaks[:2], *filter(None, peaks[2:])] if origin.role is Role.CONTRACT else sorted(peaks)[-1:]
     sizes = f" (operands up to {' and '.join(map(number, peaks))})" if peaks else ""
     return f"{what}{sizes} {_overflows(origin.result.dtype)}", WIDEN_HINT
 

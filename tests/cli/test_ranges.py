@@ -100,3 +100,17 @@ def test_the_model_may_follow_the_flag(nanpass_run):
 def test_an_overflow_has_no_headroom_however_the_run_is_judged(nanpass_run, flags):
     done = nanpass_run("--inputs", "f32=1e30", "--ranges", *flags, model=SQUARE)
     assert table(done)[0][0] == "none" and done.out.splitlines()[1].endswith(": overflows")
+
+
+def test_a_literal_inf_is_no_tight_row_but_an_input_of_infs_is(nanpass_run):
+    model = """func.func @main(%x: f32) -> f16 {
+      %least = arith.constant 0xFF800000 : f32
+      %narrow = arith.truncf %least : f32 to f16
+      %y = arith.truncf %x : f32 to f16
+      %z = arith.maximumf %narrow, %y : f16
+      return %z : f16
+    }"""
+    for x, headrooms in (("2", ["32752x", "32752x", "-", "-"]), ("inf", ["none", "none", "-", "-"])):
+        assert [
+            row[0] for row in table(nanpass_run("--inputs", f"f32={x}", "--ranges", model=model))
+        ] == headrooms
