@@ -163,7 +163,7 @@ class Ranges:
                     self.constants.update(op.results)
                 if role is Role.EMPTY or not _has_range(peek(result)):
                     continue
-                hands_on = role.creates_value or role.only_moves or role is Role.CAST
+                hands_on = role.only_moves or role is Role.CAST or self.constants.issuperset(op.operands)
                 self.ranges[key] = Range(op, calls, position, result.dtype, is_literal=hands_on)
             range_ = self.ranges[key]
             range_.add(peek(result), operands)
