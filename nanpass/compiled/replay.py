@@ -21,8 +21,10 @@ from nanpass.origins.findings import Finding
 from nanpass.origins.sites import Site
 from nanpass.report.numbers import counted
 from nanpass.report.report import Report
+from nanpass.report.spoilt import Spoilt
+from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, can_be_bad, mlir_name
-from nanpass.scalars.scan import first_bad
+from nanpass.scalars.scan import all_finite, first_bad
 from nanpass.status import Failure
 from nanpass.transforms.compiled.checked_module import CheckedModule
 
@@ -63,6 +65,7 @@ def explain_run(
         return replace(
             report, outputs=run.outputs, run=replace(replay, callbacks=Callbacks(), backend=backend)
         )
+    report = replace(report, spoilt=_spoilt(report, run.outputs))
     assert report.run is not None
     if unseen := _unseen_failures(run, report.run):
         why = "the replay on the interpreter cannot explain it"
@@ -79,6 +82,15 @@ def explain_run(
     return replace(
         report, findings=tuple(findings), outputs=run.outputs, run=replace(report.run, backend=backend)
     )
+
+
+def _spoilt(replay: Report, outputs: Sequence[Array] | None) -> Spoilt:
+    """By the back end's own results, since a compiler may make or remove a NaN."""
+    if outputs is None:
+        return replay.spoilt
+    bad = ((name, array) for name, array in zip(replay.output_names, outputs) if not all_finite(array))
+    names = [name for name, array in bad if name in replay.spoilt.others or np.isnan(widen(array)).any()]
+    return Spoilt.of(names, ())
 
 
 def unexplained(program: CheckedModule, failures: Sequence[Failure], backend: str, why: str) -> Report:

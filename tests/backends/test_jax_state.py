@@ -1,4 +1,4 @@
-"""`jax.Ref`s, and the user's transfer guard."""
+"""`jax.Ref`s, the user's transfer guard, and the results that a step spoils."""
 
 import numpy as np
 import pytest
@@ -78,3 +78,13 @@ def test_a_transfer_guard_holds_for_the_step_and_not_for_the_report(guard, wait)
         assert explain(f, x, key).fails()
         with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed host-to-device"):
             step(np.ones(2, np.float32), key)
+
+
+def test_all_that_a_step_spoilt_is_named():
+    reports = []
+    step = checked(
+        lambda x: {"a": jnp.log(x), "b": x, "c": jnp.log(x).sum(), "mask": x - jnp.inf},
+        on_error=reports.append,
+    )
+    step(-jnp.ones(2))
+    assert reports[0].spoilt.others == ("result['a']", "result['c']")

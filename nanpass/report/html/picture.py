@@ -130,11 +130,10 @@ def _with_axes(grid: Grid, drawing: Element) -> Element:
     """Each label is the index of its row or column in the whole tensor, as NumPy would take it."""
     rows, columns = grid.cells
     width = min(columns * _LARGEST_CELL, _GREATEST_HEIGHT * columns // rows)
-    down = (
-        None
-        if grid.row_axis is None
-        else _ticks(rows, grid.block[0], "top", partial(_index, grid, grid.row_axis))
-    )
+    row_label = partial(_index, grid, grid.row_axis)
+    has_rows = grid.row_axis is not None
+    down = _ticks(rows, grid.block[0], "top", row_label) if has_rows else None
+    margin = len(row_label(grid.extent[0])) + 1 if has_rows else 0
     return tag(
         "div.plot",
         tag(
@@ -142,11 +141,7 @@ def _with_axes(grid: Grid, drawing: Element) -> Element:
             tag("code", _index(grid, grid.column_axis, "j")),
             tag("div", _ticks(columns, grid.block[1], "left", str)),
         ),
-        tag(
-            "div.down",
-            down,
-            style=f"width:{0 if down is None else len(_index(grid, grid.row_axis, grid.extent[0])) + 1}ch",
-        ),
+        tag("div.down", down, style=f"width:{margin}ch"),
         drawing,
         style=f"grid-template-columns:auto minmax(0,{width}px)",
     )
