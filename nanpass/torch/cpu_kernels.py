@@ -69,7 +69,8 @@ def call_on_cpu(operator: Operator, arguments: Mapping[str, Any]) -> Any:
         return operator.overload(*args, **kwargs)
     if (decomposition := internals.decomposition(operator.overload)) is not None:
         with suppress(RuntimeError, AssertionError):
-            return decomposition(*args, **kwargs)
+            results = decomposition(*args, **kwargs)
+            return tuple(results) if isinstance(results, tuple) else results  # it may be a named one
     if not operator.written(arguments):
         args = [widened(it) if torch.is_tensor(it) and it.is_floating_point() else it for it in args]
     return operator.overload(*args, **kwargs)

@@ -66,18 +66,18 @@ def test_a_copy_for_the_device_keeps_padded_and_expanded_strides(device):
 
 
 def program(name, arguments, results, variant="default"):
-    """One call, as a GPU would have recorded it. Gives the module and its arrays."""
+    """One call, as a GPU would have recorded it. `results` has their types by position."""
     tensors = [value.detach() for value in arguments.values() if torch.is_tensor(value)]
     positions = iter(range(len(tensors)))
     stored = {
         key: {"operand": next(positions), "device": "cuda:77"} if torch.is_tensor(value) else value
         for key, value in arguments.items()
     }
-    call = json.dumps(json.dumps({"variant": variant, "arguments": stored, "fresh": [*range(len(results))]}))
+    call = json.dumps(json.dumps({"variant": variant, "arguments": stored, "fresh": [*results]}))
     types = [f"tensor<{''.join(f'{size}x' for size in it.shape)}f{8 * it.itemsize}>" for it in tensors]
     names = [f"%x{at}" for at in range(len(types))]
     returned = ", ".join(f"%y#{at}" for at in range(len(results)))
-    parameters, gives = ", ".join(map("{}: {}".format, names, types)), ", ".join(results)
+    parameters, gives = ", ".join(map("{}: {}".format, names, types)), ", ".join(results.values())
     text = f"""func.func @main({parameters}) -> ({gives}) {{
       %y:{len(results)} = "aten.{name}"({", ".join(names)}) {{call = {call}}}
         : ({", ".join(types)}) -> ({gives})
@@ -86,30 +86,56 @@ def program(name, arguments, results, variant="default"):
     return nanpass.parse(text), *(tensor.numpy() for tensor in tensors)
 
 
-def test_efficient_attention_and_its_derivative_run_on_the_cpu():
+def on_the_cpu(name, **known):
+    """Runs a CUDA operator, with dummies for the other arguments. `meta` gives its results' types."""
+    overload = getattr(torch.ops.aten, name).default
+    dummies = {"Tensor": torch.zeros(0), "int": 3, "bool": False, "float": 0.0}
+    arguments = {
+        each.name: known.get(each.name, dummies.get(str(each.type))) for each in overload._schema.arguments
+    }
+    results = overload(**{key: it.to("meta") if torch.is_tensor(it) else it for key, it in arguments.items()})
+    elements = {torch.float32: "f32", torch.int64: "i64", torch.uint8: "ui8", torch.uint64: "ui64"}
+    types = {
+        at: f"tensor<{''.join(f'{size}x' for size in it.shape)}{elements[it.dtype]}>"
+        for at, it in enumerate(results)
+        if torch.is_tensor(it)
+    }
+    return nanpass.run(*program(name, arguments, types))
+
+
+@pytest.mark.parametrize("kind", ["flash", "efficient", "cudnn"])
+def test_cudas_attention_and_its_derivative_run_on_the_cpu(kind):
     torch.manual_seed(0)
-    query, key, value, gradient = (torch.randn(1, 2, 3, 4, requires_grad=True) for _ in range(4))
-    bias, type_ = torch.randn(1, 2, 3, 3), "tensor<1x2x3x4xf32>"
-    out = F.scaled_dot_product_attention(query, key, value, bias)
-    inputs = {"query": query, "key": key, "value": value, "attn_bias": bias}
-    name, extras = (
-        "_scaled_dot_product_efficient_attention",
-        ["tensor<1x2x32xf32>", "tensor<i64>", "tensor<i64>"],
-    )
-    results = nanpass.run(*program(name, inputs | {"compute_log_sumexp": True}, [type_, *extras]))
-    np.testing.assert_allclose(results[0], out.detach(), atol=1e-6)
-    saved = dict.fromkeys(("logsumexp", "philox_seed", "philox_offset"), torch.zeros(()))
-    arguments = {"grad_out_": gradient, **inputs, "out": out, **saved, "dropout_p": 0.0}
-    results = nanpass.run(
-        *program(f"{name}_backward", arguments | {"grad_input_mask": [True] * 3 + [False]}, [type_] * 3)
-    )
-    np.testing.assert_allclose(results, torch.autograd.grad(out, (query, key, value), gradient), atol=1e-6)
+    heads = (2, 1, 1, 2) if kind == "flash" else (2, 2, 2, 2)
+    query, key, value, gradient = (torch.randn(1, count, 3, 8, requires_grad=True) for count in heads)
+    bias = None if kind == "flash" else torch.randn(1, 2, 3, 3)
+    out = F.scaled_dot_product_attention(query, key, value, bias, is_causal=bias is None, enable_gqa=True)
+    known = {"query": query, "key": key, "value": value, "attn_bias": bias, "is_causal": bias is None}
+    name = f"_scaled_dot_product_{kind}_attention"
+    np.testing.assert_allclose(on_the_cpu(name, **known, compute_log_sumexp=True)[0], out.detach(), atol=1e-6)
+    known |= {"grad_out": gradient, "grad_out_": gradient, "grad_input_mask": [True, True, True, False]}
+    results = on_the_cpu(f"{name}_backward", **known, out=out)
+    for result, wanted in zip(results, torch.autograd.grad(out, (query, key, value), gradient), strict=True):
+        np.testing.assert_allclose(result, wanted, atol=1e-5)
+
+
+def test_cudnns_batch_norm_and_its_derivative_run_on_the_cpu():
+    torch.manual_seed(0)
+    x, weight, bias = (torch.randn(shape, requires_grad=True) for shape in ((4, 2, 3), 2, 2))
+    out, gradient = F.batch_norm(x, None, None, weight, bias, training=True), torch.randn(4, 2, 3)
+    known = {"input": x, "weight": weight, "bias": bias, "training": True, "epsilon": 1e-5}
+    result, mean, scale, _ = on_the_cpu("cudnn_batch_norm", **known)
+    np.testing.assert_allclose(result, out.detach(), atol=1e-5)
+    known |= {"grad_output": gradient, "save_mean": torch.tensor(mean), "save_var": torch.tensor(scale)}
+    results = on_the_cpu("cudnn_batch_norm_backward", **known)
+    for result, wanted in zip(results, torch.autograd.grad(out, (x, weight, bias), gradient), strict=True):
+        np.testing.assert_allclose(result, wanted, atol=1e-5)
 
 
 def test_a_softmax_from_half_to_float_runs_on_the_cpu():
     x = torch.tensor([1.0, 2]).half()
     (result,) = nanpass.run(
-        *program("_softmax", {"self": x, "dim": 0, "half_to_float": True}, ["tensor<2xf32>"])
+        *program("_softmax", {"self": x, "dim": 0, "half_to_float": True}, {0: "tensor<2xf32>"})
     )
     np.testing.assert_allclose(result, x.float().softmax(0), rtol=1e-6)
 
@@ -130,7 +156,7 @@ HUGE = 1 << 40
 )
 def test_a_call_is_held_to_the_limit_whatever_its_type_says(name, arguments):
     with pytest.raises(nanpass.LimitError, match="--max-tensor-bytes"):
-        nanpass.run(*program(name, arguments, ["tensor<1xf32>"]))
+        nanpass.run(*program(name, arguments, {0: "tensor<1xf32>"}))
 
 
 @pytest.mark.parametrize("f", [torch.bincount, torch.repeat_interleave])

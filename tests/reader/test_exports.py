@@ -117,7 +117,7 @@ def test_the_core_install_reads_a_torch_export_right_or_names_the_extra(path, co
     try:
         module = load(path)
     except ReadError as error:
-        assert re.fullmatch(r".*: pip install 'nanpass\[\w+\]'", str(error))
+        assert re.fullmatch(r".*: pip install 'nanpass\[[\w-]+\]'", str(error))
     else:
         results = nanpass.run(module, *np.load(path.with_name("inputs.npz")).values())
         for result, expected in zip(results, np.load(path.with_name("expected.npz")).values(), strict=True):
