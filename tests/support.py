@@ -22,7 +22,12 @@ def missing(what):
 def need_module(name):
     if importlib.util.find_spec(name.partition(".")[0]) is None:
         missing(name)
-    return importlib.import_module(name)
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:  # a library may lag behind the newest JAX
+        if name.startswith("nanpass"):
+            raise
+        missing(f"a {name} that imports ({error})")
 
 
 def need_tool(name):

@@ -13,7 +13,7 @@ from xdsl.ir import Operation
 from nanpass.interpreter.rows import function_of, role_of
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name, source_places
-from nanpass.semantics.arithmetic import DIVIDE
+from nanpass.semantics.arithmetic import DIVIDE, MULTIPLY
 from nanpass.semantics.roles import Role
 from nanpass.semantics.transcendental import RSQRT, SQRT
 
@@ -72,6 +72,8 @@ def _is_slope_of_root(op: Operation) -> bool:
     if function_of(op) is not DIVIDE:
         return False
     top, bottom = (operand.owner for operand in op.operands)
+    if isinstance(top, Operation) and function_of(top) is MULTIPLY and _places(top) == _places(op):
+        top = top.operands[1].owner  # from JAX 0.12.2, -0.5 is multiplied in first
     if isinstance(top, Operation) and function_of(top) is RSQRT and top.operands[0] is op.operands[1]:
         return _places(top) == _places(op)
     is_root = isinstance(bottom, Operation) and function_of(bottom) is SQRT and _places(bottom) == _places(op)

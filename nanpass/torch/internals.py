@@ -195,7 +195,7 @@ def saved_by(node: Any) -> Iterator[tuple[Any, Any]]:
         with suppress(RuntimeError):  # a backward pass has freed it
             saved = getattr(node, name)
             for each in filter(None, saved if isinstance(saved, tuple) else [saved]):
-                yield getattr(each, "data", NotImplemented), getattr(each, "unpack_hook", None)  # since 2.9
+                yield getattr(each, "data", NotImplemented), getattr(each, "unpack_hook", None)  # not in 2.8
 
 
 @functools.lru_cache(1024)

@@ -90,6 +90,9 @@ def test_an_inf_that_only_the_compiler_makes_names_its_op(xla):
     module = exported(lambda x: x[0] / x[1] / x[2], x)
     assert not nanpass.explain(module, x).findings
     report = explain_compiled(module, [x], backend=xla)
+    if np.isfinite(need_module("jax").jit(lambda x: x[0] / x[1] / x[2])(x)):
+        assert not report.findings
+        pytest.xfail("this XLA does not make that rewrite")
     (finding,) = report.findings
     assert (finding.severity, finding.op, finding.value) == ("error", "stablehlo.divide", "+inf")
     assert "gives inf on XLA, but " in finding.message

@@ -17,6 +17,7 @@ checkpoint = need_module("torch.utils.checkpoint").checkpoint
 checked, explain = nanpass.torch.checked, nanpass.torch.explain
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
+SEES_SAVED_TENSORS = hasattr(torch._C._autograd.SavedTensor, "data")
 # No search from a step's own variables gets past a module.
 far = types.ModuleType("far")
 
@@ -63,6 +64,8 @@ PLACES = {
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize("place", PLACES)
 def test_a_tensor_that_outlives_the_step_is_a_result(place, requires_grad):
+    if requires_grad and place in ("capsule", "in_a_scripted_module") and not SEES_SAVED_TENSORS:
+        pytest.xfail("autograd cannot be told from other holders in C++")
     x = torch.tensor([-1.0, 1.0], requires_grad=requires_grad)
     with pytest.raises(nanpass.NanCheckError, match=r"log\(-1\) is NaN"):
         checked(lambda x: PLACES[place](x.log()) or x.exp())(x)
@@ -125,7 +128,7 @@ NO_RESULTS = {
     "garbage": in_a_cycle,
     "outside the view": unselected_part,
 }
-if torch.__version__ >= "2.9":  # before that, what a hook has packed cannot be seen
+if SEES_SAVED_TENSORS:
     NO_RESULTS["offloaded"] = offloaded
     NO_RESULTS["keyword"] = lambda x: checkpoint(masked, x, mask=mask(), use_reentrant=False)
 
@@ -145,6 +148,9 @@ def test_what_only_autograd_or_garbage_holds_is_none(case, collects):
 @pytest.mark.parametrize("expose", [lambda x: x.numpy(), np.asarray, np.from_dlpack])
 @pytest.mark.parametrize("make", [lambda x: x, lambda x: x * 2, torch.empty_like])
 def test_a_write_through_numpy_is_seen(expose, make):
+    if not expose(torch.ones(1)).flags.writeable:
+        pytest.xfail("this PyTorch exports a tensor as read-only")
+
     def step(x):
         far.kept = make(x)
         expose(far.kept)[:] = np.nan

@@ -21,7 +21,7 @@ NOT_OPS = """
     conv_shape_tuple conv_transpose_shape_tuple dtype padtype_to_pads reduce_window_shape_tuple
 """
 # JAX cannot lower these for a CPU, or XLA cannot compile them there.
-NOT_ON_A_CPU = "pbroadcast precv psend psum_scatter_start ragged_all_to_all"
+NOT_ON_A_CPU = "dot_general_ext pbroadcast precv psend psum_scatter_start ragged_all_to_all"
 
 DOT = (((1,), (0,)), ((), ()))
 GATHER = lax.GatherDimensionNumbers((1,), (0,), (0,))
@@ -46,6 +46,9 @@ CALLS = {
     "argmax argmin": (0, jnp.int32),
     "bitcast_convert_type convert_element_type": (jnp.int32,),
     "broadcast expand_dims rev reduce_max reduce_min reduce_prod reduce_sum": ((1,),),
+    "block_slice": ((1, 2), (1, 0)),
+    "block_update": (MATRIX[:1], (1, 0)),
+    "nd_loop": lambda f, x: f((2, 2), lambda row, column, carry: carry + row, x),
     "broadcast_in_dim": ((2, 2, 3), (0, 1)),
     "broadcast_to_rank full_like multigammaln": (3,),
     "dynamic_slice slice": ((0, 0), (1, 1)),

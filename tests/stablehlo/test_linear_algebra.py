@@ -23,6 +23,7 @@ def triangular_solves(a):
 
 def factorisations(a):
     wide, tall = a[..., :3, :], a[..., :3]
+    form, basis = linalg.schur(a)
     return {
         "cholesky": jnp.linalg.cholesky(gram(a)),
         "lu": (linalg.lu(a), linalg.lu(wide)),
@@ -33,7 +34,7 @@ def factorisations(a):
         "svd": (jnp.linalg.svd(wide), jnp.linalg.svd(tall, full_matrices=False), jnp.linalg.svdvals(a)),
         "qr svd": linalg.svd(tall, algorithm=linalg.SvdAlgorithm.QR),
         "eig": (linalg.eig(a), jnp.linalg.eigvals(a)),
-        "schur": linalg.schur(a),
+        "schur": (abs(form), abs(basis), basis @ form @ basis.mT.conj()),  # the phases are LAPACK's choice
         "hessenberg": linalg.hessenberg(a),
         "tridiagonal": (linalg.tridiagonal(gram(a)), linalg.tridiagonal(gram(a), lower=False)),
         "tridiagonal solve": linalg.tridiagonal_solve(a[..., 0], a[..., 1] + 5, a[..., 2], a),

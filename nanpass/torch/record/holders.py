@@ -21,23 +21,33 @@ from nanpass.torch.record.memory import Buffer, Buffers, View
 
 class Holders:
     def __init__(
-        self, buffers: Buffers, wanted: Collection[Buffer], *, generation: int | None = None
+        self, buffers: Buffers, wanted: Collection[Buffer], *, has_graph: bool, generation: int | None = None
     ) -> None:
-        """Looks at the objects of one of the collector's generations, or at all."""
+        """Looks at the objects of one of the collector's generations, or at all.
+
+        `has_graph` says whether the run has made any of autograd's nodes.
+        """
         self._buffers, self._wanted = buffers, wanted
         self._tensors: dict[int, Any] = {}
         """Those on the wanted buffers. nanpass has no other reference to them."""
         self._by_autograd = Counter[int]()
+        self._gradients: set[int] = set()
         self._saved: set[Buffer] = set()
         self._may_save_more = False
-        self._walk_graph(self._find_tensors(gc.get_objects(generation)))
+        nodes = self._find_tensors(gc.get_objects(generation))
+        if has_graph:
+            self._walk_graph(nodes)
 
     def may_be_saved(self, buffer: Buffer) -> bool:
         return self._may_save_more or buffer in self._saved
 
     def of_the_program(self) -> dict[int, View]:
         """By the tensor's id."""
-        views = {key: self._view(self._tensors[key]) for key in self._tensors if self._references(key) > 0}
+        views = {
+            key: self._view(self._tensors[key])
+            for key in self._tensors
+            if key in self._gradients or self._references(key) > 0
+        }
         return {key: view for key, view in views.items() if view is not None}
 
     def names(self) -> dict[int, str]:
@@ -72,6 +82,8 @@ class Holders:
                 internals.base_of(each) is each
             ):  # asking a view may make a node, and reorder the backward pass
                 nodes.append(each.grad_fn)
+                if (each.is_leaf or each.retains_grad) and each.grad is not None:
+                    self._gradients.add(id(each.grad))
             if self._view(each) is not None:
                 self._tensors[id(each)] = each
         return nodes

@@ -136,7 +136,8 @@ class Recording:
         views = [(name, self.recorder.buffers.part(tensor)) for name, tensor in self.outputs]
         views += [*self._at_the_error(), *known_results(written, self.names)]
         if self.error is None:  # a traceback keeps every variable alive
-            views += other_results(self.recorder.buffers, written, [view for _, view in views if view])
+            known = [view for _, view in views if view]
+            views += other_results(self.recorder.buffers, written, known, has_graph=self.stacks.has_graph)
         results: dict[View, str] = {}
         for name, view in views:
             if view is not None and view.buffer not in self.excused and view.buffer.storage() is not None:

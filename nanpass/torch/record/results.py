@@ -3,6 +3,7 @@
 import gc
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 
 from nanpass.torch import internals
 from nanpass.torch.operators import leaves
@@ -53,7 +54,7 @@ class _Known:
 
 
 def other_results(
-    buffers: Buffers, written: Sequence[Buffer], views: Iterable[View]
+    buffers: Buffers, written: Sequence[Buffer], views: Iterable[View], *, has_graph: bool
 ) -> list[tuple[str, View]]:
     """The new tensors that are alive, and are no part of `views`."""
     known = _Known(views)
@@ -62,13 +63,12 @@ def other_results(
         for buffer in written
         if buffer.given is None and any(View(buffer, layout) not in known for layout in buffer.writes)
     }
+    look = partial(Holders, buffers, wanted, has_graph=has_graph)
     # New objects are in the youngest generation, and a look at that is usually enough to clear them all.
-    if not wanted or (
-        buffers.is_young and not _others(Holders(buffers, wanted, generation=0), wanted, known)
-    ):
+    if not wanted or (buffers.is_young and not _others(look(generation=0), wanted, known)):
         return []
     gc.collect()
-    holders = Holders(buffers, wanted)
+    holders = look()
     others = _others(holders, wanted, known)
     variables = holders.names() if others else {}
     return [

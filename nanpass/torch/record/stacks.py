@@ -85,6 +85,11 @@ class Stacks:
         self._forward[thread].setdefault(internals.next_node_number() - 1, stack)
         return stack
 
+    @property
+    def has_graph(self) -> bool:
+        """Whether autograd may have made a node since the run began. To be asked on the run's own thread."""
+        return internals.next_node_number() != self._first_node or bool(self._forward.keys() - {self.thread})
+
     def note_result(self, result: Any) -> None:
         """Of an op on another thread, which is where autograd runs an accelerator's backward pass.
 

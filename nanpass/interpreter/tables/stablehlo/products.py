@@ -37,6 +37,8 @@ def dot_labels(op: Operation, numbers: dict[str, Sequence[int]]) -> tuple[list[s
 
 
 def _dot_general(op: Operation) -> Primitive | Routine:
+    if len(op.operands) > 2:
+        raise UnsupportedError("a product with block scaling or structured sparsity is not supported")
     labels, dtype = dot_labels(op, fields(decoded(op, "dot_dimension_numbers"))), dtype_of(op.results[0].type)
     algorithm = attribute(op, "algorithm")
     if algorithm is None:
