@@ -9,6 +9,7 @@ import gc
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from itertools import compress
 from types import CellType, FunctionType
 from typing import Any
 
@@ -70,17 +71,17 @@ class Holders:
 
     def _find_tensors(self, objects: list[Any]) -> list[Any]:
         """Gives the nodes of autograd's graph that are in sight."""
-        kinds = set(map(type, objects))
-        tensor_kinds = {kind for kind in kinds if issubclass(kind, torch.Tensor)}
-        sought = tensor_kinds | {kind for kind in kinds if issubclass(kind, internals.PYTHON_NODE)}
+        kinds = dict(zip(map(id, map(type, objects)), map(type, objects)))  # a class may have no hash
+        sought = {
+            key for key, kind in kinds.items() if issubclass(kind, (torch.Tensor, internals.PYTHON_NODE))
+        }
         nodes = []
-        for each in [each for each in objects if type(each) in sought]:
-            if type(each) not in tensor_kinds:
+        for each in compress(objects, map(sought.__contains__, map(id, map(type, objects)))):
+            if isinstance(each, internals.PYTHON_NODE):
                 nodes.append(each)
                 continue
-            if (
-                internals.base_of(each) is each
-            ):  # asking a view may make a node, and reorder the backward pass
+            # To ask a view for its node may make one, and so reorder the backward pass.
+            if internals.base_of(each) is each:
                 nodes.append(each.grad_fn)
                 if (each.is_leaf or each.retains_grad) and each.grad is not None:
                     self._gradients.add(id(each.grad))
