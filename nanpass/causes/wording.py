@@ -126,13 +126,9 @@ def _fold(terms: Terms) -> str:
     function = terms.element.node.function
     if function is None or is_sum(terms.element):
         weights = np.concatenate([np.ravel(group.coefficients) for group in terms.groups]).astype(float)
-        return (
-            "sum"
-            if np.all(weights == 1)
-            else "mean"
-            if np.allclose(weights * terms.count, 1)
-            else "weighted sum"
-        )
+        if np.all(weights == 1):
+            return "sum"
+        return "mean" if np.allclose(weights * terms.count, 1) else "weighted sum"
     if function.is_one_of(MULTIPLY):
         return "product"
     return f"`{function.name}`" if terms.element.node.dtype == BOOL else function.name

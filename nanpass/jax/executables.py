@@ -40,6 +40,7 @@ from nanpass.transforms.compiled.checked_module import CheckedModule, with_watch
 _USUAL_CAPACITY = 1024
 # What the status holds if JAX compiled the module without the checks.
 _UNCHECKED = -1
+_NO_CHECKS = f"nanpass cannot add its checks under JAX {jax.__version__}"
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Executable:
 
     def failures(self, flags: Array) -> list[Failure]:
         if flags[0] == _UNCHECKED:
-            raise BackendError(f"nanpass cannot add its checks under JAX {jax.__version__}")
+            raise BackendError(_NO_CHECKS)
         return self.program.failures(flags) if flags[0] else []
 
 
@@ -122,7 +123,7 @@ class Executables:
         result_attributes = entry.properties.get("res_attrs")
         remove_ref_results("checked", traced, lowered, entry)
         if returned_values(entry)[-1].type != TensorType(i32, [self._capacity]):
-            raise BackendError(f"nanpass cannot add its checks under JAX {jax.__version__}")
+            raise BackendError(_NO_CHECKS)
         set_results(entry, returned_values(entry)[:-1], result_attributes)
         given = Parameters(entry).all[len(internals.hoisted_constants(lowered)) :]
         program = with_watches(

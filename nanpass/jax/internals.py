@@ -55,18 +55,22 @@ def hoisted_constants(lowered: Any) -> Sequence[Any]:
     return tuple(getattr(getattr(lowered, "_lowering", None), "const_args", ()))
 
 
-def _mutation(lowered: Any) -> Any:
-    return getattr(getattr(lowered, "_lowering", None), "compile_args", {}).get("mut")
+def _compile_argument(lowered: Any, name: str) -> Any:
+    return getattr(getattr(lowered, "_lowering", None), "compile_args", {}).get(name)
 
 
 def closed_over_refs(lowered: Any) -> Sequence[Any]:
     """JAX passes them after the arguments."""
-    return tuple(getattr(_mutation(lowered), "in_mut", ()))
+    return tuple(getattr(_compile_argument(lowered, "mut"), "in_mut", ()))
 
 
 def ref_positions(lowered: Any) -> list[int]:
     """Among the arguments and then `closed_over_refs`, in the order of the results that they become."""
-    return [position for position in getattr(_mutation(lowered), "out_mut", ()) if position is not None]
+    return [
+        position
+        for position in getattr(_compile_argument(lowered, "mut"), "out_mut", ())
+        if position is not None
+    ]
 
 
 def writes_to_ref(traced: Any) -> bool:
@@ -75,7 +79,7 @@ def writes_to_ref(traced: Any) -> bool:
 
 def host_callbacks(lowered: Any) -> list[Any]:
     """The functions behind the module's callbacks: the list itself, which `lowered.compile()` will take."""
-    found = getattr(getattr(lowered, "_lowering", None), "compile_args", {}).get("host_callbacks")
+    found = _compile_argument(lowered, "host_callbacks")
     return found if isinstance(found, list) else []
 
 

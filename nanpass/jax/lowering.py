@@ -5,7 +5,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,8 +22,8 @@ from nanpass.jax.statics import Statics
 from nanpass.reader import from_mlir
 from nanpass.scalars.elements import Array
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
+# A decorator for nanpass's own work. The user's guard is for the user's code.
+own_transfers = jax.transfer_guard("allow")
 
 internals.hide_frames_under(os.path.dirname(__file__))
 
@@ -57,17 +57,6 @@ def without_debugging() -> Iterator[None]:
     """These options would have JAX raise at the NaN itself, or refuse to compile."""
     with jax.debug_nans(False), jax.debug_infs(False), jax.disable_jit(False):
         yield
-
-
-def own_transfers(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """The user's `jax.transfer_guard` is for the user's own code."""
-
-    @functools.wraps(function)
-    def unguarded(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with jax.transfer_guard("allow"):
-            return function(*args, **kwargs)
-
-    return unguarded
 
 
 def refuse_transformation(name: str) -> None:

@@ -7,6 +7,8 @@ import torch
 
 from nanpass.torch.arrays import widened
 
+CUDA_ATTENTIONS = [f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")]
+
 
 def attention(given: Any) -> tuple[Any, Any]:
     """The result, and the logsumexp of each row of scores."""

@@ -9,11 +9,10 @@ import torch
 
 from nanpass.torch import internals
 from nanpass.torch.arrays import widened
-from nanpass.torch.attention import attention, attention_backward
+from nanpass.torch.attention import CUDA_ATTENTIONS, attention, attention_backward
 from nanpass.torch.operators import Operator
 
 _CPU_KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
-_ATTENTIONS = [f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")]
 
 
 def _convolution(given: Any) -> list[Any]:
@@ -30,8 +29,8 @@ def _convolution(given: Any) -> list[Any]:
 
 # Each gives the first results. The others serve only the backward kernel, whose stand-in needs none.
 _STAND_INS: dict[str, Callable[[Any], list[Any]]] = {
-    **dict.fromkeys(_ATTENTIONS, lambda given: [attention(given)[0]]),
-    **{f"{name}_backward": attention_backward for name in _ATTENTIONS},
+    **dict.fromkeys(CUDA_ATTENTIONS, lambda given: [attention(given)[0]]),
+    **{f"{name}_backward": attention_backward for name in CUDA_ATTENTIONS},
     **dict.fromkeys(("cudnn_convolution", "cudnn_convolution_transpose"), _convolution),
     "log_sigmoid_forward": lambda given: [torch.nn.functional.logsigmoid(given.self)],
     "log_sigmoid_backward": lambda given: [given.grad_output * torch.sigmoid(-given.self)],

@@ -101,11 +101,11 @@ def find_overload(name: str, overload: str) -> Any:
 
 def composite_kernel(overload: Any) -> Callable[..., Any] | None:
     """The kernel of an op that only calls other ops. Autograd runs it, unless inference mode is on."""
-    if schema(overload) is None or not torch._C._dispatch_has_kernel(overload.name()):
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    if schema(overload) is None or not has_kernel(overload, key.name):
         return None
-    has, key = torch._C._dispatch_has_kernel_for_dispatch_key, torch._C.DispatchKey.CompositeImplicitAutograd
     own = ("CPU", "CUDA", "XPU", "MPS", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
-    if not has(overload.name(), key) or any(has(overload.name(), backend) for backend in own):
+    if any(has_kernel(overload, backend) for backend in own):
         return None
     return lambda *args, **kwargs: overload._op_dk(key, *args, **kwargs)
 

@@ -59,18 +59,18 @@ class Operator:
 
         self._is_random = torch.Tag.nondeterministic_seeded in tags
         self._is_pure = namespace == "aten" and name not in ("from_file", "_print")
+        declared = [each.name for each in self.parameters if each.alias_info and each.alias_info.is_write]
         self.writes = [
             parameter.name
             for parameter in self.parameters
-            if (parameter.alias_info and parameter.alias_info.is_write)
+            if parameter.name in declared
             or (parameter.name in _RUNNING_STATISTICS and "backward" not in name and "no_" not in name)
         ]
         if namespace == "c10d" and self.base not in _SENDS:
             self.writes = self.names[:1]
-        declares_writes = any(each.alias_info and each.alias_info.is_write for each in self.parameters)
         self.run = overload
         """Calls it from inside a dispatch mode."""
-        if declares_writes and not internals.has_kernel(overload, "ADInplaceOrView"):
+        if declared and not internals.has_kernel(overload, "ADInplaceOrView"):
             self.run = partial(internals.counting_writes, overload)
         self.cast_operand = _CAST_OPERANDS.get(self.base) if namespace == "aten" else None
         """The argument that it casts to the result's type by itself."""

@@ -6,7 +6,7 @@ import torch
 
 from nanpass.torch import internals
 from nanpass.torch.arrays import copy_elements
-from nanpass.torch.record.objects import contents
+from nanpass.torch.record.objects import contents, is_initialised_tensor
 from nanpass.torch.record.recording import Recording
 
 
@@ -47,9 +47,7 @@ class Originals:
         self._tables = [(table, dict(table.items())) for table in tables]
         values = [value for _, value in contents(recording.arguments, into_objects=False)]
         values += [value for table in tables for value in table.values()]
-        self._saved = [
-            _Saved(it) for it in values if isinstance(it, torch.Tensor) and not torch.nn.parameter.is_lazy(it)
-        ]
+        self._saved = [_Saved(it) for it in values if is_initialised_tensor(it)]
         self._saved += [_Saved(each.grad) for each in self._saved if each.grad is not None]
         views = (recording.recorder.buffers.part(each.alias) for each in self._saved)
         recording.own_aliases.update(view.buffer for view in views if view is not None)

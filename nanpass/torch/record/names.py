@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from nanpass.torch.record.memory import Buffer, Buffers, Layout, View
-from nanpass.torch.record.objects import Named, Search, attributes
+from nanpass.torch.record.objects import Named, Search, attributes, is_initialised_tensor
 
 _MOST_OBJECTS = 100_000
 _MODULES_OWN = frozenset(vars(torch.nn.Module()))
@@ -27,7 +27,7 @@ class Names:
 
     def add_argument(self, name: str, tensor: Any) -> View | None:
         """Before the call."""
-        if not _is_tensor(tensor):
+        if not is_initialised_tensor(tensor):
             return None
         self._tensors.setdefault(id(tensor), (name, tensor))
         if (view := self._buffers.part(tensor)) is not None:
@@ -35,7 +35,7 @@ class Names:
         return view
 
     def add(self, name: str, tensor: Any) -> None:
-        if _is_tensor(tensor):
+        if is_initialised_tensor(tensor):
             self._tensors.setdefault(id(tensor), (name, tensor))
             if isinstance(tensor, torch.nn.Parameter) or (tensor.is_leaf and tensor.requires_grad):
                 self.parameters.add(name)
@@ -111,7 +111,3 @@ class Names:
 
 def _around(views: Mapping[Buffer, list[tuple[str, Layout]]], view: View) -> tuple[str, Layout] | None:
     return next((item for item in views.get(view.buffer, ()) if item[1].contains(view.layout)), None)
-
-
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)

@@ -83,6 +83,11 @@ class Search:
                     pending.append(_parts(name, value))
 
 
+def is_initialised_tensor(value: Any) -> bool:
+    """A lazy module's parameter is none before the module's first call."""
+    return isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
+
+
 def _is_end(value: Any) -> bool:
     wraps = isinstance(value, torch.Tensor) and internals.dispatches_itself(type(value))
     return isinstance(value, _ENDS) and not wraps

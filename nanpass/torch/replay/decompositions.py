@@ -9,7 +9,7 @@ import torch
 
 from nanpass.torch import internals
 from nanpass.torch.arrays import widened
-from nanpass.torch.attention import attention
+from nanpass.torch.attention import CUDA_ATTENTIONS, attention
 from nanpass.torch.operators import leaves
 from nanpass.torch.stored_calls import StoredCall
 
@@ -132,15 +132,7 @@ _OWN: dict[str, Callable[[Any], Any]] = {
     "var_mean": partial(_variance, root=False, with_mean=True),
     "std_mean": partial(_variance, root=True, with_mean=True),
     "norm": _norm,
-    **dict.fromkeys(
-        (
-            "_scaled_dot_product_flash_attention_for_cpu",
-            "_scaled_dot_product_flash_attention",
-            "_scaled_dot_product_efficient_attention",
-            "_scaled_dot_product_cudnn_attention",
-        ),
-        attention,
-    ),
+    **dict.fromkeys(("_scaled_dot_product_flash_attention_for_cpu", *CUDA_ATTENTIONS), attention),
     "_amp_foreach_non_finite_check_and_unscale": _test_and_unscale,
     "_fused_adam": partial(_fused_adam, decoupled=False),
     "_fused_adamw": partial(_fused_adam, decoupled=True),
