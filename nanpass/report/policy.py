@@ -25,38 +25,59 @@ class Policy:
         fail_on: str = "error",
         on_error: OnError = "raise",
         save: str | os.PathLike[str] | None = None,
+        *,
+        may_skip: bool = False,
     ) -> None:
         self.allow = tuple(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else (allow,)
         if not all(isinstance(pattern, str) for pattern in self.allow):
             raise InputError(f"allow takes ops, places and scopes as strings, not {allow!r}")
         if fail_on not in ("error", "warning"):
             raise InputError(f'fail_on must be "error" or "warning", not {fail_on!r}')
-        if not callable(on_error) and on_error not in ("raise", "warn"):
-            raise InputError(f'on_error must be "raise", "warn" or a function, not {on_error!r}')
+        choices = ("raise", "skip", "warn") if may_skip else ("raise", "warn")
+        if not callable(on_error) and on_error not in choices:
+            listed = ", ".join(f'"{choice}"' for choice in choices)
+            raise InputError(f"on_error must be {listed} or a function, not {on_error!r}")
         if save is not None and (not isinstance(save, str | os.PathLike) or os.path.isfile(save)):
             raise InputError(f"save takes a folder, not {save!r}")
         self.fail_on, self.on_error = fail_on, on_error
         self.save = None if save is None else Path(save).absolute()
         self._saved = count()
+        self._warned: set[object] = set()
 
-    def handle(self, report: Report) -> None:
+    @property
+    def undoes(self) -> bool:
+        """Whether a step that fails is to leave nothing behind."""
+        return self.on_error in ("raise", "skip")
+
+    def handle(self, report: Report, *, must_raise: bool = False) -> None:
         """If the report fails: saves the step, and then raises, warns or calls `on_error`."""
         report = report.allowing(self.allow)
         if not report.fails(self.fail_on):
             return
         if self.save is not None and next(self._saved) < MOST_SAVED:
             report = _saved(report, self.save)
+        self.announce(report, must_raise)
+
+    def announce(self, report: Report, must_raise: bool) -> None:
         if callable(self.on_error):
             self.on_error(report)
             return
         error = _error(report)
         where = report.saved_to and f"The step is saved. To run it again: nanpass-run {report.saved_to}"
-        if self.on_error == "warn":
+        if self.on_error == "skip" and not must_raise and not self._is_news(report):
+            return
+        if self.on_error != "raise" and not must_raise:
             warn_user(f"{error}\n{where}" if where else str(error), RuntimeWarning)
             return
         if where:
             error.add_note(where)
         raise error
+
+    def _is_news(self, report: Report) -> bool:
+        origins = {(it.op, it.locations[:1], it.backward) for it in report.findings if it.severity != "note"}
+        is_news = not origins <= self._warned
+        self._warned |= origins
+        return is_news
 
 
 def _saved(report: Report, parent: Path) -> Report:

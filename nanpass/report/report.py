@@ -44,6 +44,8 @@ class Report:
     spoilt: Spoilt = field(default=Spoilt(), repr=False)
     output_names: tuple[str, ...] = field(default=(), repr=False)
     """As the findings call the outputs."""
+    step: int | None = field(default=None, repr=False)
+    """Which step of a loop it is of, counted from 0."""
     _ranges: list[LayerRanges] = field(default_factory=list, init=False, repr=False)
     """The last that were taken, for the page."""
 
@@ -94,6 +96,7 @@ class Report:
             verbose=verbose,
             remarks=self.remarks,
             spoilt=self._spoilt_beyond_chains(),
+            step=self.step,
         )
 
     def _spoilt_beyond_chains(self) -> Spoilt | None:
@@ -101,7 +104,7 @@ class Report:
         return self.spoilt if has_error and len(self.spoilt) > 1 else None
 
     def _page_remarks(self) -> tuple[str, ...]:
-        return self.remarks
+        return self.remarks if self.step is None else (f"this is step {self.step:,}", *self.remarks)
 
     def __str__(self) -> str:
         return self.render()
@@ -117,6 +120,8 @@ class Report:
             document["remarks"] = self.remarks
         if self.spoilt:
             document["spoilt"] = self.spoilt
+        if self.step is not None:
+            document["step"] = self.step
         return as_json(document)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:

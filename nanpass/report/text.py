@@ -30,12 +30,15 @@ def render(
     verbose: bool,
     remarks: Sequence[str] = (),
     spoilt: Spoilt | None = None,
+    step: int | None = None,
 ) -> str:
     writer = DiagnosticWriter(sources, colour)
     if not verbose and len(remarks) > _MOST_REMARKS + 1:
         remarks = [*remarks[:_MOST_REMARKS], f"--verbose lists {len(remarks) - _MOST_REMARKS:,} more remarks"]
     before = [] if failure is None else [writer.headline("error", str(failure))]
     after = [*(writer.headline("note", remark) for remark in remarks), summary(findings, failure, verbose)]
+    if step is not None:
+        after[-1] = f"step {step:,}: {after[-1]}"
     if spoilt is not None:
         after.insert(0, writer.headline("spoilt", spoilt.words(None if verbose else _MOST_ALIKE), "error"))
     if verbose:

@@ -18,5 +18,6 @@ if torch.__version__ < "2.8.0a0":  # pyproject.toml says the same, but not to wh
 
 from nanpass.torch.checking import checked
 from nanpass.torch.explaining import explain
+from nanpass.torch.watching import watch
 
-__all__ = ["checked", "explain"]
+__all__ = ["checked", "explain", "watch"]

@@ -20,6 +20,7 @@ _R = TypeVar("_R")
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.deferred: list[Callable[[], object]] = []
+        self.lasting: list[Lasting] = []
 
 
 _thread = _PerThread()
@@ -58,8 +59,26 @@ def finish_cleanup() -> None:
         _undo(0)
 
 
-def _undo(down_to: int) -> None:
-    deferred = _thread.deferred
+class Lasting:
+    """Changes that outlast the function that makes them, as those of a `with` block must."""
+
+    def __init__(self) -> None:
+        self._deferred: list[Callable[[], object]] = []
+
+    @cleans_up
+    def begin(self, change: Callable[[], object]) -> None:
+        before = len(_thread.deferred)
+        change()
+        _thread.lasting.append(self)
+        self._deferred, _thread.deferred[before:] = _thread.deferred[before:], []
+
+    def end(self) -> None:
+        _undo(0, self._deferred)
+        _thread.lasting = [other for other in _thread.lasting if other is not self]
+
+
+def _undo(down_to: int, deferred: list[Callable[[], object]] | None = None) -> None:
+    deferred = _thread.deferred if deferred is None else deferred
     while len(deferred) > down_to:
         deferred[-1]()
         deferred.pop()
@@ -116,11 +135,25 @@ class Override:
 _overrides: list[Override] = []
 
 
+def wrapping(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Override:
+    """Of a class's method or a module's function. `wrap` makes nanpass's of the usual one."""
+
+    def set_(function: Any) -> None:
+        if function is None:  # that uncovers the base class's
+            delattr(owner, name)
+        else:
+            setattr(owner, name, function)
+
+    return Override(lambda: vars(owner).get(name), set_, lambda own: wrap(own or getattr(owner, name)))
+
+
 def _leave_steps() -> None:
     """A child, such as a loader's worker, is no part of the step in which it was forked."""
     for override in _overrides:
         override.forget_holders()
     _undo(0)
+    for lasting in reversed(_thread.lasting):
+        lasting.end()
 
 
 if hasattr(os, "register_at_fork"):

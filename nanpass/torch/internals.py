@@ -1,18 +1,21 @@
 """Every use of PyTorch's private API, so that a new release can break only this file."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import CodeType
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import torch
 import torch._dynamo
+import torch._functorch.aot_autograd
 from torch._decomp import decomposition_table
-from torch.optim.optimizer import _global_optimizer_pre_hooks
+from torch._inductor.output_code import CompiledFxGraph
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
-from nanpass.torch.cleanup import Override, cleans_up, defer
+from nanpass.torch.cleanup import Override, cleans_up, defer, wrapping
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -21,6 +24,10 @@ _R = TypeVar("_R")
 MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
 # The frames inside it are those of the backward pass.
 RUN_BACKWARD: CodeType = torch.autograd.graph._engine_run_backward.__code__
+# It asks for ones like the tensor whose `backward` was called.
+MAKE_GRADIENTS: CodeType = torch.autograd._make_grads.__code__
+# It calls an optimizer's hooks and its `step`.
+OPTIMIZER_STEP: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
 
 # The node whose derivative is being computed, or None.
 running_node: Callable[[], Any] = torch._C._current_autograd_node
@@ -30,6 +37,14 @@ next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 _QUANTIZED = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.qint32: torch.int32}
 
 
+def never_compiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`torch.compile` passes over the function and all that it calls, at no cost for each call."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
 class DispatchMode(TorchDispatchMode):
     """Sees each operator call, below autograd and autocast."""
 
@@ -37,7 +52,14 @@ class DispatchMode(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # a wrapper at every call; nothing is compiled while a run is recorded
+        return False  # that would be a wrapper at every call
+
+    def __init_subclass__(cls) -> None:
+        never_compiled(cls.__torch_dispatch__)
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or `torch.compile` would leave the code as it is
 
     # PyTorch's own methods also set flags for the whole process, which two threads would leave set.
     def __enter__(self) -> Self:
@@ -53,6 +75,11 @@ class DispatchMode(TorchDispatchMode):
         defer(lambda: _set_modes(others()))
         self.__enter__()
 
+    def turn_off(self) -> None:
+        """Until the end of the innermost function that `cleans_up`."""
+        defer(_set_modes, active_modes())
+        _set_modes([mode for mode in active_modes() if mode is not self])
+
 
 # Outermost first. Autograd hands them on to the threads on which it runs an accelerator's backward pass.
 active_modes: Callable[[], list[Any]] = _get_current_dispatch_mode_stack
@@ -65,17 +92,138 @@ def _set_modes(modes: Sequence[Any]) -> None:
         torch._C._push_on_torch_dispatch_stack(mode)
 
 
-EAGER_STANCE = Override(
-    lambda: torch._dynamo.eval_frame._stance,
-    functools.partial(setattr, torch._dynamo.eval_frame, "_stance"),
-    lambda usual: type(usual)("force_eager"),
-)
+def is_tracing() -> bool:
+    """Whether the ops are a compiler's, or only tell shapes, as those of a `DTensor` may."""
+    if torch._C._len_torch_dispatch_stack() and any(map(torch._C._get_dispatch_mode, _TRACING_MODES)):
+        return True
+    return torch._guards.TracingContext.try_get() is not None
 
 
-def before_optimizer_steps(hook: Callable[..., None]) -> None:
-    """`register_optimizer_step_pre_hook`, until the end of the innermost function that `cleans_up`."""
-    defer(_global_optimizer_pre_hooks.pop, hook, None)
-    _global_optimizer_pre_hooks[hook] = hook
+_TRACING_MODES = list(torch._C._TorchDispatchModeKey.__members__.values())
+
+# Before PyTorch 2.10, a mode makes `torch.compile` start again at each call, and at last give up.
+COMPILES_UNDER_MODES = hasattr(torch._C._dynamo.guards, "set_is_in_mode_without_ignore_compile_internals")
+
+
+def before_compiled_functions(hook: Callable[[], None]) -> Override:
+    def wrap(usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def callback_from_stance(callback: Any) -> Any:
+            if callback := usual(callback):
+                hook()
+            return callback
+
+        return callback_from_stance
+
+    return wrapping(torch._dynamo.eval_frame, "_callback_from_stance", wrap)
+
+
+def around_inductor_calls(call: Callable[[Callable[[list[Any]], Any], Any, list[Any]], Any]) -> Override:
+    """`call` is given what runs the compiled graph, the graph, and a list of its inputs."""
+
+    def wrap(usual: Callable[..., Any]) -> Callable[..., Any]:
+        return never_compiled(lambda graph, inputs: call(functools.partial(usual, graph), graph, inputs))
+
+    return wrapping(CompiledFxGraph, "__call__", wrap)
+
+
+class InductorGraph(NamedTuple):
+    """What Inductor keeps of a graph, also of one that it took from its cache."""
+
+    text: str
+    constants: Mapping[str, Any]
+    mutated: Sequence[int]
+    """The positions of the inputs that it writes."""
+    static: Sequence[int]
+    """The positions of parameters and buffers."""
+    is_backward: bool
+    has_own_memory: bool
+    """A CUDA graph's next call overwrites what its last one gave."""
+
+    @staticmethod
+    def of(graph: Any) -> "InductorGraph":
+        options = graph.fx_kwargs
+        return InductorGraph(
+            graph.inductor_post_grad_graph_str,
+            graph.constants,
+            [*graph.mutated_input_idxs],
+            options.get("static_input_idxs") or (),
+            bool(options.get("is_backward")),
+            graph.cudagraph_info is not None,
+        )
+
+
+def compile_with_inductor(function: Callable[..., Any], inputs: Sequence[Any]) -> Callable[..., Any]:
+    """For a function of ATen's operators."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with torch.inference_mode(False), torch.no_grad():
+        graph = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        return torch._inductor.compile(graph, list(inputs))  # type: ignore[no-any-return]
+
+
+def graph_modules() -> list[Any]:
+    """Every graph that `torch.compile` has traced, and that is still in use. This is slow."""
+    return [each for each in gc.get_objects() if issubclass(type(each), torch.fx.GraphModule)]
+
+
+def node_at(graph: Any, line: int) -> Any:
+    """The node that a line of the graph's `forward` stands for, if any."""
+    first = type(graph).forward.__code__.co_firstlineno
+    position = (graph._lineno_map or {}).get(line - first)
+    return None if position is None else list(graph.graph.nodes)[position]
+
+
+def optimizer_hooks(before: Callable[..., Any], after: Callable[..., None]) -> Override:
+    """As `register_optimizer_step_pre_hook` and `register_optimizer_step_post_hook`."""
+
+    def set_(is_on: bool) -> None:
+        for hooks, hook in ((_global_optimizer_pre_hooks, before), (_global_optimizer_post_hooks, after)):
+            if is_on:
+                hooks[_OWN_HOOK] = hook
+            else:
+                hooks.pop(_OWN_HOOK, None)
+
+    return Override(lambda: _OWN_HOOK in _global_optimizer_pre_hooks, set_, lambda _: True)
+
+
+_OWN_HOOK = -1  # PyTorch counts its own from 0
+
+
+def has_step_hooks(optimizer: Any) -> bool:
+    others = (_global_optimizer_pre_hooks.keys() | _global_optimizer_post_hooks.keys()) - {_OWN_HOOK}
+    return bool(others or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+
+
+def forget_step(scaler: Any, optimizer: Any) -> None:
+    """Leaves a `GradScaler` whose `step` has raised ready for the next one."""
+    scaler._per_optimizer_states.clear()
+    for name in ("grad_scale", "found_inf"):
+        vars(optimizer).pop(name, None)
+
+
+def process_group(argument: Any) -> Any:
+    """The one that an argument of a collective stands for."""
+    if isinstance(argument, str):
+        return torch.distributed.distributed_c10d._resolve_process_group(argument)
+    is_boxed = isinstance(argument, torch.ScriptObject)
+    return torch.distributed.ProcessGroup.unbox(argument) if is_boxed else argument
+
+
+def live_groups() -> Mapping[Any, str]:
+    """The process groups that have not been destroyed, with their names."""
+    return torch.distributed.distributed_c10d._world.pg_names  # type: ignore[no-any-return]
+
+
+def device_for(group: Any) -> Any:
+    """The one on which the group's collectives take their tensors."""
+    return torch.distributed.distributed_c10d._get_object_coll_device(group)
+
+
+def has_uneven_inputs(module: Any) -> bool:
+    """Whether a `DistributedDataParallel` runs under `Join`, which mirrors its collectives and no others."""
+    return bool(module._join_config.enable)
 
 
 def is_transformed() -> bool:
@@ -102,12 +250,23 @@ def find_overload(name: str, overload: str) -> Any:
 def composite_kernel(overload: Any) -> Callable[..., Any] | None:
     """The kernel of an op that only calls other ops. Autograd runs it, unless inference mode is on."""
     key = torch._C.DispatchKey.CompositeImplicitAutograd
+    if schema(overload) is not None and overload.namespace == "fsdp":  # one writes more than its schema says
+        return functools.partial(_kernel_in_python, overload)
     if schema(overload) is None or not has_kernel(overload, key.name):
         return None
     own = ("CPU", "CUDA", "XPU", "MPS", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
     if any(has_kernel(overload, backend) for backend in own):
         return None
     return lambda *args, **kwargs: overload._op_dk(key, *args, **kwargs)
+
+
+def _kernel_in_python(overload: Any, *args: Any, **kwargs: Any) -> Any:
+    """Its kernel is the same function on each device. The dispatcher would hand it back to the mode."""
+    from torch.distributed.fsdp._fully_shard import _fsdp_collectives, _fsdp_param
+
+    name = overload.name().partition("::")[2]
+    kernels = vars(_fsdp_param) | vars(_fsdp_collectives)
+    return (kernels.get(f"{name}_cuda") or kernels[name])(*args, **kwargs)
 
 
 def has_kernel(overload: Any, key: str) -> bool:
@@ -137,6 +296,15 @@ def decomposition(overload: Any) -> Callable[..., Any] | None:
 def dispatches_itself(kind: type) -> bool:
     """Whether tensors of this class turn each op into ops on other tensors, as `DTensor` does."""
     return getattr(kind, "__torch_dispatch__") is not torch.Tensor.__torch_dispatch__  # noqa: B009
+
+
+def inner_tensors(tensor: Any) -> list[Any]:
+    """The plain tensors that hold its elements: itself, or for a `DTensor` this rank's shard."""
+    if not dispatches_itself(type(tensor)):
+        return [tensor]
+    names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else ()
+    parts = filter(torch.is_tensor, (getattr(tensor, name) for name in names))
+    return [inner for part in parts for inner in inner_tensors(part)]
 
 
 def holds_data(tensor: Any) -> bool:
@@ -222,13 +390,12 @@ def tensor_tables(module: Any) -> tuple[dict[str, Any], ...]:
     return module._parameters, module._buffers
 
 
-def is_compile_wrapper(code: CodeType) -> bool:
-    return code.co_name == "compile_wrapper" and code.co_filename == torch._dynamo.eval_frame.__file__
-
-
-def is_plumbing(code: CodeType) -> bool:
+def is_plumbing(code: Any) -> bool:
     """Whether the frame only passes a call on, and so says nothing in a report."""
-    return code.co_filename in _PLUMBING
+    return code.co_filename in _PLUMBING or code.co_filename.startswith(_PLUMBING_FOLDERS)
+
+
+_PLUMBING_FOLDERS = (*torch._functorch._aot_autograd.__path__, "<frozen runpy>")
 
 
 _PLUMBING = frozenset(
@@ -237,6 +404,7 @@ _PLUMBING = frozenset(
         torch._compile,
         torch._dynamo.eval_frame,
         torch._dynamo.external_utils,
+        torch._functorch.aot_autograd,
         torch._ops,
         torch._tensor,
         torch.autograd,

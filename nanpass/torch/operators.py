@@ -51,10 +51,13 @@ class Operator:
         """It hands on a tensor that was just made of Python's numbers or of a NumPy array."""
         self.is_readout = self.name == "aten._local_scalar_dense"
         self.draws_bits = namespace == "aten" and self.base == "bernoulli"
+        self.draws_from_seed = self.name in ("prims.inductor_random", "prims.inductor_randint")
         self.allocates = namespace == "aten" and name in _ALLOCATE.split()
         aliases = getattr(overload, "is_view", False) or torch.Tag.inplace_view in tags
         self.is_view = (aliases or name in (*_UNMARKED_VIEWS, *_BOOKKEEPING)) and not self.is_literal
         """Or it touches no element for some other reason."""
+        self.unshards = self.name == "fsdp.split_with_sizes_copy"
+        """It fills the memory that FSDP frees and allocates again behind the dispatcher's back."""
         self.composite = internals.composite_kernel(overload)
 
         self._is_random = torch.Tag.nondeterministic_seeded in tags
@@ -74,6 +77,7 @@ class Operator:
             self.run = partial(internals.counting_writes, overload)
         self.cast_operand = _CAST_OPERANDS.get(self.base) if namespace == "aten" else None
         """The argument that it casts to the result's type by itself."""
+        self.is_cast = self.base in ("_to_copy", "copy", "fill")
         self.casts_result = self.name == "aten.logspace"
         self.quantizes = namespace == "aten" and name.startswith("quantize_per_")
         self.unread = frozenset([*self.outs, *self._unread_inputs(namespace)])

@@ -58,5 +58,9 @@ class Originals:
             each.restore(self._recording)
         for table, copy in self._tables:
             for name, tensor in copy.items():
-                if name not in table or table[name] is not tensor:
+                # FSDP swaps a shard for the whole parameter and back, and must find what it left.
+                is_shard = isinstance(tensor, torch.nn.Parameter) and internals.dispatches_itself(
+                    type(tensor)
+                )
+                if name not in table or (table[name] is not tensor and not is_shard):
                     table[name] = tensor

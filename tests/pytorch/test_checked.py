@@ -15,12 +15,12 @@ import nanpass
 
 torch = need_module("torch")
 nn = torch.nn
-checked, checking = nanpass.torch.checked, need_module("nanpass.torch.checking")
+checked, checking = nanpass.torch.checked, need_module("nanpass.torch.loop.monitor")
 
 
 @pytest.fixture
 def no_replay(monkeypatch):
-    monkeypatch.setattr(checking, "report_on", lambda recording: pytest.fail("a healthy step was replayed"))
+    monkeypatch.setattr(checking, "report_on", lambda *_: pytest.fail("a healthy step was replayed"))
 
 
 def test_a_healthy_step_with_masks_is_not_replayed_and_nothing_is_kept(no_replay):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from nanpass.errors import UnsupportedError
 from nanpass.scalars.elements import Array
 from nanpass.torch.arrays import copy_of
 from nanpass.torch.record.memory import Buffer, Layout, View
@@ -21,6 +22,8 @@ class Argument(NamedTuple):
         """A copy of its elements as they were before the run."""
         buffer = self.view.buffer
         storage = buffer.given if buffer.before is None else buffer.before
+        if storage.nbytes() < self.view.layout.span[1]:
+            raise UnsupportedError(f"the memory of {self.name or 'a tensor that it read'} has been freed")
         return copy_of(self.view.layout.on(storage))
 
 

@@ -29,9 +29,11 @@ _UNSEEN_HINT = (
 )
 
 
-def build_module(recording: Recording, real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
+def build_module(
+    recording: Recording, calls: Sequence[Call], real: Mapping[int, Array]
+) -> tuple[builtin.ModuleOp, list[Array]]:
     """The first results are `recording.results`. `real` overrules the replay for some, by position."""
-    return _ModuleBuilder(recording).build(real)
+    return _ModuleBuilder(recording).build(calls, real)
 
 
 def results_alone(recording: Recording, real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
@@ -52,8 +54,8 @@ class _ModuleBuilder:
         self.numbers: list[tuple[str, SSAValue]] = []
         """What was read out."""
 
-    def build(self, real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
-        recording, calls = self.recording, self.recording.recorder.calls
+    def build(self, calls: Sequence[Call], real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
+        recording = self.recording
         used = [view for _, view in recording.results]
         used = [*(view for call in calls for view in (*call.reads(), *call.written)), *used]
         for argument in choose_arguments(used, recording.names):

@@ -54,10 +54,14 @@ class OpWriter:
                 self._computed(part, operator)
         elif call.kind is CallKind.LITERAL:
             self.storages.write(results[0], self.emitter.constant(to_array(tensors[0])), has_strides=False)
+        elif call.kind is CallKind.SAME:
+            (source,) = call.reads()
+            has_strides = source.layout.strides == results[0].layout.strides
+            self.storages.write(results[0], self.storages.read(source), has_strides=has_strides)
         elif any(tensor is None for tensor in tensors):
             return  # nothing read what it left
         else:
-            words, aligned = _EXPOSED, True
+            words, aligned = call.words or _EXPOSED, len([*call.reads()]) < 2
             if operator is not None:
                 words = (
                     _COLLECTIVE if operator.is_collective else _UNSET if call.kind is CallKind.EMPTY else {}

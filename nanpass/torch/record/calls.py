@@ -1,6 +1,6 @@
 """What is written down of one call."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -21,6 +21,10 @@ class CallKind(Enum):
     """The elements go to Python, as with `.item()`."""
     EXPOSED = auto()
     """NumPy was handed the memory, and may have written to it."""
+    COMPILED = auto()
+    """A graph that Inductor has compiled. Its ops take its place before a replay."""
+    SAME = auto()
+    """The result has its operand's elements. It joins a graph's ops to the rest of the run."""
 
 
 @dataclass(slots=True)
@@ -36,6 +40,10 @@ class Call:
     kept: Sequence[Kept] = ()
     within: str | None = None
     """The operator of which this call spells out a part."""
+    region: Any = None
+    """Of a compiled graph: its `Region`."""
+    words: Mapping[str, str] | None = None
+    """What a finding says of a value that is kept for another reason than its operator."""
 
     @property
     def results(self) -> list[View]:

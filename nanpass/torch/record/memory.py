@@ -3,6 +3,9 @@
 import gc
 import math
 import weakref
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +22,12 @@ _new = tuple.__new__
 class Buffer:
     """One storage. A run's own are held weakly, so that recording keeps no activation alive."""
 
-    __slots__ = ("storage", "device", "given", "before", "writes", "was_empty", "pending")
+    __slots__ = ("storage", "device", "given", "before", "writes", "was_empty", "pending", "in_transit")
 
     def __init__(self, storage: Any, *, given: bool) -> None:
         self.storage = weakref.ref(storage)
         self.device = storage.device
-        self.given = storage if given else None
+        self.given: Any = storage if given else None
         """The storage, if the run did not make it."""
         self.before: Any = None
         """A copy of a given storage, taken before the run first wrote to it."""
@@ -32,7 +35,9 @@ class Buffer:
         """The parts that the run wrote."""
         self.was_empty = False
         """The run allocated it without setting its elements."""
-        self.pending: list[Kept] | None = None
+        self.pending: Pending | None = None
+        self.in_transit = False
+        """A collective has filled it. Unless it has a name it is a copy on its way, such as DDP's bucket."""
 
     def has_changed(self, layout: "Layout") -> bool:
         """Whether the bytes under that part differ from those `before`."""
@@ -115,7 +120,15 @@ class View(NamedTuple):
     def now(self) -> Any:
         """What its memory holds; None once that is freed."""
         storage = self.buffer.storage()
-        return None if storage is None else self.layout.on(storage)
+        return (
+            None if storage is None or not storage.nbytes() and self.layout.size else self.layout.on(storage)
+        )
+
+    def on(self, storage: Any) -> Any:
+        """The tensor as an op would be given it."""
+        tensor = self.layout.on(storage)
+        tensor = tensor.conj() if self.is_conj else tensor
+        return internals.negated(tensor) if self.is_neg else tensor
 
 
 class Kept:
@@ -133,11 +146,48 @@ class Kept:
     def tensor(self) -> Any:
         return None if self._copy is None else self._copy.to(self.view.layout.dtype)
 
+    @property
+    def nbytes(self) -> int:
+        return 0 if self._copy is None else int(self._copy.nbytes)
+
+    def holding(self, value: Any) -> "Kept":
+        self._copy = value.clone()
+        return self
+
     def take(self, *, is_binary: bool = False) -> "Kept":
         """Dropout draws its zeros and ones as floats. As truth values they cost a quarter to keep."""
         now, self.holder = self.view.now(), None
         self._copy = None if now is None else now.to(torch.bool if is_binary else now.dtype, copy=True)
         return self
+
+
+class Pending:
+    """The values on one storage that are yet to be taken. A read looks only at those near it."""
+
+    def __init__(self) -> None:
+        self._by_start: list[tuple[int, int, Kept]] = []
+        self._longest = 0
+
+    def __iter__(self) -> Iterator[Kept]:
+        return (kept for _, _, kept in self._by_start)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_start)
+
+    def add(self, kept: Kept) -> None:
+        start, end = kept.view.layout.span
+        self._longest = max(self._longest, end - start)
+        insort(self._by_start, (start, end, kept), key=itemgetter(0))
+
+    def take_out(self, layout: Layout) -> list[Kept]:
+        """Those that overlap it."""
+        start, end = layout.span
+        near = slice(
+            *(bisect_left(self._by_start, at, key=itemgetter(0)) for at in (start - self._longest, end))
+        )
+        found = self._by_start[near]
+        self._by_start[near] = [entry for entry in found if entry[1] <= start]
+        return [kept for _, last, kept in found if last > start]
 
 
 class Buffers:
@@ -160,8 +210,17 @@ class Buffers:
         is_plain = not internals.dispatches_itself(type(tensor)) and not torch.nn.parameter.is_lazy(tensor)
         return self.part(tensor, None) if is_plain else None
 
+    def renew(self, tensor: Any) -> None:
+        """From here on the tensor's storage counts as one that the run has made, and has not set yet."""
+        storage = tensor.untyped_storage()
+        self._by_id[id(storage)] = buffer = Buffer(storage, given=False)
+        buffer.in_transit = True
+        self.all.append(buffer)
+
     def view(self, tensor: Any, given: bool | None = True) -> View | None:
         """None if no array can stand for the tensor. `given` says what a storage not met before is."""
+        if type(tensor) is not torch.Tensor and internals.dispatches_itself(type(tensor)):
+            return None
         try:
             storage = tensor.untyped_storage()
             layout = _new(Layout, (tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()))
@@ -180,8 +239,18 @@ class Buffers:
         return _new(View, (buffer, layout, tensor.is_conj(), tensor.is_neg()))
 
     def part(self, tensor: Any, given: bool | None = True) -> View | None:
-        """As `view`, and for a sparse or nested tensor the elements that it stores."""
+        """As `view`, and for a sparse, nested or sharded tensor the elements that it stores."""
+        if internals.dispatches_itself(type(tensor)):
+            inner = internals.inner_tensors(tensor)
+            return self.part(inner[0], given) if len(inner) == 1 else None
         view = self.view(tensor, given=given)
         if view is None and (values := internals.stored_values(tensor)) is not None:
             return self.view(values, given=given)
         return view
+
+
+def storages_of(tensor: Any) -> list[Any]:
+    """All that hold its elements."""
+    parts = internals.inner_tensors(tensor)
+    parts = [part if part.layout == torch.strided else internals.stored_values(part) for part in parts]
+    return [part.untyped_storage() for part in parts if part is not None]

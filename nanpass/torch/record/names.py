@@ -22,17 +22,16 @@ class Names:
         """As `views`, when the call began. `x.data = …` gives a tensor another storage."""
         self._first_views: dict[int, View] = {}
         self.parameters: set[str] = set()
+        self.layers: list[tuple[str, Any]] = []
+        self.layer_paths: set[str] = set()
         self._scopes: dict[int, str] = {}
         self._tensors: dict[int, Named] = {}
 
-    def add_argument(self, name: str, tensor: Any) -> View | None:
-        """Before the call."""
-        if not is_initialised_tensor(tensor):
-            return None
+    def add_argument(self, name: str, tensor: Any, view: View | None) -> None:
+        """`view` is where it was before the call."""
         self._tensors.setdefault(id(tensor), (name, tensor))
-        if (view := self._buffers.part(tensor)) is not None:
+        if view is not None:
             self._first_views[id(tensor)] = view
-        return view
 
     def add(self, name: str, tensor: Any) -> None:
         if is_initialised_tensor(tensor):
@@ -78,7 +77,10 @@ class Names:
         for name, root in reversed(roots.values()):
             prefix = "" if len(models) == 1 and root is models[0] else name
             for path, module in root.named_modules(prefix=prefix):
-                self._scopes.setdefault(id(module), path)
+                if id(module) not in self._scopes:
+                    self._scopes[id(module)] = path
+                    self.layers.append((path, module))
+                    self.layer_paths.add(path)
                 dot = f"{path}." if path else ""
                 for key, tensor in (
                     *module.named_parameters(recurse=False),
@@ -97,6 +99,9 @@ class Names:
                 own = self._tensors.get(id(parameter), ("…",))[0]
                 for item in search([(f"{name}.state[{own}]", optimizer.state.get(parameter))]):
                     self.add(*item)
+
+    def of(self, tensor: Any) -> str | None:
+        return self._tensors.get(id(tensor), (None,))[0]
 
     def scope(self, module: Any) -> str | None:
         return self._scopes.get(id(module)) or None

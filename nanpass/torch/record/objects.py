@@ -3,9 +3,11 @@
 import dataclasses
 import functools
 import inspect
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from traceback import walk_stack
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -37,6 +39,14 @@ def arguments_by_name(
         is_keywords = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
         named += value.items() if is_keywords else [(name, value)]
     return named
+
+
+def variables_in_sight() -> list[Named]:
+    """Those of the functions that are running, with the user's own first."""
+    frames = (frame for frame, _ in walk_stack(sys._getframe()) if not internals.is_plumbing(frame.f_code))
+    others = [frame for frame in frames if not frame.f_globals.get("__name__", "").startswith("nanpass.")]
+    others.sort(key=lambda frame: is_framework(Place(frame.f_code.co_filename, 0, 0)))
+    return [item for frame in others for item in list(frame.f_locals.items()) if item[0].isidentifier()]
 
 
 def contents(roots: Iterable[Named], *, into_objects: bool = True) -> Iterator[Named]:

@@ -11,37 +11,24 @@ from typing import Any
 import torch
 
 from nanpass.torch import internals
-from nanpass.torch.cleanup import Override
+from nanpass.torch.cleanup import wrapping
 from nanpass.torch.record.recorder import active_recorder
 
 
-def _telling(name: str, own: Callable[..., Any] | None) -> Callable[..., Any]:
-    method = own or getattr(torch.Tensor, name)
-
+def _telling(exposes: bool, method: Callable[..., Any]) -> Callable[..., Any]:
+    @internals.never_compiled
     def replacement(tensor: Any, *args: Any, **kwargs: Any) -> Any:
         result = method(tensor, *args, **kwargs)
         if (recorder := active_recorder()) is not None and not internals.dispatches_itself(type(tensor)):
-            recorder.read_out(tensor, exposes=name != "tolist")
+            recorder.read_out(tensor, exposes=exposes)
         return result
 
     return replacement
 
 
-def _set_method(name: str, method: Callable[..., Any] | None) -> None:
-    """None uncovers the base class's."""
-    if method is None:
-        delattr(torch.Tensor, name)
-    else:
-        setattr(torch.Tensor, name, method)
-
-
-_METHODS = [
-    Override(partial(vars(torch.Tensor).get, name), partial(_set_method, name), partial(_telling, name))
+READOUTS = [
+    wrapping(torch.Tensor, name, partial(_telling, name != "tolist"))
     for name in ("tolist", "numpy", "__dlpack__")
 ]
-
-
-def see_readouts() -> None:
-    """Until the end of the innermost function that `cleans_up`."""
-    for method in _METHODS:
-        method.hold()
+# With no call around it, what a script prints is all that it gives.
+PRINTING = wrapping(torch.Tensor, "__repr__", partial(_telling, False))

@@ -1,9 +1,10 @@
 """Writes down each operator call of an eager run, and changes none."""
 
 import cmath
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from threading import get_ident
+from types import CodeType
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ from nanpass.torch.cpu_kernels import runs_on_cpu
 from nanpass.torch.operators import Operator, leaves, operator_of
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.casts import before_result_cast, with_operand_cast
-from nanpass.torch.record.memory import Buffer, Buffers, Kept, View
-from nanpass.torch.record.screening import Screening, any_bad
+from nanpass.torch.record.memory import Buffer, Buffers, Kept, Pending, View
+from nanpass.torch.record.scans import any_bad
+from nanpass.torch.record.screening import Screening
 from nanpass.torch.record.stacks import Stack, Stacks
 from nanpass.torch.stored_calls import SPELLED
 
@@ -25,23 +27,66 @@ _CAST = torch.ops.aten._to_copy.default
 _NO_TENSORS = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device])
 
 
+class Listener:
+    """Is told of a run as it goes on."""
+
+    def before_op(self, operator: Operator | None, args: Sequence[Any], stack: Stack) -> bool:
+        """True if it has restarted the recorder. A compiled graph has no operator."""
+        return False
+
+    def before_write(self, view: View, stack: Stack | None, copy: Any) -> None:
+        """`copy` is of the storage as it is now, if the recorder has just taken one."""
+
+    def on_collective(self, arguments: Mapping[str, Any]) -> None: ...
+
+    def before_optimizer(self, optimizer: Any, closure: Any) -> Any:
+        """Gives the closure that the optimizer is to call."""
+        return closure
+
+    def after_optimizer(self, optimizer: Any) -> None: ...
+
+    def before_scaler(self) -> None: ...
+
+    def after_scaler(self, optimizer: Any) -> None:
+        """A `GradScaler` has made the optimizer's step, or skipped it."""
+
+
 class CallRecorder(internals.DispatchMode):
-    def __init__(self, stacks: Stacks | None = None, screening: Screening | None = None) -> None:
+    def __init__(
+        self,
+        stacks: Stacks | None = None,
+        screening: Screening | None = None,
+        listener: Listener | None = None,
+    ) -> None:
         super().__init__()
+        self.listener = listener
+        self.is_paused: Callable[[], bool] | None = None
+        self.restart(stacks, screening)
+
+    def restart(self, stacks: Stacks | None, screening: Screening | None) -> None:
+        """Forgets the run so far."""
         self.stacks, self.screening = stacks, screening
         self.buffers = Buffers()
         self.calls: list[Call] = []
         self.failed: list[View] = []
         """The operands of the last call that raised."""
-        self.read_out_bad = False
-        """Whether a NaN or an inf has gone to Python."""
+        self.bad_readouts: list[View] = []
+        """What has given Python a NaN or an inf."""
+        self.optimizers: dict[int, Any] = {}
+        self.has_scaled = False
+        """Whether a `GradScaler` has scaled a loss."""
+        self.copied_bytes = 0
         self._pending: set[Buffer] = set()
         self._shared: list[View] = []
         self._room_for_shared = _MOST_SHARED_BYTES
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if internals.is_tracing():
+            return func(*args, **(kwargs or {}))
         if types and any(map(internals.dispatches_itself, types)):
             return NotImplemented  # the subclass goes first, and its own calls come here
+        if self.is_paused is not None and self.is_paused():
+            return operator_of(func).run(*args, **(kwargs or {}))
         result = self._dispatch(func, args, kwargs or {})
         if self.stacks is not None and self.stacks.thread != get_ident():
             self.stacks.note_result(result)
@@ -50,22 +95,47 @@ class CallRecorder(internals.DispatchMode):
     def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
         operator = operator_of(func)
         if operator.composite is not None and not any(map(_is_nested, leaves([*args]))):
+            for tensor in kwargs["out"] if operator.unshards else ():
+                self.buffers.renew(tensor)
             with self:
                 return operator.composite(*args, **kwargs)
         if operator.is_view:
             if self.stacks is not None and args and getattr(args[0], "requires_grad", False):
                 self.stacks.capture()  # its derivative will ask for this line
             if operator.variant == "dtype" and self.screening is not None and self.screening.every_operand:
-                self.screening.tensor(args[0])  # its bits will be read as other numbers
+                self.screening.summaries.scan(args[0])  # its bits will be read as other numbers
             return func(*args, **kwargs)
-        stack = None if self.stacks is None else self.stacks.capture()
+        if self._pending and operator.name == "aten.copy_" and self._ends_collective(*args[:2]):
+            return func(*args, **kwargs)
+        if operator.name == "higher_order.cond":
+            with self:
+                return (args[1] if args[0] else args[2])(*args[3])
+        stack = self.stack_for(operator, args)
         if operator.is_literal:
             self._literal(args[0], stack)
             return func(*args, **kwargs)
+        if operator.base == "mul" and stack is not None and _is_scaling(stack):
+            self.has_scaled = True
         given, run = operator.bind(args, kwargs), partial(operator.run, *args, **kwargs)
+        if operator.is_collective and self.listener is not None:
+            self.listener.on_collective(given)
         if operator.cast_operand or operator.casts_result:
             return self._record_with_cast(operator, given, run, stack)
         return self._record(operator, given, run, stack)
+
+    def _ends_collective(self, target: Any, source: Any) -> bool:
+        """As it is waited for, one of Gloo's copies its result from memory of its own."""
+        view = self.buffers.known_part(target)
+        is_awaited = view is not None and view.buffer.in_transit and bool(view.buffer.pending)
+        return is_awaited and torch.is_tensor(source) and self.buffers.known_part(source) is None
+
+    def stack_for(self, operator: Operator | None, args: Sequence[Any]) -> Stack | None:
+        if self.stacks is None:
+            return None
+        stack = self.stacks.capture(3)
+        if self.listener is not None and self.listener.before_op(operator, args, stack):
+            return self.stacks.capture(3)
+        return stack
 
     def _record_with_cast(
         self, operator: Operator, given: dict[str, Any], run: Callable[[], Any], stack: Stack | None
@@ -96,12 +166,11 @@ class CallRecorder(internals.DispatchMode):
         writes = operator.writes and operator.written(given)
         if writes:
             call.written = _views_in(arguments, writes)
-        if self._pending:
-            self._settle(call)
-        for view in call.written:
-            self._before_write(view.buffer)
-        if self.screening is not None and self.screening.every_operand:
-            self.screening.operands(operator, given)
+        if self._pending or writes:
+            self.prepare(call)
+        screening, afterwards = self.screening, None
+        if screening is not None and (screening.every_operand or screening.excuses):
+            afterwards = screening.before(call, given)
         try:
             result = run()
         except Exception:
@@ -118,7 +187,16 @@ class CallRecorder(internals.DispatchMode):
             call.fresh = self._fresh(result, unusual)
         if call.written or call.fresh:
             self._finish(call, operator, given, unusual)
+        if afterwards is not None:
+            afterwards()
         return result
+
+    def prepare(self, call: Call) -> None:
+        """Takes the values that the call is about to overwrite, or is the first to read."""
+        if self._pending:
+            self._settle(call)
+        for view in call.written:
+            self._before_write(view, call.stack)
 
     def _views(self, value: Any, unusual: list[Any], given: bool = True) -> Any:
         if type(value) is _Tensor or isinstance(value, _Tensor):
@@ -155,11 +233,14 @@ class CallRecorder(internals.DispatchMode):
                 view.buffer.writes[view.layout] = None
             if operator.is_collective:  # it may still be under way
                 call.kind, call.kept = CallKind.KEPT, [self._later(view, hold=True) for view in results]
+                for view in call.written:
+                    view.buffer.in_transit = True
             elif unusual or not operator.can_repeat(given) or not runs_on_cpu(operator, given):
                 call.kind = CallKind.KEPT
                 call.kept = [Kept(view).take(is_binary=operator.draws_bits) for view in results]
+                self.copied_bytes += sum(kept.nbytes for kept in call.kept)
             if self.screening is not None:
-                self.screening.after(operator, given, results)
+                self.screening.after(call, given, results)
         self.calls.append(call)
 
     def _literal(self, tensor: Any, stack: Stack | None) -> None:
@@ -168,14 +249,16 @@ class CallRecorder(internals.DispatchMode):
             return
         if (view := self.buffers.view(tensor, given=False)) is not None:
             view.buffer.writes[view.layout] = None
-            self.calls.append(
-                Call(CallKind.LITERAL, None, {}, stack, fresh=[(0, view)], kept=[Kept(view).take()])
-            )
+            kept = Kept(view).take()
+            self.copied_bytes += kept.nbytes
+            self.calls.append(Call(CallKind.LITERAL, None, {}, stack, fresh=[(0, view)], kept=[kept]))
+            if self.screening is not None and self.screening.excuses is not None:
+                self.screening.excuses.literal(view)
 
     @internals.unobserved
     def read_out(self, tensor: Any, *, exposes: bool) -> None:
         """For the methods that the dispatcher does not see."""
-        if (view := self.buffers.view(tensor)) is None:
+        if internals.is_tracing() or (view := self.buffers.view(tensor)) is None:
             return
         stack = None if self.stacks is None else self.stacks.capture()
         call = Call(CallKind.READOUT, None, {"self": view}, stack)
@@ -185,8 +268,10 @@ class CallRecorder(internals.DispatchMode):
         self._settle(call)
         self._read_out(call, is_bad=any_bad([view]))
         if exposes and view.buffer.device.type == "cpu":
-            self._before_write(view.buffer)
+            self._before_write(view, stack)
             view.buffer.writes[view.layout] = None
+            if self.screening is not None and self.screening.excuses is not None:
+                self.screening.excuses.withdraw([view])
             self.calls.append(
                 Call(CallKind.EXPOSED, None, call.arguments, stack, [view], (), [self._later(view)])
             )
@@ -195,8 +280,10 @@ class CallRecorder(internals.DispatchMode):
         """A bad value is kept, since it is an error even if the replay gives another."""
         call.kind = CallKind.READOUT
         self.calls.append(call)
+        if self.screening is not None and self.screening.excuses is not None:
+            self.screening.excuses.use(list(call.reads()))
         if is_bad:
-            self.read_out_bad = True
+            self.bad_readouts += call.reads()
             call.kept = [Kept(view).take() for view in call.reads()]
 
     def watch_if_shared(self, view: View) -> None:
@@ -206,19 +293,25 @@ class CallRecorder(internals.DispatchMode):
             return
         if buffer.before is None and storage.nbytes() <= self._room_for_shared:
             self._room_for_shared -= storage.nbytes()
-            self._before_write(buffer)
+            self._before_write(view, None)
         if buffer.before is not None:
             self._shared.append(view)
 
-    def _before_write(self, buffer: Buffer) -> None:
+    def _before_write(self, view: View, stack: Stack | None) -> None:
+        buffer, copy = view.buffer, None
         if buffer.given is not None and buffer.before is None:
-            buffer.before = buffer.given.clone()
+            copy = buffer.before = buffer.given.clone()
+            self.copied_bytes += copy.nbytes()
+        if self.listener is not None:
+            self.listener.before_write(view, stack, copy)
 
     # A value that is written behind the dispatcher's back is taken when it is next used.
 
     def _later(self, view: View, *, hold: bool = False) -> Kept:
         kept = Kept(view, view.buffer.storage() if hold else None)
-        view.buffer.pending = [*(view.buffer.pending or ()), kept]
+        if view.buffer.pending is None:
+            view.buffer.pending = Pending()
+        view.buffer.pending.add(kept)
         self._pending.add(view.buffer)
         return kept
 
@@ -232,19 +325,22 @@ class CallRecorder(internals.DispatchMode):
                 self.take_pending(view, discard=is_garbage)
 
     def take_pending(self, view: View, *, discard: bool = False) -> None:
-        buffer, waiting = view.buffer, []
-        for kept in buffer.pending or ():
-            if not discard and kept.view.layout.overlaps(view.layout):
-                kept.take()
-            elif not discard:
-                waiting.append(kept)
-        buffer.pending = waiting or None
-        if not waiting:
-            self._pending.discard(buffer)
+        if (pending := view.buffer.pending) is None:
+            return
+        for kept in () if discard else pending.take_out(view.layout):
+            self.copied_bytes += kept.take().nbytes
+        if discard or not pending:
+            view.buffer.pending = None
+            self._pending.discard(view.buffer)
+
+    @property
+    def awaits_collective(self) -> bool:
+        """Whether one may still be writing its result."""
+        return any(buffer.in_transit and buffer.pending for buffer in self._pending)
 
     @internals.unobserved
     def close(self) -> None:
-        """Takes what is still pending, but for memory that was never set."""
+        """Takes what is still pending, but for memory that was never set. The run may go on after this."""
         if self.stacks is not None:
             self.stacks.label_nodes()
         for buffer, layout, *_ in self._shared:
@@ -255,6 +351,13 @@ class CallRecorder(internals.DispatchMode):
                 for kept in buffer.pending or ():
                     kept.take()
                 buffer.pending = None
+
+
+def _is_scaling(stack: Stack) -> bool:
+    code = stack.frames[0][0] if stack.frames else None
+    return (
+        isinstance(code, CodeType) and code.co_name == "scale" and code.co_filename.endswith("grad_scaler.py")
+    )
 
 
 def active_recorder() -> CallRecorder | None:
@@ -270,3 +373,13 @@ def _views_in(arguments: dict[str, Any], names: Sequence[str]) -> list[View]:
 def _is_nested(value: Any) -> bool:
     """These have kernels of their own for ops that are otherwise composite."""
     return isinstance(value, _Tensor) and value.is_nested
+
+
+class ExpandingRecorder(CallRecorder):
+    """For decompositions and compiled graphs, which are written partly in `torch.ops.prims`."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (in_aten := internals.primitive_kernel(func)) is None or operator_of(func).draws_from_seed:
+            return super().__torch_dispatch__(func, types, args, kwargs)
+        with self:
+            return in_aten(*args, **(kwargs or {}))

@@ -1,12 +1,12 @@
-"""One call of the user's function, recorded."""
+"""A stretch of a run, recorded, and its results: a whole call, or what lies between two optimizer steps."""
 
-import gc
+import copy
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,72 +14,79 @@ import torch
 from nanpass.scalars.elements import Array, can_be_bad
 from nanpass.scalars.scan import all_finite
 from nanpass.torch import internals
-from nanpass.torch.cleanup import Override, cleans_up
-from nanpass.torch.record.calls import CallKind
+from nanpass.torch.cleanup import cleans_up
+from nanpass.torch.record.intercepting import intercept
 from nanpass.torch.record.memory import Buffer, View
 from nanpass.torch.record.names import Names
-from nanpass.torch.record.objects import Named, Search, arguments_by_name, contents
-from nanpass.torch.record.readouts import see_readouts
+from nanpass.torch.record.objects import Named, Search, contents, is_initialised_tensor, variables_in_sight
 from nanpass.torch.record.recorder import CallRecorder
-from nanpass.torch.record.results import known_results, other_results, tested_by_scaler, written_buffers
-from nanpass.torch.record.screening import Screening, any_bad
+from nanpass.torch.record.results import known_results, left_to_scaler, other_results, written_buffers
+from nanpass.torch.record.scans import any_bad
 from nanpass.torch.record.stacks import Stacks
 
 _MOST_IN_ARGUMENTS = 2_000
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
-# A recording is many small objects without cycles. Counting them would bring on full collections.
-RARE_COLLECTIONS = Override(
-    gc.get_threshold,
-    lambda thresholds: gc.set_threshold(*thresholds),
-    lambda usual: (usual[0] and max(usual[0], _OBJECTS_BETWEEN_COLLECTIONS), *usual[1:]),
-)
+
+class Choice(NamedTuple):
+    """Which tensors are results. By default they are all that the run has left behind."""
+
+    only: Collection[Buffer] | None = None
+    also: Sequence[Named] = ()
+    """These count even if the run has not written them."""
+    excused: frozenset[Buffer] = frozenset()
+
+
+@cleans_up
+def record_call(recorder: CallRecorder, call: Callable[[], Any]) -> tuple[Any, Exception | None]:
+    """What the call returns, or else what it raises."""
+    recorder.stacks = Stacks(id(sys._getframe()))
+    intercept(recorder)
+    try:
+        return call(), None
+    except Exception as error:
+        return None, error
 
 
 class Recording:
-    stacks: Stacks
-
     def __init__(
         self,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        screening: Screening | None = None,
+        recorder: CallRecorder,
+        function: Callable[..., Any] | None = None,
+        arguments: Sequence[Named] = (),
     ) -> None:
-        self.function, self._args, self._kwargs = function, args, kwargs
-        self.recorder = CallRecorder(screening=screening)
+        """Of what the recorder writes down from now on."""
+        self.recorder, self.function, self.arguments = recorder, function, arguments
         self.returned: Any = None
         self.error: Exception | None = None
-        self._optimizers: dict[int, Any] = {}
-        self._names = Names(self.recorder.buffers)
-        self.arguments = arguments_by_name(function, args, kwargs)
         self.own_aliases = Counter[Buffer]()
         """How many tensors nanpass itself keeps on each storage."""
-        self._name_arguments()
+        self._choice = Choice()
+        self._find_arguments()
 
     @internals.unobserved
-    def _name_arguments(self) -> None:
+    def _find_arguments(self) -> None:
         """Now, since the function may take its batch apart."""
-        for name, tensor in Search(_MOST_IN_ARGUMENTS)(self.arguments):
-            if (view := self._names.add_argument(name, tensor)) is not None:
+        found = (
+            item for item in Search(_MOST_IN_ARGUMENTS)(self.arguments) if is_initialised_tensor(item[1])
+        )
+        self._tensor_arguments = [
+            (name, tensor, self.recorder.buffers.part(tensor)) for name, tensor in found
+        ]
+        for _, _, view in self._tensor_arguments:
+            if view is not None:
                 self.recorder.watch_if_shared(view)
 
-    def run(self) -> None:
-        """Calls the function. An exception of its own is kept in `error`."""
-        self._call()
-        self.recorder.close()
+    @property
+    def stacks(self) -> Stacks:
+        assert self.recorder.stacks is not None
+        return self.recorder.stacks
 
-    @cleans_up
-    def _call(self) -> None:
-        self.stacks = self.recorder.stacks = Stacks(sys._getframe())
-        internals.before_optimizer_steps(self._steps)
-        internals.EAGER_STANCE.hold()
-        see_readouts()
-        self.recorder.turn_on()
-        try:
-            self.returned = self.function(*self._args, **self._kwargs)
-        except Exception as error:
-            self.error = error
+    def chosen(self, choice: Choice) -> "Recording":
+        """The run up to here, with other results."""
+        self.recorder.close()
+        recording = copy.copy(self)
+        recording._choice = choice
+        return recording
 
     def take_error(self) -> Exception:
         """Its traceback holds this recording. Without the cycle, memory is freed once it is caught."""
@@ -87,15 +94,15 @@ class Recording:
         assert error is not None
         return error
 
-    def _steps(self, optimizer: Any, *_: Any) -> None:
-        self._optimizers[id(optimizer)] = optimizer
-
     @cached_property
     def names(self) -> Names:
-        roots = [*self.arguments, ("", self.function)]
+        names = Names(self.recorder.buffers)
+        for argument in self._tensor_arguments:
+            names.add_argument(*argument)
+        roots = [*self.arguments, ("", self.function)] if self.function else variables_in_sight()
         roots += [item for item in self.in_result if not isinstance(item[1], torch.Tensor)]
-        self._names.search(roots, self.stacks.modules.values(), self._optimizers.values())
-        return self._names
+        names.search(roots, self.stacks.modules.values(), self.recorder.optimizers.values())
+        return names
 
     @cached_property
     def in_result(self) -> list[Named]:
@@ -115,12 +122,12 @@ class Recording:
     @property
     def unexplained_numbers(self) -> list[tuple[str, Array]]:
         """`bad_numbers`, unless a tensor that was read out may have given them."""
-        return [] if self.recorder.read_out_bad else self.bad_numbers
+        return [] if self.recorder.bad_readouts else self.bad_numbers
 
     @cached_property
     def excused(self) -> set[Any]:
         """The buffers that are no results."""
-        return tested_by_scaler(self.recorder.calls)
+        return left_to_scaler(self.recorder) | self._choice.excused
 
     @cached_property
     def results(self) -> list[tuple[str, View]]:
@@ -130,11 +137,15 @@ class Recording:
     @cached_property
     def _written(self) -> list[Buffer]:
         written = written_buffers(self.recorder, self.names, self.own_aliases)
-        return [buffer for buffer in written if buffer not in self.excused]
+        only = self._choice.only
+        return [it for it in written if it not in self.excused and (only is None or it in only)]
 
     def _results(self, written: Sequence[Buffer]) -> list[tuple[str, View]]:
         views = [(name, self.recorder.buffers.part(tensor)) for name, tensor in self.outputs]
         views += [*self._at_the_error(), *known_results(written, self.names)]
+        views += [
+            (self.names.of(it) or name, self.recorder.buffers.part(it)) for name, it in self._choice.also
+        ]
         if self.error is None:  # a traceback keeps every variable alive
             known = [view for _, view in views if view]
             views += other_results(self.recorder.buffers, written, known, has_graph=self.stacks.has_graph)
@@ -163,24 +174,28 @@ class Recording:
                 return bad
         return []
 
-    @internals.unobserved
-    def may_have_failed(self, screening: Screening) -> bool:
-        """False only if a replay would find nothing. Most steps are cleared without a search for names."""
-        if self.recorder.read_out_bad or screening.fired():
-            return True
-        views = [self.recorder.buffers.part(tensor) for _, tensor in self.outputs]
-        alive = (buffer for buffer in self.recorder.buffers.all if buffer.storage() is not None)
-        views += [View(buffer, layout) for buffer in alive for layout in buffer.writes]
-        if self.bad_numbers or self._at_the_error():
-            return True
-        if not any_bad(views):
-            return False
-        bad = [buffer for buffer in self._written if any_bad(View(buffer, part) for part in buffer.writes)]
-        return any_bad(view for _, view in self._results(bad))
+    def alive(self) -> list[View]:
+        """What the run has written, and something still holds."""
+        buffers = (it for it in self.recorder.buffers.all if it.writes and it.storage() is not None)
+        return [View(buffer, layout) for buffer in buffers for layout in buffer.writes]
 
-    @property
-    def ran_compiled_code(self) -> bool:
-        stacks = (
-            call.stack for call in self.recorder.calls if call.stack and call.kind is not CallKind.READOUT
-        )
-        return any(map(internals.is_compile_wrapper, {code for s in stacks for code, _ in s.frames}))
+    @internals.unobserved
+    def may_have_failed(self) -> bool:
+        """False only if a replay would find nothing. Most steps are cleared without a search for names."""
+        screening, buffers, only = self.recorder.screening, self.recorder.buffers, self._choice.only
+        assert screening is not None
+
+        def any_unexcused(views: Iterable[View | None]) -> bool:
+            return any_bad(view for view in views if not screening.excuse(view))
+
+        read_out = (view for view in self.recorder.bad_readouts if not screening.excuse(view))
+        if screening.fired() or any(view.buffer not in self.excused for view in read_out):
+            return True
+        if self.unexplained_numbers or self._at_the_error():
+            return True
+        views = [buffers.part(tensor) for _, tensor in (*self.outputs, *self._choice.also)]
+        views += [view for view in self.alive() if only is None or view.buffer in only]
+        if not any_unexcused(views):
+            return False
+        bad = [buffer for buffer in self._written if any_unexcused(View(buffer, it) for it in buffer.writes)]
+        return any_unexcused(view for _, view in self._results(bad))

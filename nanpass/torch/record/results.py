@@ -4,10 +4,10 @@ import gc
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from nanpass.torch import internals
 from nanpass.torch.operators import leaves
-from nanpass.torch.record.calls import Call
 from nanpass.torch.record.holders import Holders
 from nanpass.torch.record.memory import Buffer, Buffers, Layout, View
 from nanpass.torch.record.names import Names
@@ -18,15 +18,12 @@ _SCALERS_TEST = "_amp_foreach_non_finite_check_and_unscale"
 
 def written_buffers(recorder: CallRecorder, names: Names, own_aliases: Counter[Buffer]) -> list[Buffer]:
     """Those that are still alive, and not just because of nanpass."""
-    # A buffer that only a collective and no name knows is a copy on its way, such as DDP's bucket.
-    collectives = (call for call in recorder.calls if call.operator and call.operator.is_collective)
-    in_transit = {view.buffer for call in collectives for view in call.written}
 
     def is_left(buffer: Buffer) -> bool:
         if buffer in names.views:
             return True
         is_alive = buffer.given is None or internals.tensors_on(buffer.given) > own_aliases[buffer]
-        return is_alive and buffer.storage() is not None and buffer not in in_transit
+        return is_alive and buffer.storage() is not None and not buffer.in_transit
 
     return [buffer for buffer in recorder.buffers.all if buffer.writes and is_left(buffer)]
 
@@ -104,11 +101,13 @@ def _named(view: View, names: Names) -> tuple[str, View]:
     return (name, View(view.buffer, layout)) if layout.size == view.layout.size else (f"{name}[…]", view)
 
 
-def tested_by_scaler(calls: Sequence[Call]) -> set[Buffer]:
-    """The gradients that a `GradScaler` has tested, and what comes from those alone, such as a norm."""
-    tested: set[Buffer] = set()
+def left_to_scaler(recorder: CallRecorder) -> set[Buffer]:
+    """The gradients that a `GradScaler` has tested or is going to, and what comes from those alone."""
+    scaled = (leaf.grad for leaf in parameters_met(recorder)) if recorder.has_scaled else ()
+    views = (recorder.buffers.part(gradient) for gradient in scaled if gradient is not None)
+    tested = {view.buffer for view in views if view is not None}
     derived: set[Buffer] = set()
-    for call in calls:
+    for call in recorder.calls:
         if call.operator is not None and call.operator.base == _SCALERS_TEST:
             tested.update(view.buffer for view in leaves(call.arguments["self"]) if view is not None)
         elif tested:
@@ -118,3 +117,13 @@ def tested_by_scaler(calls: Sequence[Call]) -> set[Buffer]:
             else:
                 derived.difference_update(view.buffer for view in call.written)
     return tested | derived
+
+
+def parameters_met(recorder: CallRecorder) -> list[Any]:
+    """The leaves that the run was given, and the parameters of the modules and optimizers that it called."""
+    assert recorder.stacks is not None
+    found = [leaf for leaf, _ in recorder.buffers.leaves]
+    found += [parameter for module in recorder.stacks.outermost.values() for parameter in module.parameters()]
+    for optimizer in recorder.optimizers.values():
+        found += [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    return [*{id(each): each for each in found if each.is_leaf}.values()]

@@ -1,89 +1,82 @@
 """Tells cheaply whether a run may have gone wrong, so that a healthy one is never replayed.
 
 A fault that matters either leaves a bad element in a result or hides in an integer: a cast, or the index of a
-maximum. Summaries stay on their device until the run is over, so that no op waits for an accelerator.
+maximum. No op waits for an accelerator, unless `excuses` are looked for.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from nanpass.torch import internals
-from nanpass.torch.arrays import INTEGER_TYPES, NUMPY_TYPES
-from nanpass.torch.operators import Operator, leaves
+from nanpass.torch.arrays import INTEGER_TYPES
+from nanpass.torch.operators import leaves
+from nanpass.torch.record.calls import Call
+from nanpass.torch.record.excuses import Excuse, Excuses
 from nanpass.torch.record.memory import View
-
-_CASTS = ("_to_copy", "copy", "fill")
+from nanpass.torch.record.scans import Summaries, has_numbers, real
 
 
 class Screening:
-    def __init__(self, *, every_operand: bool = False) -> None:
+    def __init__(
+        self, *, every_operand: bool = False, is_allowed: Callable[[Call], bool] | None = None
+    ) -> None:
+        """With `is_allowed`, excuses are looked for."""
         self.every_operand = every_operand
         """Also to find bad elements that turn finite, which are warnings."""
-        self._summaries: defaultdict[Any, list[Any]] = defaultdict(list)
+        self.summaries = Summaries()
+        # No cycle, which would keep the step's tensors alive.
+        self.doubt = _doubting(self.summaries)
+        self.excuses = None if is_allowed is None else Excuses(is_allowed, self.doubt)
 
-    def operands(self, operator: Operator, arguments: Mapping[str, Any]) -> None:
-        for operand in _numbers_read(operator, arguments):
-            self.tensor(operand)
+    def excuse(self, view: View | None) -> Excuse | None:
+        return None if self.excuses is None else self.excuses.of(view)
 
-    def after(self, operator: Operator, arguments: Mapping[str, Any], results: Sequence[View]) -> None:
+    def before(self, call: Call, given: Mapping[str, Any]) -> Callable[[], None] | None:
+        """Gives what is to be called after the op."""
+        afterwards = None if self.excuses is None else self.excuses.before(call, given)
+        if self.every_operand:
+            for view, operand in _numbers_read(call, given):
+                if not self.excuse(view):
+                    self.summaries.scan(operand)
+        return afterwards
+
+    def after(self, call: Call, given: Mapping[str, Any], results: list[View]) -> None:
         for result in results:
             if result.layout.dtype in INTEGER_TYPES:
-                for operand in _numbers_read(operator, arguments):
-                    if operator.base in _CASTS:
-                        self._cast(operand, result.layout.dtype)
-                    elif operator.quantizes:
-                        self.tensor(operand)
-                    else:  # a -inf from a mask is ranked as it should be
-                        self._add(_real(operand).amax())
+                if self.excuses is None or not self.excuses.is_allowed(call):
+                    self._to_integer(call, given, result)
                 return
 
-    def tensor(self, tensor: Any) -> None:
-        """Looks for a NaN or an inf. A sum that overflows only costs a closer look."""
-        if _has_numbers(tensor):
-            real = _real(tensor)
-            self._add(*(real.aminmax() if real.dtype == torch.float16 else [real.sum()]))
-
-    def _cast(self, operand: Any, dtype: Any) -> None:
-        bounds = torch.iinfo(dtype)
-        least, greatest = (bound.trunc() for bound in _real(operand).aminmax())
-        if least.dtype.itemsize < 4:
-            least, greatest = least.float(), greatest.float()
-        fits = (least >= float(bounds.min)) & (greatest < float(bounds.max + 1))
-        self._add(torch.where(fits, 0.0, torch.nan))
-
-    def _add(self, *summaries: Any) -> None:
-        for summary in summaries:
-            self._summaries[summary.device, summary.dtype].append(summary)
+    def _to_integer(self, call: Call, given: Mapping[str, Any], result: View) -> None:
+        assert call.operator is not None
+        for _, operand in _numbers_read(call, given):
+            if call.operator.is_cast and self.excuses and call.fresh and not operand.is_complex():
+                self.excuses.undefined(result, ~_fits(real(operand), result.layout.dtype))
+            elif call.operator.is_cast:
+                fits = _fits(torch.stack(real(operand).aminmax()), result.layout.dtype)
+                self.summaries.add(torch.where(fits.all(), 0.0, torch.nan))
+            elif call.operator.quantizes:
+                self.summaries.scan(operand)
+            else:  # a -inf from a mask is ranked as it should be
+                self.summaries.add(real(operand).amax())
 
     def fired(self) -> bool:
-        return not all(torch.stack(summaries).isfinite().all() for summaries in self._summaries.values())
+        return self.summaries.any_bad() or (self.excuses is not None and self.excuses.leaves_undefined)
 
 
-def any_bad(views: Iterable[View | None]) -> bool:
-    """Whether their memory may now hold a NaN or an inf."""
-    screening = Screening()
-    for view in views:
-        if view is not None and (tensor := view.now()) is not None:
-            screening.tensor(tensor)
-    return screening.fired()
+def _doubting(summaries: Summaries) -> Callable[[], None]:
+    return lambda: summaries.add(torch.tensor(torch.nan, device="cpu"))
 
 
-def _has_numbers(tensor: Any) -> bool:
-    is_number = tensor.dtype in NUMPY_TYPES and (tensor.is_floating_point() or tensor.is_complex())
-    is_plain = tensor.layout == torch.strided and not tensor.is_nested and internals.holds_data(tensor)
-    return bool(is_number and is_plain and tensor.numel())
+def _fits(values: Any, dtype: Any) -> Any:
+    bounds, whole = torch.iinfo(dtype), values.trunc()
+    whole = whole.float() if whole.dtype.itemsize < 4 else whole
+    return (whole >= float(bounds.min)) & (whole < float(bounds.max + 1))
 
 
-def _numbers_read(operator: Operator, arguments: Mapping[str, Any]) -> list[Any]:
-    read = leaves([value for name, value in arguments.items() if name not in operator.unread])
-    return [leaf for leaf in read if isinstance(leaf, torch.Tensor) and _has_numbers(leaf)]
-
-
-def _real(tensor: Any) -> Any:
-    """In a type that has reductions."""
-    if tensor.is_complex():
-        return torch.view_as_real(tensor.resolve_conj())
-    return tensor.float() if tensor.dtype.itemsize == 1 else tensor
+def _numbers_read(call: Call, given: Mapping[str, Any]) -> list[tuple[View | None, Any]]:
+    assert call.operator is not None
+    names = [name for name in given if name not in call.operator.unread]
+    pairs = zip(*(leaves([table[name] for name in names]) for table in (call.arguments, given)))
+    return [(view, leaf) for view, leaf in pairs if isinstance(leaf, torch.Tensor) and has_numbers(leaf)]

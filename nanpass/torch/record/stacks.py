@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import torch.utils.checkpoint
 
 from nanpass.torch import internals
+from nanpass.torch.graphs import SourceLine
 from nanpass.torch.operators import leaves
 
 # A function, and the offset of its running instruction.
-Frame = tuple[CodeType, int]
+Frame = tuple[CodeType | SourceLine, int]
 # One of autograd's nodes: the thread that made it, and its number. Each thread counts by itself.
 Node = tuple[int, int]
 
@@ -29,6 +30,10 @@ class Stack(NamedTuple):
     """The innermost module whose call is running, or None."""
     node: Node | None
     """In a backward pass, the node whose derivative is being computed."""
+    line: SourceLine | None = None
+    """In a compiled graph, the line that the op was compiled from."""
+    scope: str | None = None
+    """In a compiled graph, the op's layer."""
 
 
 class CallSource(NamedTuple):
@@ -46,9 +51,10 @@ class CallSource(NamedTuple):
 
 
 class Stacks:
-    def __init__(self, root: FrameType) -> None:
-        """Frames from `root` outwards are left out."""
-        self._root_id = id(root)
+    def __init__(self, root_id: int | None) -> None:
+        """Frames from the one with this id outwards are left out."""
+        self._root_id = root_id
+        self._earlier: Stacks | None = None
         self._first_node = internals.next_node_number()
         self.thread = get_ident()
         self._forward: defaultdict[int, dict[int, Stack]] = defaultdict(dict)
@@ -57,11 +63,19 @@ class Stacks:
         """By thread: the number of its newest node, and the result of its last op."""
         self.modules: dict[int, Any] = {}
         """By id, the modules that were called, but maybe not those between the outermost and innermost."""
+        self.outermost: dict[int, Any] = {}
 
-    def capture(self) -> Stack:
+    def following(self, *, in_mid_step: bool) -> "Stacks":
+        """For the next recording of the run. A backward pass in that may ask for the lines of this one."""
+        stacks = Stacks(self._root_id)
+        stacks._earlier, self._earlier = self if in_mid_step else None, None
+        return stacks
+
+    def capture(self, own_frames: int = 2) -> Stack:
         """This runs at every op, and so does as little as it can."""
-        frames, root, module_call = [], self._root_id, internals.MODULE_CALL
-        frame: FrameType | None = sys._getframe(2).f_back  # none on autograd's own threads
+        frames: list[Frame] = []
+        root, module_call = self._root_id, internals.MODULE_CALL
+        frame: FrameType | None = sys._getframe(own_frames).f_back  # none on autograd's own threads
         innermost = outermost = module = None
         while frame is not None and id(frame) != root:
             code = frame.f_code
@@ -75,6 +89,7 @@ class Stacks:
             if id(module) not in self.modules:
                 top = outermost.f_locals["self"]
                 self.modules |= {id(top): top, id(module): module}
+                self.outermost[id(top)] = top
         thread, node = get_ident(), internals.running_node()
         if self._unlabelled:
             self.label_nodes()
@@ -84,6 +99,10 @@ class Stacks:
         stack = Stack(frames, module, node)
         self._forward[thread].setdefault(internals.next_node_number() - 1, stack)
         return stack
+
+    @property
+    def is_on_own_thread(self) -> bool:
+        return get_ident() == self.thread
 
     @property
     def has_graph(self) -> bool:
@@ -111,6 +130,9 @@ class Stacks:
 
     def source(self, stack: Stack, later: tuple[Node, ...] = ()) -> CallSource:
         """`later` are the nodes that are derivatives of this one."""
+        if stack.line is not None:
+            source = self.source(stack._replace(line=None), later)
+            return source._replace(frames=((stack.line, 0), *source.frames))
         if stack.node is None:
             return CallSource(tuple(stack.frames), stack.module, False)
         ends = (at for at, (code, _) in enumerate(stack.frames) if code is internals.RUN_BACKWARD)
@@ -126,6 +148,8 @@ class Stacks:
     def _forward_of(self, node: Node) -> Stack | None:
         """The node of an in-place op on a view is made after the op, so that op has an earlier number."""
         thread, number = node
+        if self._earlier is not None and thread == self.thread and number < self._first_node:
+            return self._earlier._forward_of(node)
         stacks = self._forward[thread]
         if len(numbers := self._numbers.get(thread, [])) != len(stacks):
             numbers = self._numbers[thread] = sorted(stacks)
@@ -135,5 +159,5 @@ class Stacks:
         return stacks[numbers[position - 1]] if position else None
 
 
-def _is_checkpoint(code: CodeType) -> bool:
+def _is_checkpoint(code: CodeType | SourceLine) -> bool:
     return code.co_filename == torch.utils.checkpoint.__file__

@@ -29,7 +29,7 @@ from nanpass.torch.build.emitter import text
 from nanpass.torch.build.ops import OpWriter
 from nanpass.torch.operators import leaves
 from nanpass.torch.record.calls import CallKind
-from nanpass.torch.record.recorder import CallRecorder
+from nanpass.torch.record.recorder import CallRecorder, ExpandingRecorder
 from nanpass.torch.replay.decompositions import decompositions
 from nanpass.torch.replay.kernels import AtenKernel
 
@@ -58,19 +58,11 @@ def _expansion(kernel: AtenKernel, arrays: Sequence[Array], results: Sequence[Ar
     return next(filter(None, recorded), None)
 
 
-class _Expanding(CallRecorder):
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if (in_aten := internals.primitive_kernel(func)) is None:
-            return super().__torch_dispatch__(func, types, args, kwargs)
-        with self:
-            return in_aten(*args, **(kwargs or {}))
-
-
 def _record(
     kernel: AtenKernel, decomposition: Any, arrays: Sequence[Array], results: Sequence[Array]
 ) -> Expansion | None:
     """None if the decomposition gives no result that is bad where the operator's is."""
-    recorder, writer = _Expanding(), OpWriter()
+    recorder, writer = ExpandingRecorder(), OpWriter()
     arguments = kernel.call.on(arrays)
     for stored, given in zip(leaves([*kernel.call.arguments.values()]), leaves([*arguments.values()])):
         if isinstance(stored, dict) and "operand" in stored:

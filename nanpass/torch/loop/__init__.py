@@ -1,0 +1,1 @@
+"""Checks a run step by step: what `checked` and `watch` share."""

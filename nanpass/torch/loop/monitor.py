@@ -1,0 +1,337 @@
+"""Checks a step at its optimizer, before any weight is written.
+
+    forward, backward ─▶ before the update ─┬─ failed: no update is made
+                                            ├─ clean, and the update cannot fail: it runs unrecorded
+                                            └─ else it is recorded ─▶ after it ─┬─ failed: it is undone
+                                                                                ├─ clean: it stands
+                                                                                └─ open: the recording goes on
+
+A step is open while some variable holds a bad value that may yet become a result. Once it is clean, the
+recording is dropped, and the next begins.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, wraps
+from itertools import count
+from traceback import walk_stack
+from types import FrameType
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+
+from nanpass.errors import NanCheckError, UnsupportedError, warn_user
+from nanpass.report.numbers import counted
+from nanpass.report.policy import Policy
+from nanpass.report.report import Report
+from nanpass.torch import internals
+from nanpass.torch.loop import updates
+from nanpass.torch.loop.allowed import AllowedSites
+from nanpass.torch.loop.ranks import Ranks, State, Verdict, is_distributed
+from nanpass.torch.loop.undo import Undo
+from nanpass.torch.operators import Operator
+from nanpass.torch.record.calls import Call
+from nanpass.torch.record.excuses import Excuse
+from nanpass.torch.record.memory import Buffer, View
+from nanpass.torch.record.objects import Named, is_initialised_tensor
+from nanpass.torch.record.recorder import CallRecorder, Listener
+from nanpass.torch.record.recording import Choice, Recording
+from nanpass.torch.record.results import parameters_met
+from nanpass.torch.record.scans import any_bad, is_finite, largest
+from nanpass.torch.record.screening import Screening
+from nanpass.torch.record.stacks import Stack
+from nanpass.torch.reporting import add_report, report_on
+
+_MOST_SKIPS_IN_A_ROW = 25
+
+
+class Loop:
+    """What lasts from step to step."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self.steps, self.skips = policy, count(), 0
+        self.seeks_excuses = False
+        self.allowed = AllowedSites(policy.allow)
+        self.parameters: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+class Monitor(Listener):
+    def __init__(self, loop: Loop, function: Callable[..., Any] | None, arguments: Sequence[Named]) -> None:
+        self.loop, self.policy, self.step = loop, loop.policy, next(loop.steps)
+        self.ranks, self.undo = Ranks(), Undo()
+        self.recorder = CallRecorder(listener=self)
+        self.recorder.screening = self._screening()
+        self.recording = Recording(self.recorder, function, arguments)
+        self.failure: Report | None = None
+        self.updates_standing = 0
+        self.is_updating = False
+        self.has_trained = False
+        """Whether a backward pass has run since the last update that stands."""
+        self._parameters: dict[int, Any] = {}
+        self._withheld: list[tuple[Any, Any]] = []
+        self._at_risk: list[Named] = []
+        self._models_noted = 0
+
+    def close(self) -> None:
+        """Without the cycle, the step's tensors are freed at once."""
+        self.recorder.listener = self.recorder.is_paused = None
+        self.recorder.restart(None, None)
+
+    # What the two kinds of loop do in their own ways
+
+    def other_results(self) -> Sequence[Named]:
+        return ()
+
+    def chosen(self, choice: Choice) -> Recording:
+        return self.recording.chosen(choice)
+
+    def after_update(self, state: State, optimizer: Any) -> None:
+        """The step has not raised."""
+
+    # Listening
+
+    def before_op(self, operator: Operator | None, args: Sequence[Any], stack: Stack) -> bool:
+        if stack.node is not None:
+            self.has_trained = True
+        elif len(models := self.recording.stacks.outermost) != self._models_noted:
+            self._models_noted = len(models)
+            if self.policy.undoes:
+                internals.unobserved(self.undo.note_model)(next(reversed(models.values())))
+        return False
+
+    def before_write(self, view: View, stack: Stack | None, copy: Any) -> None:
+        if self.policy.undoes:
+            self.undo.before_write(view.buffer, copy)
+
+    def on_collective(self, arguments: Mapping[str, Any]) -> None:
+        self.ranks.note_collective(arguments)
+
+    def before_optimizer(self, optimizer: Any, closure: Any) -> Any:
+        self.recorder.is_paused, self.is_updating = None, False
+        frame = next(it for it, _ in walk_stack(sys._getframe()) if it.f_code is internals.OPTIMIZER_STEP)
+        if internals.running_node() is not None:  # one for each parameter, in a hook: the step goes on
+            self._note_optimizer(optimizer)
+        elif closure is None:
+            self._before_update(optimizer, frame)
+        elif not updates.takes_gradients_as_they_are(optimizer):  # it may write before it calls the closure
+            self._note_optimizer(optimizer)
+            self.is_updating = True
+        else:
+            return wraps(closure)(partial(self._call_closure, closure, optimizer, frame))
+        return closure
+
+    @torch.compiler.disable
+    def _call_closure(self, closure: Callable[[], Any], optimizer: Any, frame: FrameType) -> Any:
+        loss = closure()
+        self.recorder.optimizers[id(optimizer)] = optimizer
+        self._before_update(optimizer, frame)
+        return loss
+
+    def after_optimizer(self, optimizer: Any) -> None:
+        if not self.is_updating:
+            return
+        was_recorded, self.recorder.is_paused, self.is_updating = not self.recorder.is_paused, None, False
+        for parameter, gradient in self._withheld:
+            parameter.grad = gradient
+        self._withheld = []
+        if self.failure is not None:
+            state = State.FAILED
+        elif was_recorded:
+            state = self.settle(self._after_recorded_update(optimizer), optimizer)
+        else:
+            updates.note_unrecorded_step(optimizer)
+            state = State.CLEAN
+        self.after_update(state, optimizer)
+
+    # Checking
+
+    def _before_update(self, optimizer: Any, frame: FrameType) -> None:
+        state = self.settle(self._examine_gradients(optimizer), optimizer)
+        self.is_updating = True
+        if self.failure is not None and self.policy.undoes:
+            # Optimizers pass over a parameter without a gradient.
+            self._withheld = [(parameter, parameter.grad) for parameter in updates.parameters_of(optimizer)]
+            for parameter, _ in self._withheld:
+                parameter.grad = None
+            self._note_optimizer(optimizer)
+        elif state is not State.OPEN:
+            self.recorder.is_paused = partial(_is_running, frame)
+        else:
+            self._note_optimizer(optimizer)
+
+    @internals.unobserved
+    def _note_optimizer(self, optimizer: Any) -> None:
+        if self.policy.undoes:
+            self.undo.note_optimizer(optimizer)
+
+    @internals.unobserved
+    def _examine_gradients(self, optimizer: Any) -> Verdict:
+        if self.failure is not None:
+            return Verdict(State.FAILED, self.failure)
+        gradients = updates.gradients_of(optimizer)
+        size, also = largest(gradients), [*self.other_results()]
+        if size == math.inf and updates.takes_gradients_as_they_are(optimizer):
+            also += [(f"a gradient of shape {list(gradient.shape)}", gradient) for gradient in gradients]
+        verdict = self.examine((), also, finite=gradients if size < math.inf else ())
+        is_safe = verdict.state is State.CLEAN and updates.cannot_fail(optimizer, size)
+        return verdict if is_safe else verdict._replace(state=max(verdict.state, State.OPEN))
+
+    @internals.unobserved
+    def _after_recorded_update(self, optimizer: Any) -> Verdict:
+        state = [*updates.parameters_of(optimizer), *(tensor for _, tensor in updates.state_of(optimizer))]
+        return self.examine(state, self.other_results())
+
+    @internals.unobserved
+    def examine(self, state: Sequence[Any], also: Sequence[Named], finite: Sequence[Any] = ()) -> Verdict:
+        """In mid-step, the results are read-outs, `also`, and what was written of `state` and of models."""
+        screening, scanned = self.recorder.screening, self.buffers_of(finite)
+        assert screening is not None
+        alive = (view for view in self.recording.alive() if view.buffer not in scanned)
+        views = [view for view in alive if screening.excuse(view) is not Excuse.MASK]
+        views += filter(None, (self.recorder.buffers.part(tensor) for _, tensor in also))
+        if not (self.recorder.bad_readouts or screening.fired() or any_bad(views)):
+            return Verdict(State.CLEAN)
+        models = self.recording.stacks.outermost.values()
+        state = [*state, *(tensor for model in models for tensor in (*model.parameters(), *model.buffers()))]
+        report = self.judge(self.chosen(Choice(self.buffers_of(state), also)))
+        self.loop.seeks_excuses |= report is None
+        return Verdict(State.OPEN if report is None else State.FAILED, report)
+
+    def buffers_of(self, tensors: Iterable[Any]) -> set[Buffer]:
+        views = (self.recorder.buffers.part(it, None) for it in tensors if is_initialised_tensor(it))
+        return {view.buffer for view in views if view is not None}
+
+    def judge(self, recording: Recording) -> Report | None:
+        """The report, if the step fails."""
+        if not recording.may_have_failed():
+            return None
+        try:
+            report = report_on(recording, self.policy.allow)
+        except UnsupportedError as error:  # the step has left nothing bad
+            warn_user(f"nanpass could not check this step in full: {error}")
+            return None
+        if report.fails(self.policy.fail_on):
+            self._at_risk = [(recording.names.of(it) or "", it) for it in parameters_met(self.recorder)]
+            return replace(report, outputs=None, output_names=())
+        self.loop.seeks_excuses = True
+        self.loop.allowed.learn(report, recording)
+        return None
+
+    def note_on_error(self) -> None:
+        """The step's own exception goes on. If a NaN has led to it, the step is undone."""
+        error = self.recording.error
+        assert error is not None
+        if isinstance(error, NanCheckError):
+            return
+        report, recording = self.failure, self.chosen(Choice())
+        if report is not None:
+            error.add_note(f"nanpass, on the run up to here:\n{report}")
+        elif recording.may_have_failed():
+            report = add_report(error, recording, self.policy.allow)
+        if report is not None and report.fails(self.policy.fail_on):
+            self.take_back()
+        recording.error = None
+
+    def agree(self, verdict: Verdict) -> Verdict:
+        if not is_distributed():
+            return verdict
+        if self.has_trained:
+            self.ranks.note_training(self.recording.stacks.outermost.values())
+        return self.ranks.agree(verdict)
+
+    def settle(self, verdict: Verdict, optimizer: Any) -> State:
+        if is_distributed():
+            self.ranks.note_shards(updates.parameters_of(optimizer))
+        state, self.failure = self.agree(verdict)
+        if state is State.FAILED and self.policy.on_error == "raise":
+            self.end_step()
+        elif state is State.FAILED:
+            self.restart(in_mid_step=True)
+        elif state is State.CLEAN:
+            self.commit(updates.gradients_of(optimizer))
+            self.updates_standing += 1
+        return state
+
+    # Going on
+
+    def _screening(self) -> Screening:
+        is_allowed = (
+            partial(_is_allowed, self.loop.allowed, self.recorder) if self.loop.seeks_excuses else None
+        )
+        return Screening(every_operand=self.policy.fail_on == "warning", is_allowed=is_allowed)
+
+    def parameters(self) -> list[Any]:
+        """All that the step has met."""
+        self._parameters |= {id(parameter): parameter for parameter in parameters_met(self.recorder)}
+        return [*self._parameters.values()]
+
+    def restart(self, *, in_mid_step: bool) -> None:
+        """Drops the recording."""
+        if in_mid_step:
+            self.undo.note_made(self.recorder.buffers.all)
+            self.parameters()
+        if in_mid_step and self.has_trained and is_distributed():
+            self.ranks.note_training(self.recording.stacks.outermost.values())
+        self.recorder.restart(self.recording.stacks.following(in_mid_step=in_mid_step), self._screening())
+        self.recording = Recording(self.recorder, self.recording.function, self.recording.arguments)
+        self._models_noted = 0
+
+    def commit(self, spent: Iterable[Any] = (), *, in_mid_step: bool = False) -> None:
+        """All that has happened so far stands."""
+        if self.policy.undoes and self.recording.function is not None:
+            self.loop.parameters.update((id(parameter), parameter) for parameter in self.parameters())
+        self.restart(in_mid_step=in_mid_step)
+        self.undo, self.has_trained, self._parameters = Undo(), False, {}
+        internals.unobserved(self.undo.note_spent)(spent)
+
+    def take_back(self) -> None:
+        if self.policy.undoes:
+            self.undo.undo([*self.parameters(), *self.loop.parameters.values()], self.recorder.buffers.all)
+
+    def end_step(self, finish: Callable[[Report], Report] = lambda report: report) -> None:
+        """Of one that has failed."""
+        report, self.failure = self.failure, None
+        assert report is not None
+        self.take_back()
+        report = finish(replace(report, step=self.step))
+        if self.policy.undoes:
+            report = replace(report, remarks=(*report.remarks, self._undone()))
+        else:
+            report = self._with_spoilt_parameters(report)
+        self.commit()
+        self.updates_standing, self._at_risk = 0, []
+        self.loop.skips += self.policy.on_error == "skip"
+        if is_hopeless := self.loop.skips >= _MOST_SKIPS_IN_A_ROW:
+            remark = f"{self.loop.skips} steps in a row have been skipped"
+            report, self.loop.skips = replace(report, remarks=(*report.remarks, remark)), 0
+        self.deliver(report, is_hopeless)
+
+    @torch.compiler.disable
+    def deliver(self, report: Report, must_raise: bool) -> None:
+        self.policy.handle(report, must_raise=must_raise)
+
+    def _undone(self) -> str:
+        how = "skipped" if self.policy.on_error == "skip" else "undone"
+        if self.updates_standing:
+            steps = counted(self.updates_standing, "optimizer step")
+            return f"{steps} had finished cleanly before the fault; only what came after has been {how}"
+        return f"the step has been {how}: it has changed no parameter, buffer, gradient or optimizer state"
+
+    @internals.unobserved
+    def _with_spoilt_parameters(self, report: Report) -> Report:
+        """The report was made before the update."""
+        names = [name for name, parameter in self._at_risk if name and not is_finite(parameter)]
+        spoilt = replace(report.spoilt, parameters=tuple(dict.fromkeys([*report.spoilt.parameters, *names])))
+        return replace(report, spoilt=spoilt)
+
+
+def _is_running(frame: FrameType) -> bool:
+    """An optimizer that raises calls no hook."""
+    return any(each is frame for each, _ in walk_stack(sys._getframe()))
+
+
+def _is_allowed(allowed: AllowedSites, recorder: CallRecorder, call: Call) -> bool:
+    return recorder.stacks is not None and allowed.has(recorder.stacks, call)
