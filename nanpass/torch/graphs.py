@@ -41,6 +41,7 @@ class Node(NamedTuple):
     dtype: str
     """Such as `f32`. Empty if it is no tensor."""
     line: SourceLine | None
+    expression: ast.expr
 
     @property
     def base(self) -> str:
@@ -81,7 +82,7 @@ class Graph:
         target = ast.unparse(value.func if isinstance(value, ast.Call) else value)
         target = target.removeprefix("torch.ops.") if target.startswith(("torch.ops.", "self.")) else ""
         code = compile(ast.Expression(value), "<graph>", "eval")
-        return Node(name, code, tuple(reads), target, self.dtypes[name], line)
+        return Node(name, code, tuple(reads), target, self.dtypes[name], line, value)
 
     def all_nodes(self) -> Iterator[Node]:
         yield from self.nodes

@@ -31,6 +31,8 @@ OPTIMIZER_STEP: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: None)
 
 # The node whose derivative is being computed, or None.
 running_node: Callable[[], Any] = torch._C._current_autograd_node
+# Tells one backward pass from another.
+running_pass: Callable[[], int] = torch._C._current_graph_task_id
 # Autograd numbers its nodes. An op's node is made just before the op runs.
 next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 
@@ -72,20 +74,20 @@ class DispatchMode(TorchDispatchMode):
     def turn_on(self) -> None:
         """Until the end of the innermost function that `cleans_up`."""
         others = functools.cache(lambda: [mode for mode in active_modes() if mode is not self])
-        defer(lambda: _set_modes(others()))
+        defer(lambda: set_modes(others()))
         self.__enter__()
 
     def turn_off(self) -> None:
         """Until the end of the innermost function that `cleans_up`."""
-        defer(_set_modes, active_modes())
-        _set_modes([mode for mode in active_modes() if mode is not self])
+        defer(set_modes, active_modes())
+        set_modes([mode for mode in active_modes() if mode is not self])
 
 
 # Outermost first. Autograd hands them on to the threads on which it runs an accelerator's backward pass.
 active_modes: Callable[[], list[Any]] = _get_current_dispatch_mode_stack
 
 
-def _set_modes(modes: Sequence[Any]) -> None:
+def set_modes(modes: Sequence[Any]) -> None:
     while torch._C._len_torch_dispatch_stack():
         torch._C._pop_torch_dispatch_stack(None)
     for mode in modes:
@@ -96,9 +98,10 @@ def is_tracing() -> bool:
     """Whether the ops are a compiler's, or only tell shapes, as those of a `DTensor` may."""
     if torch._C._len_torch_dispatch_stack() and any(map(torch._C._get_dispatch_mode, _TRACING_MODES)):
         return True
-    return torch._guards.TracingContext.try_get() is not None
+    return _COMPILER.__dict__.get("tracing_context") is not None
 
 
+_COMPILER = torch._guards._TLS
 _TRACING_MODES = list(torch._C._TorchDispatchModeKey.__members__.values())
 
 # Before PyTorch 2.10, a mode makes `torch.compile` start again at each call, and at last give up.
@@ -191,6 +194,20 @@ def optimizer_hooks(before: Callable[..., Any], after: Callable[..., None]) -> O
 _OWN_HOOK = -1  # PyTorch counts its own from 0
 
 
+def when_optimizer_raises(hook: Callable[[], None]) -> Override:
+    """It calls no hook then, but it does leave the profiler's range."""
+
+    def wrap(usual: Callable[..., Any]) -> Callable[..., Any]:
+        def leave(profiled: Any, kind: Any, *details: Any) -> Any:
+            if kind is not None and profiled.name.startswith("Optimizer.step#"):
+                hook()
+            return usual(profiled, kind, *details)
+
+        return leave
+
+    return wrapping(torch.autograd.profiler.record_function, "__exit__", wrap)
+
+
 def has_step_hooks(optimizer: Any) -> bool:
     others = (_global_optimizer_pre_hooks.keys() | _global_optimizer_post_hooks.keys()) - {_OWN_HOOK}
     return bool(others or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
@@ -238,6 +255,11 @@ def node_number(node: Any) -> int:
 def schema(overload: Any) -> Any:
     """None for a higher-order operator, such as `cond`."""
     return getattr(overload, "_schema", None)
+
+
+def callable_of(overload: Any) -> Callable[..., Any]:
+    """The same, without a frame of Python."""
+    return overload._op if type(overload) is torch._ops.OpOverload else overload  # type: ignore[no-any-return]
 
 
 def find_overload(name: str, overload: str) -> Any:
@@ -429,8 +451,8 @@ def unobserved(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        defer(_set_modes, active_modes())
-        _set_modes(())
+        defer(set_modes, active_modes())
+        set_modes(())
         defer(torch._C._set_torch_function_state, torch._C._get_torch_function_state())
         torch._C._set_torch_function_state(torch._C._TorchFunctionState.ALL_DISABLED)
         _exclude([*_AUTOCAST, *_TRANSFORMS])

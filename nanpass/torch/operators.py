@@ -59,6 +59,7 @@ class Operator:
         self.unshards = self.name == "fsdp.split_with_sizes_copy"
         """It fills the memory that FSDP frees and allocates again behind the dispatcher's back."""
         self.composite = internals.composite_kernel(overload)
+        self.is_plain_view = self.is_view and self.composite is None and self.variant != "dtype"
 
         self._is_random = torch.Tag.nondeterministic_seeded in tags
         self._is_pure = namespace == "aten" and name not in ("from_file", "_print")
@@ -71,7 +72,7 @@ class Operator:
         ]
         if namespace == "c10d" and self.base not in _SENDS:
             self.writes = self.names[:1]
-        self.run = overload
+        self.run = internals.callable_of(overload)
         """Calls it from inside a dispatch mode."""
         if declared and not internals.has_kernel(overload, "ADInplaceOrView"):
             self.run = partial(internals.counting_writes, overload)

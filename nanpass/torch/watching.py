@@ -160,12 +160,7 @@ class _RunMonitor(Monitor):
 
     def deliver(self, report: Report, must_raise: bool) -> None:
         self.step, self._loss, self._on_gradients = next(self.loop.steps), None, None
-        recorder = self.recorder
-        is_paused, recorder.is_paused, recorder.listener = recorder.is_paused, lambda: True, None
-        try:
-            super().deliver(report, must_raise)
-        finally:
-            recorder.is_paused, recorder.listener = is_paused, self
+        super().deliver(report, must_raise)
 
     def restart(self, *, in_mid_step: bool) -> None:
         super().restart(in_mid_step=in_mid_step)

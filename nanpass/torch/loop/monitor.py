@@ -11,13 +11,10 @@ recording is dropped, and the next begins.
 """
 
 import math
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, wraps
 from itertools import count
-from traceback import walk_stack
-from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -28,6 +25,7 @@ from nanpass.report.numbers import counted
 from nanpass.report.policy import Policy
 from nanpass.report.report import Report
 from nanpass.torch import internals
+from nanpass.torch.cleanup import cleans_up
 from nanpass.torch.loop import updates
 from nanpass.torch.loop.allowed import AllowedSites
 from nanpass.torch.loop.ranks import Ranks, State, Verdict, is_distributed
@@ -35,6 +33,7 @@ from nanpass.torch.loop.undo import Undo
 from nanpass.torch.operators import Operator
 from nanpass.torch.record.calls import Call
 from nanpass.torch.record.excuses import Excuse
+from nanpass.torch.record.intercepting import pause_for_optimizer
 from nanpass.torch.record.memory import Buffer, View
 from nanpass.torch.record.objects import Named, is_initialised_tensor
 from nanpass.torch.record.recorder import CallRecorder, Listener
@@ -68,6 +67,7 @@ class Monitor(Listener):
         self.failure: Report | None = None
         self.updates_standing = 0
         self.is_updating = False
+        self._unrecorded: updates.Versions | None = None
         self.has_trained = False
         """Whether a backward pass has run since the last update that stands."""
         self._parameters: dict[int, Any] = {}
@@ -77,7 +77,7 @@ class Monitor(Listener):
 
     def close(self) -> None:
         """Without the cycle, the step's tensors are freed at once."""
-        self.recorder.listener = self.recorder.is_paused = None
+        self.recorder.listener = None
         self.recorder.restart(None, None)
 
     # What the two kinds of loop do in their own ways
@@ -110,45 +110,44 @@ class Monitor(Listener):
         self.ranks.note_collective(arguments)
 
     def before_optimizer(self, optimizer: Any, closure: Any) -> Any:
-        self.recorder.is_paused, self.is_updating = None, False
-        frame = next(it for it, _ in walk_stack(sys._getframe()) if it.f_code is internals.OPTIMIZER_STEP)
+        self.is_updating, self._unrecorded = False, None
         if internals.running_node() is not None:  # one for each parameter, in a hook: the step goes on
             self._note_optimizer(optimizer)
         elif closure is None:
-            self._before_update(optimizer, frame)
+            self._before_update(optimizer)
         elif not updates.takes_gradients_as_they_are(optimizer):  # it may write before it calls the closure
             self._note_optimizer(optimizer)
             self.is_updating = True
         else:
-            return wraps(closure)(partial(self._call_closure, closure, optimizer, frame))
+            return wraps(closure)(partial(self._call_closure, closure, optimizer))
         return closure
 
     @torch.compiler.disable
-    def _call_closure(self, closure: Callable[[], Any], optimizer: Any, frame: FrameType) -> Any:
+    def _call_closure(self, closure: Callable[[], Any], optimizer: Any) -> Any:
         loss = closure()
         self.recorder.optimizers[id(optimizer)] = optimizer
-        self._before_update(optimizer, frame)
+        self._before_update(optimizer)
         return loss
 
     def after_optimizer(self, optimizer: Any) -> None:
         if not self.is_updating:
             return
-        was_recorded, self.recorder.is_paused, self.is_updating = not self.recorder.is_paused, None, False
+        self.is_updating = False
         for parameter, gradient in self._withheld:
             parameter.grad = gradient
         self._withheld = []
         if self.failure is not None:
             state = State.FAILED
-        elif was_recorded:
+        elif self._unrecorded is None:
             state = self.settle(self._after_recorded_update(optimizer), optimizer)
         else:
-            updates.note_unrecorded_step(optimizer)
+            updates.note_unrecorded_step(optimizer, self._unrecorded)
             state = State.CLEAN
         self.after_update(state, optimizer)
 
     # Checking
 
-    def _before_update(self, optimizer: Any, frame: FrameType) -> None:
+    def _before_update(self, optimizer: Any) -> None:
         state = self.settle(self._examine_gradients(optimizer), optimizer)
         self.is_updating = True
         if self.failure is not None and self.policy.undoes:
@@ -158,7 +157,8 @@ class Monitor(Listener):
                 parameter.grad = None
             self._note_optimizer(optimizer)
         elif state is not State.OPEN:
-            self.recorder.is_paused = partial(_is_running, frame)
+            self._unrecorded = updates.versions_of(optimizer)
+            pause_for_optimizer(self.recorder)
         else:
             self._note_optimizer(optimizer)
 
@@ -309,8 +309,9 @@ class Monitor(Listener):
             report, self.loop.skips = replace(report, remarks=(*report.remarks, remark)), 0
         self.deliver(report, is_hopeless)
 
-    @torch.compiler.disable
+    @cleans_up
     def deliver(self, report: Report, must_raise: bool) -> None:
+        self.recorder.turn_off()  # what `on_error` does is no part of the run
         self.policy.handle(report, must_raise=must_raise)
 
     def _undone(self) -> str:
@@ -326,11 +327,6 @@ class Monitor(Listener):
         names = [name for name, parameter in self._at_risk if name and not is_finite(parameter)]
         spoilt = replace(report.spoilt, parameters=tuple(dict.fromkeys([*report.spoilt.parameters, *names])))
         return replace(report, spoilt=spoilt)
-
-
-def _is_running(frame: FrameType) -> bool:
-    """An optimizer that raises calls no hook."""
-    return any(each is frame for each, _ in walk_stack(sys._getframe()))
 
 
 def _is_allowed(allowed: AllowedSites, recorder: CallRecorder, call: Call) -> bool:

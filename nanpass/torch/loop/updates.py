@@ -13,7 +13,7 @@ import torch
 from torch import optim
 
 from nanpass.torch import internals
-from nanpass.torch.record.scans import largest
+from nanpass.torch.record.scans import Summaries, largest
 
 _BOUNDED = (optim.SGD, optim.Adam, optim.AdamW, optim.Adamax, optim.Adagrad, optim.RMSprop)
 _WIDE = (torch.float32, torch.bfloat16, torch.float64)
@@ -32,8 +32,10 @@ _SETTINGS = {
 }
 _NEVER_NEGATIVE = ("step", "exp_avg_sq", "max_exp_avg_sq", "exp_inf", "square_avg", "sum")
 
-# Each optimizer's state as its last unrecorded step left it. Unless it has changed, it needs no scan.
-_left: WeakKeyDictionary[Any, list[tuple[int, int | None]]] = WeakKeyDictionary()
+# How often each tensor of an optimizer's state has been written, by its id.
+Versions = dict[int, int]
+# From before and after an optimizer's last unrecorded step.
+_versions: WeakKeyDictionary[Any, tuple[Versions, Versions]] = WeakKeyDictionary()
 
 
 def parameters_of(optimizer: Any) -> list[Any]:
@@ -62,16 +64,26 @@ def cannot_fail(optimizer: Any, largest_gradient: float) -> bool:
         and all(map(_has_usual_settings, optimizer.param_groups))
         and (scale is None or 1 <= float(scale) < math.inf)
         and largest(updated) < _LARGEST
-        and (_left.get(optimizer) == _versions(optimizer) or _has_usual_state(optimizer))
+        and (_has_own_state(optimizer) or _has_usual_state(optimizer))
     )
 
 
-def note_unrecorded_step(optimizer: Any) -> None:
-    _left[optimizer] = _versions(optimizer)
+def versions_of(optimizer: Any) -> Versions:
+    return {id(tensor): internals.version_of(tensor) or 0 for _, tensor in state_of(optimizer)}
 
 
-def _versions(optimizer: Any) -> list[tuple[int, int | None]]:
-    return [(id(tensor), internals.version_of(tensor)) for _, tensor in state_of(optimizer)]
+def note_unrecorded_step(optimizer: Any, before: Versions) -> None:
+    _versions[optimizer] = before, versions_of(optimizer)
+
+
+def _has_own_state(optimizer: Any) -> bool:
+    """Whether only the optimizer's steps have written it since. Then finite parameters vouch for it."""
+    (before, after), now = _versions.get(optimizer, ({}, {})), versions_of(optimizer)
+    if now == after or not now.keys() == after.keys() == before.keys():
+        return now == after
+    # Where only some steps are checked, each of the others has left the same, uneven, pattern of writes.
+    writes = {(after[key] - before[key], now[key] - after[key]) for key in now}
+    return len(writes) > 1 and min(writes)[0] > 0 and len({since / each for each, since in writes}) == 1
 
 
 def _has_usual_settings(group: Mapping[str, Any]) -> bool:
@@ -84,11 +96,15 @@ def _has_usual_settings(group: Mapping[str, Any]) -> bool:
 
 
 def _has_usual_state(optimizer: Any) -> bool:
-    state = state_of(optimizer)
-    squares = (part for key, it in state if key in _NEVER_NEGATIVE for part in internals.inner_tensors(it))
-    if largest(tensor for _, tensor in state) >= _LARGEST or any(it.dtype not in _WIDE for _, it in state):
-        return False
-    return all(part.layout == torch.strided and (not part.numel() or part.amin() >= 0) for part in squares)
+    summaries = Summaries()
+    for key, tensor in state_of(optimizer):
+        for part in internals.inner_tensors(tensor):
+            if part.dtype not in _WIDE or part.layout != torch.strided:
+                return False
+            if part.numel():
+                least, greatest = part.aminmax()
+                summaries.add(least.sqrt() if key in _NEVER_NEGATIVE else least, greatest)
+    return summaries.largest() < _LARGEST
 
 
 def gradients_of(optimizer: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """What a compiled graph gets from calls that cannot be made again: random ones, collectives, custom ops."""
 
+import ast
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -20,7 +21,11 @@ def may_draw(node: Node) -> bool:
     if namespace != "aten":
         return node.base == "inductor_seeds" or namespace not in (*_PURE, "", "self")
     overload = internals.find_overload(node.base, rest.partition(".")[2] or "default")
-    return overload is not None and not operator_of(overload).can_repeat({"dropout_p": 1})
+    if overload is None or not isinstance(call := node.expression, ast.Call):
+        return False
+    operator = operator_of(overload)
+    given = operator.bind(call.args, {str(each.arg): each.value for each in call.keywords})
+    return not operator.can_repeat({name: getattr(value, "value", value) for name, value in given.items()})
 
 
 def _draws(operator: Operator, given: Mapping[str, Any]) -> bool:

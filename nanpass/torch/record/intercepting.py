@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 from collections.abc import Callable
 from traceback import walk_stack
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 
 from nanpass.errors import NanCheckError, UnsupportedError
 from nanpass.torch import internals
-from nanpass.torch.cleanup import Override, wrapping
+from nanpass.torch.cleanup import Override, defer, wrapping
 from nanpass.torch.record.readouts import READOUTS
 from nanpass.torch.record.recorder import CallRecorder, active_recorder
 from nanpass.torch.record.regions import call_region
@@ -30,6 +31,26 @@ def intercept(recorder: CallRecorder) -> None:
     for override in _OVERRIDES:
         override.hold()
     recorder.turn_on()
+    defer(setattr, _paused, "modes", None)
+
+
+class _Paused(threading.local):
+    modes: list[Any] | None = None
+
+
+_paused = _Paused()
+
+
+def pause_for_optimizer(recorder: CallRecorder) -> None:
+    """Until the optimizer's step returns or raises. Even a mode that passes ops on would slow it down."""
+    _paused.modes = internals.active_modes()
+    internals.set_modes([mode for mode in _paused.modes if mode is not recorder])
+
+
+def _resume() -> None:
+    if _paused.modes is not None:
+        internals.set_modes(_paused.modes)
+        _paused.modes = None
 
 
 def _is_inner_step() -> bool:
@@ -53,7 +74,10 @@ def _before_optimizer(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 @torch.compiler.disable
 def _after_optimizer(optimizer: Any, *_: Any) -> None:
-    if (recorder := active_recorder()) is not None and recorder.listener is not None and not _is_inner_step():
+    if _is_inner_step():
+        return
+    _resume()
+    if (recorder := active_recorder()) is not None and recorder.listener is not None:
         recorder.listener.after_optimizer(optimizer)
 
 
@@ -85,6 +109,7 @@ def _refuse_compiled() -> None:
 _OVERRIDES = [
     *READOUTS,
     internals.optimizer_hooks(_before_optimizer, _after_optimizer),
+    internals.when_optimizer_raises(_resume),
     wrapping(torch.amp.GradScaler, "step", _telling_scaler),
     internals.around_inductor_calls(call_region)
     if internals.COMPILES_UNDER_MODES

@@ -17,6 +17,7 @@ from nanpass.torch.arrays import NUMPY_TYPES
 
 # Makes a named tuple without the Python call in its own constructor. This is done for every operand.
 _new = tuple.__new__
+_IS_COMPLEX = {dtype: dtype.is_complex for dtype in NUMPY_TYPES}
 
 
 class Buffer:
@@ -226,7 +227,7 @@ class Buffers:
             layout = _new(Layout, (tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()))
         except RuntimeError:  # sparse, nested and other tensors without a plain layout
             return None
-        if layout.dtype not in NUMPY_TYPES:
+        if (is_complex := _IS_COMPLEX.get(layout[0])) is None:
             return None
         buffer = self._by_id.get(id(storage))
         if buffer is None or buffer.storage() is not storage:
@@ -236,7 +237,7 @@ class Buffers:
             self.all.append(buffer)
             if given and (base := internals.base_of(tensor)).requires_grad and base.is_leaf:
                 self.leaves += [(base, view) for view in [self.view(base, None)] if view]
-        return _new(View, (buffer, layout, tensor.is_conj(), tensor.is_neg()))
+        return _new(View, (buffer, layout, is_complex and tensor.is_conj(), tensor.is_neg()))
 
     def part(self, tensor: Any, given: bool | None = True) -> View | None:
         """As `view`, and for a sparse, nested or sharded tensor the elements that it stores."""

@@ -21,7 +21,7 @@ from nanpass.torch.record.screening import Screening
 from nanpass.torch.record.stacks import Stack, Stacks
 from nanpass.torch.stored_calls import SPELLED
 
-_Tensor = torch.Tensor
+_Tensor, _is_grad_enabled = torch.Tensor, torch.is_grad_enabled
 _MOST_SHARED_BYTES = 64 << 20
 _CAST = torch.ops.aten._to_copy.default
 _NO_TENSORS = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device])
@@ -60,7 +60,6 @@ class CallRecorder(internals.DispatchMode):
     ) -> None:
         super().__init__()
         self.listener = listener
-        self.is_paused: Callable[[], bool] | None = None
         self.restart(stacks, screening)
 
     def restart(self, stacks: Stacks | None, screening: Screening | None) -> None:
@@ -81,19 +80,27 @@ class CallRecorder(internals.DispatchMode):
         self._room_for_shared = _MOST_SHARED_BYTES
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if internals.is_tracing():
+        operator, stacks = operator_of(func), self.stacks
+        if operator.is_plain_view and not types and not kwargs:
+            if (
+                stacks is not None
+                and args
+                and _is_grad_enabled()
+                and getattr(args[0], "requires_grad", False)
+            ):
+                stacks.capture(1)  # its derivative will ask for this line
+            result = func(*args) if operator.writes else operator.run(*args)
+        elif internals.is_tracing():
             return func(*args, **(kwargs or {}))
-        if types and any(map(internals.dispatches_itself, types)):
+        elif types and any(map(internals.dispatches_itself, types)):
             return NotImplemented  # the subclass goes first, and its own calls come here
-        if self.is_paused is not None and self.is_paused():
-            return operator_of(func).run(*args, **(kwargs or {}))
-        result = self._dispatch(func, args, kwargs or {})
-        if self.stacks is not None and self.stacks.thread != get_ident():
-            self.stacks.note_result(result)
+        else:
+            result = self._dispatch(operator, func, args, kwargs or {})
+        if stacks is not None and stacks.thread != get_ident():
+            stacks.note_result(result)
         return result
 
-    def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
-        operator = operator_of(func)
+    def _dispatch(self, operator: Operator, func: Any, args: Any, kwargs: Any) -> Any:
         if operator.composite is not None and not any(map(_is_nested, leaves([*args]))):
             for tensor in kwargs["out"] if operator.unshards else ():
                 self.buffers.renew(tensor)
@@ -160,7 +167,9 @@ class CallRecorder(internals.DispatchMode):
         unusual: list[Any] = []  # the tensors that no array stands for, and the objects that no text does
         arguments = given.copy()
         for name, value in given.items():
-            if type(value) not in _NO_TENSORS:
+            if type(value) is _Tensor and (view := self.buffers.view(value)) is not None:
+                arguments[name] = view
+            elif type(value) not in _NO_TENSORS:
                 arguments[name] = self._views(value, unusual)
         call = Call(CallKind.COMPUTED, operator, arguments, stack)
         writes = operator.writes and operator.written(given)
@@ -216,7 +225,9 @@ class CallRecorder(internals.DispatchMode):
         """The returned tensors whose storage is new."""
         fresh, buffers = [], self.buffers.all
         known = len(buffers)
-        for position, leaf in enumerate([result] if type(result) is _Tensor else leaves(result)):
+        if type(result) is _Tensor and (view := self.buffers.view(result, False)) is not None:
+            return [(0, view)] if len(buffers) > known else []
+        for position, leaf in enumerate(leaves(result)):
             view = self._views(leaf, unusual, False)
             if type(view) is View and view.buffer in buffers[known:]:
                 fresh.append((position, view))

@@ -37,8 +37,6 @@ def call_region(run: Run, graph: Any, inputs: list[Any]) -> Any:
     recorder = active_recorder()
     if recorder is None or internals.is_tracing():
         return run(inputs)
-    if recorder.is_paused is not None and recorder.is_paused():
-        return _unrecorded(recorder, run, inputs, None)
     return _record(recorder, run, internals.InductorGraph.of(graph), inputs)
 
 

@@ -55,6 +55,7 @@ class Stacks:
         """Frames from the one with this id outwards are left out."""
         self._root_id = root_id
         self._earlier: Stacks | None = None
+        self._backward: tuple[int, list[Frame], Any] = -2, [], None
         self._first_node = internals.next_node_number()
         self.thread = get_ident()
         self._forward: defaultdict[int, dict[int, Stack]] = defaultdict(dict)
@@ -77,6 +78,10 @@ class Stacks:
         root, module_call = self._root_id, internals.MODULE_CALL
         frame: FrameType | None = sys._getframe(own_frames).f_back  # none on autograd's own threads
         innermost = outermost = module = None
+        # The ops of a backward pass all have the same frames, unless a hook or a `Function` makes them.
+        backward = internals.running_pass() if frame and frame.f_code is internals.RUN_BACKWARD else None
+        if backward == self._backward[0]:
+            frame, (_, frames, module) = None, self._backward
         while frame is not None and id(frame) != root:
             code = frame.f_code
             if code is module_call:
@@ -90,13 +95,15 @@ class Stacks:
                 top = outermost.f_locals["self"]
                 self.modules |= {id(top): top, id(module): module}
                 self.outermost[id(top)] = top
+        if backward is not None:
+            self._backward = backward, frames, module
         thread, node = get_ident(), internals.running_node()
         if self._unlabelled:
             self.label_nodes()
         if node is not None:
             maker = node.metadata.get(_MADE_BY, self.thread) if len(self._forward) > 1 else self.thread
             node = maker, internals.node_number(node)
-        stack = Stack(frames, module, node)
+        stack = tuple.__new__(Stack, (frames, module, node, None, None))
         self._forward[thread].setdefault(internals.next_node_number() - 1, stack)
         return stack
 
