@@ -54,7 +54,7 @@ class Policy:
         report = report.allowing(self.allow)
         if not report.fails(self.fail_on):
             return
-        if self.save is not None and next(self._saved) < MOST_SAVED:
+        if self.save is not None and report.run is not None and next(self._saved) < MOST_SAVED:
             report = _saved(report, self.save)
         self.announce(report, must_raise)
 

@@ -19,7 +19,13 @@ _FILL_VALUES = ("value", "fill_value", "s")
 # Batch norms update these, although their schemas do not say so.
 _RUNNING_STATISTICS = ("running_mean", "running_var")
 # They give the tensor that they take, although their schemas do not say so.
-_UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "wait_tensor")
+_UNMARKED_VIEWS = (
+    "_unsafe_view",
+    "unsafe_split",
+    "unsafe_split_with_sizes",
+    "wait_tensor",
+    "_wrap_tensor_autograd",
+)
 # They write no element, although their schemas say so.
 _BOOKKEEPING = ("record_stream",)
 _CAST_OPERANDS = {

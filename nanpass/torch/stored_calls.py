@@ -149,18 +149,21 @@ class StoredCall:
         self, tensor: Callable[[dict[str, Any], str, Any], Any], device: str | None
     ) -> dict[str, Any]:
         """The arguments. `tensor` makes one of its stored form, its name and its device."""
+        return {name: _decoded(stored, name, tensor, device) for name, stored in self.arguments.items()}
 
-        def value(stored: Any, name: str) -> Any:
-            if type(stored) is not dict:
-                return [value(item, name) for item in stored] if type(stored) is list else stored
-            if "torch" in stored:
-                return named(stored["torch"])
-            if "complex" in stored:
-                return complex(*stored["complex"])
-            place = torch.device(device) if device else _device(stored.get("device", "cpu"))
-            return tensor(stored, name, place) if "operand" in stored or "like" in stored else place
 
-        return {name: value(stored, name) for name, stored in self.arguments.items()}
+# Not a closure: one that calls itself is a cycle, and would keep every operand until the next collection.
+def _decoded(
+    stored: Any, name: str, tensor: Callable[[dict[str, Any], str, Any], Any], device: str | None
+) -> Any:
+    if type(stored) is not dict:
+        return [_decoded(item, name, tensor, device) for item in stored] if type(stored) is list else stored
+    if "torch" in stored:
+        return named(stored["torch"])
+    if "complex" in stored:
+        return complex(*stored["complex"])
+    place = torch.device(device) if device else _device(stored.get("device", "cpu"))
+    return tensor(stored, name, place) if "operand" in stored or "like" in stored else place
 
 
 def number_array(number: complex) -> Array | None:

@@ -316,15 +316,6 @@ def test_an_exception_goes_on_with_the_report():
     assert "error: sqrt(-1) is NaN" in raised.value.__notes__[0]
 
 
-def test_compiled_code_runs_eagerly_and_still_compiles_afterwards():
-    graphs = []
-    f = torch.compile(lambda x: x.log() + 1, backend=lambda graph, _: graphs.append(graph) or graph)
-    report = explain(f, -torch.ones(1))
-    assert report.findings[0].op == "math.log" and "run eagerly" in str(report) and not graphs
-    f(torch.ones(1))
-    assert len(graphs) == 1
-
-
 def test_an_operator_of_the_users_own_runs_once():
     calls = []
 

@@ -38,7 +38,7 @@ def build_module(
 
 def results_alone(recording: Recording, real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
     """For a run that cannot be replayed: a module that only gives its bad results."""
-    builder = _ModuleBuilder(recording)
+    builder = _ModuleBuilder(recording, is_replay=False)
     bad = [(recording.results[at][0], array) for at, array in real.items()]
     readouts = (call for call in recording.recorder.calls if call.kind is CallKind.READOUT)
     kept = (kept for call in readouts for kept in call.kept if kept.view.buffer not in recording.excused)
@@ -47,7 +47,8 @@ def results_alone(recording: Recording, real: Mapping[int, Array]) -> tuple[buil
 
 
 class _ModuleBuilder:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, *, is_replay: bool = True) -> None:
+        self._is_replay = is_replay
         self.recording, self.writer = recording, OpWriter()
         self.emitter, self.storages = self.writer.emitter, self.writer.storages
         self.arrays: list[Array] = []
@@ -122,6 +123,8 @@ class _ModuleBuilder:
         return value if real is None else self._unseen(name, [value], real)
 
     def _unseen(self, name: str, replayed: Sequence[SSAValue], real: Array) -> SSAValue:
-        message = f"{name} holds {{value}}, which the replay does not explain"
-        words = {metadata.NAME: "result", metadata.MESSAGE: message, metadata.HINT: _UNSEEN_HINT}
+        words = {metadata.NAME: "result", metadata.MESSAGE: f"{name} holds {{value}}"}
+        if self._is_replay:
+            words[metadata.MESSAGE] += ", which the replay does not explain"
+            words[metadata.HINT] = _UNSEEN_HINT
         return self.writer.kept(replayed, [real], words, ["aligned"])[0]

@@ -130,14 +130,7 @@ class Excuses:
         if excuse is Excuse.MASK and not _are_masks(operator, [view.now() for view in bad]):
             return False
 
-        def cleaned(value: Any, recorded: Any) -> Any:
-            if type(recorded) is list:
-                return [cleaned(*pair) for pair in zip(value, recorded)]
-            if type(recorded) is View and self._known(recorded):
-                return value.nan_to_num(1, 1, 1)
-            return 1.0 if type(value) is float and math.isinf(value) else value
-
-        arguments = {name: cleaned(value, call.arguments[name]) for name, value in given.items()}
+        arguments = {name: self._cleaned(value, call.arguments[name]) for name, value in given.items()}
         args, kwargs = operator.unbind(arguments)
         try:
             returned = operator.overload(*args, **kwargs)
@@ -145,6 +138,13 @@ class Excuses:
             return False
         results = leaves([returned, *map(arguments.get, operator.written(arguments))])
         return all(map(is_finite, filter(torch.is_tensor, results)))
+
+    def _cleaned(self, value: Any, recorded: Any) -> Any:
+        if type(recorded) is list:
+            return [self._cleaned(*pair) for pair in zip(value, recorded)]
+        if type(recorded) is View and self._known(recorded):
+            return value.nan_to_num(1, 1, 1)
+        return 1.0 if type(value) is float and math.isinf(value) else value
 
     def _pass_undefined(self, call: Call, given: Mapping[str, Any]) -> None:
         assert call.operator is not None

@@ -88,6 +88,11 @@ class Recording:
         recording._choice = choice
         return recording
 
+    def ending_in(self, results: list[tuple[str, View]]) -> "Recording":
+        recording = copy.copy(self)
+        recording.results, recording.bad_numbers = results, []
+        return recording
+
     def take_error(self) -> Exception:
         """Its traceback holds this recording. Without the cycle, memory is freed once it is caught."""
         error, self.error = self.error, None
@@ -142,10 +147,10 @@ class Recording:
 
     def _results(self, written: Sequence[Buffer]) -> list[tuple[str, View]]:
         views = [(name, self.recorder.buffers.part(tensor)) for name, tensor in self.outputs]
-        views += [*self._at_the_error(), *known_results(written, self.names)]
         views += [
             (self.names.of(it) or name, self.recorder.buffers.part(it)) for name, it in self._choice.also
         ]
+        views += [*self._at_the_error(), *known_results(written, self.names)]
         if self.error is None:  # a traceback keeps every variable alive
             known = [view for _, view in views if view]
             views += other_results(self.recorder.buffers, written, known, has_graph=self.stacks.has_graph)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from nanpass.errors import UnsupportedError
 from nanpass.torch import internals
 from nanpass.torch.arrays import copy_elements
 from nanpass.torch.operators import leaves
@@ -63,6 +64,8 @@ class Rerun:
                 self.set(view, returned[position], adopts=True)
         elif call.kind is CallKind.SAME:
             self.set(call.results[0], self.tensor(next(call.reads())))
+        elif call.kind is CallKind.COMPILED:
+            raise UnsupportedError("a compiled graph has not been taken apart")
         elif call.kind is not CallKind.READOUT:
             for kept in call.kept:
                 if (value := kept.tensor) is not None:

@@ -51,7 +51,8 @@ class Screening:
     def _to_integer(self, call: Call, given: Mapping[str, Any], result: View) -> None:
         assert call.operator is not None
         for _, operand in _numbers_read(call, given):
-            if call.operator.is_cast and self.excuses and call.fresh and not operand.is_complex():
+            is_new = call.fresh or (result.buffer.was_empty and operand.shape == result.layout.shape)
+            if call.operator.is_cast and self.excuses and is_new and not operand.is_complex():
                 self.excuses.undefined(result, ~_fits(real(operand), result.layout.dtype))
             elif call.operator.is_cast:
                 fits = _fits(torch.stack(real(operand).aminmax()), result.layout.dtype)
