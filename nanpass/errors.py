@@ -60,7 +60,7 @@ class NanCheckError(ProgramError):
 
 
 def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
-    """The warning points at the user's line, however deep in nanpass it arises."""
+    """The warning points at the user's line, however deep in nanpass or PyTorch it arises."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
-    own = sum(1 for _ in takewhile(lambda name: name.startswith("nanpass."), modules))
+    own = sum(1 for _ in takewhile(lambda name: name.startswith(("nanpass.", "torch.")), modules))
     warnings.warn(printable(message), category, stacklevel=own + 1)

@@ -27,7 +27,9 @@ class Policy:
         save: str | os.PathLike[str] | None = None,
         *,
         may_skip: bool = False,
+        on_failure: Callable[[Report], object] | None = None,
     ) -> None:
+        """`on_failure` is shown each report that fails, whatever `on_error` is."""
         self.allow = tuple(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else (allow,)
         if not all(isinstance(pattern, str) for pattern in self.allow):
             raise InputError(f"allow takes ops, places and scopes as strings, not {allow!r}")
@@ -41,7 +43,7 @@ class Policy:
             raise InputError(f"save takes a folder, not {save!r}")
         self.fail_on, self.on_error = fail_on, on_error
         self.save = None if save is None else Path(save).absolute()
-        self._saved = count()
+        self._saved, self._on_failure = count(), on_failure
         self._warned: set[object] = set()
 
     @property
@@ -56,9 +58,8 @@ class Policy:
             return
         if self.save is not None and report.run is not None and next(self._saved) < MOST_SAVED:
             report = _saved(report, self.save)
-        self.announce(report, must_raise)
-
-    def announce(self, report: Report, must_raise: bool) -> None:
+        if self._on_failure is not None:
+            self._on_failure(report)
         if callable(self.on_error):
             self.on_error(report)
             return

@@ -10,7 +10,7 @@ from nanpass.report.report import Report
 from nanpass.torch.cleanup import always, cleans_up, finish_cleanup
 from nanpass.torch.record.intercepting import RARE_COLLECTIONS
 from nanpass.torch.record.objects import arguments_by_name
-from nanpass.torch.record.recorder import CallRecorder
+from nanpass.torch.record.recorder import CallRecorder, active_recorder
 from nanpass.torch.record.recording import Recording, record_call
 from nanpass.torch.refusals import refuse_lazy_function, refuse_lazy_result, refuse_transformation
 from nanpass.torch.reporting import add_report, report_on
@@ -34,6 +34,8 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
 @cleans_up
 def _explain(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
     RARE_COLLECTIONS.hold()
+    if (outer := active_recorder()) is not None and outer.listener is not None:
+        outer.turn_off()  # to explain a fault is not to fail the step around it
     recording = Recording(CallRecorder(), model, arguments_by_name(model, args, kwargs))
     return always(lambda: _run(recording, partial(model, *args, **kwargs)), Originals(recording).restore)
 

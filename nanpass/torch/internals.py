@@ -233,6 +233,10 @@ def live_groups() -> Mapping[Any, str]:
     return torch.distributed.distributed_c10d._world.pg_names  # type: ignore[no-any-return]
 
 
+def default_store() -> Any:
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
 def device_for(group: Any) -> Any:
     """The one on which the group's collectives take their tensors."""
     return torch.distributed.distributed_c10d._get_object_coll_device(group)

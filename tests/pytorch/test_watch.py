@@ -56,6 +56,22 @@ def test_a_bad_micro_batch_is_named_in_its_own_step(cut, request):
     assert optimizer.state[net[0].weight]["step"] == 2 and net[0].weight.grad is None
 
 
+@pytest.mark.parametrize("cut", [False, True])
+def test_so_is_one_whose_loss_is_nan_and_whose_gradients_are_not(cut, request):
+    if cut:
+        request.getfixturevalue("small_budget")
+    net, optimizer = setup()
+
+    def run():
+        for number in range(8):
+            labels = torch.tensor([-100 if number == 1 else 0])
+            nn.functional.cross_entropy(net(torch.ones(1, 2)), labels).backward()
+        assert net[0].weight.grad.isfinite().all()
+        optimizer.step()
+
+    assert "every target is ignored" in failure(run).findings[0].hint
+
+
 @pytest.mark.parametrize("fused", [False, True])
 def test_a_scaler_that_is_finding_its_scale_is_quiet_and_its_skips_are_steps(fused, small_budget):
     net, _ = setup()
@@ -76,7 +92,8 @@ def test_a_scaler_that_is_finding_its_scale_is_quiet_and_its_skips_are_steps(fus
     assert (report.step, report.findings[0].op) == (10, "math.sqrt") and 1 < scaler.get_scale() < 2**20
 
 
-def test_what_is_replaced_by_design_or_marks_missing_data_is_quiet(small_budget):
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_what_is_replaced_by_design_or_marks_missing_data_is_quiet(set_to_none, small_budget):
     net, optimizer = setup()
     with watch():
         labels = torch.tensor([1.0, torch.nan, 2.0]) * 2
@@ -88,8 +105,52 @@ def test_what_is_replaced_by_design_or_marks_missing_data_is_quiet(small_budget)
             (loss * (torch.nan if number == 3 else 1)).backward()
             if all(parameter.grad.isfinite().all() for parameter in net.parameters()):
                 optimizer.step()
-            optimizer.zero_grad()
+            optimizer.zero_grad(set_to_none)
     assert optimizer.state[net[0].weight]["step"] == 5
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_mask_that_the_script_computes_as_it_sets_up_is_meant(trains, small_budget):
+    with watch():
+        net, optimizer = setup()
+        net.register_buffer("mask", torch.ones(2, 2).tril().log())
+        unset = torch.empty(1000).fill_(1) * torch.empty(1000)  # noqa: F841
+        for _ in range(60):
+            torch.randn(2)
+        for _ in range(20):
+            loss = (net(torch.ones(2, 2)) + net.mask).softmax(1)[1, 0]
+            if trains:
+                loss.backward(), optimizer.step()
+    assert bool(optimizer.state) == trains
+
+
+@pytest.mark.parametrize("rounds", [0, 100])
+def test_where_there_is_no_model_any_variable_counts(rounds, small_budget):
+    kept = []
+
+    def run():
+        kept.append(torch.zeros(1) / 0)
+        for _ in range(rounds):
+            torch.ones(1) + 1
+
+    assert failure(run).findings[0].message == "0 / 0 is NaN"
+
+
+def test_an_update_that_is_written_by_hand_is_checked(small_budget):
+    weight, rounds = torch.ones(1, requires_grad=True), []
+
+    def run():
+        for number in range(200):
+            rounds.append((weight * (number != 50)).sqrt().backward())
+            weight.data -= weight.grad / 1000
+            weight.grad = None
+
+    assert failure(run).findings[0].backward and len(rounds) < 70 and 0.9 < weight < 1
+
+
+def test_explain_does_not_fail_the_run_around_it():
+    with watch():
+        assert nanpass.torch.explain(lambda x: x.log().item(), -torch.ones(1)).fails()
 
 
 def test_a_value_from_before_the_update_that_is_read_out_after_it_has_its_origin():
@@ -102,7 +163,8 @@ def test_a_value_from_before_the_update_that_is_read_out_after_it_has_its_origin
             optimizer.step()
             accuracy.item()
 
-    assert failure(run).findings[0].message == "0 / 0 is NaN"
+    report = failure(run)
+    assert (report.step, report.findings[0].message) == (2, "0 / 0 is NaN") and "had finished" in str(report)
 
 
 @pytest.mark.parametrize("use", [repr, lambda y: y.argmax().item(), lambda y: y.tolist(), "keep"])
@@ -250,6 +312,6 @@ def test_bad_use_is_status_2(words, capsys):
     assert main(words) == 2 and "error" in capsys.readouterr().err
 
 
-def test_a_script_that_runs_no_op_is_not_passed_in_silence(script, capsys):
+def test_a_script_that_runs_no_model_is_not_passed_in_silence(script, capsys):
     assert main([script.replace("train.py", "beside.py")]) == 0
-    assert "nothing was checked" in capsys.readouterr().err
+    assert "no PyTorch model ran" in capsys.readouterr().err

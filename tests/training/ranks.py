@@ -5,6 +5,7 @@ import json
 import sys
 import warnings
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -80,6 +81,16 @@ def explained():
     return [report.outputs[0].tolist(), net.total.to_local().tolist(), fails]
 
 
+def with_an_unchecked_peer():
+    group, x = dist.new_group(), torch.ones(1)
+    step = partial(dist.all_reduce, x, group=group)
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            (step if RANK else nanpass.torch.checked(step))()
+    return [x.item(), sum("every rank" in str(each.message) for each in warned)]
+
+
 def main():
     store, timeout = dist.FileStore(sys.argv[2], 2), datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", store=store, rank=RANK, world_size=2, timeout=timeout)
@@ -91,6 +102,7 @@ def main():
             "checked": train(kind, ["batch", None, "weight", "metric", None], "checked"),
             "watch": train(kind, [None, "batch", None], "watch"),
         }
+    results["unchecked peer"] = with_an_unchecked_peer()
     if not RANK:  # alone, so it must wait for no other
         nanpass.torch.checked(torch.log)(torch.ones(1))
     dist.barrier()

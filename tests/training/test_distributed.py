@@ -44,3 +44,40 @@ def test_the_rank_that_made_the_nan_names_it(ranks, kind):
 
 def test_explain_puts_back_a_sharded_buffer(ranks):
     assert [rank["explained"] for rank in ranks] == [[[1, 1], [0, 0], False]] * 2
+
+
+def test_a_rank_that_is_not_checked_is_not_waited_for(ranks):
+    assert [rank["unchecked peer"] for rank in ranks] == [[4, 1], [4, 0]]
+
+
+SCRIPT = """
+import os
+os.environ["OMP_NUM_THREADS"] = "1"
+import torch
+assert torch.get_num_threads() == 1
+torch.distributed.init_process_group("gloo")
+net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+optimizer = torch.optim.Adam(net.parameters())
+for number in range(4):
+    net(torch.tensor([1.0 - 2 * (number == 2) * torch.distributed.get_rank()]).sqrt()).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+print(f"steps {optimizer.state[net.module.weight]['step']}", flush=True)
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_torchrun_with_an_unedited_script(tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "nanpass"]
+    done = subprocess.run(
+        [*launch, "--on-error=skip", "--html=page.html", "train.py"],
+        cwd=tmp_path,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "2"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0 and done.stdout.count("steps 3") == 2, done.stderr
+    assert "sqrt(-1) is NaN" in (tmp_path / "page-rank1.html").read_text()

@@ -23,6 +23,9 @@ class Cuts:
         self._node = internals.next_node_number()
         self.awaits_forward = False
         """A backward pass or an update has run, and autograd has made no node since."""
+        self.restart()
+
+    def restart(self) -> None:
         self._buffers_seen = self._next_look = self._new_bytes = self._orphaned = self._spared = 0
         self._given: list[Any] = []
         self._sites: set[object] = set()

@@ -2,14 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from nanpass.torch import internals
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.memory import Buffer, Buffers, View
 from nanpass.torch.record.scans import any_bad, is_finite
 
 
-def data_with_gaps(calls: Sequence[Call], buffers: Buffers) -> frozenset[Buffer]:
-    """What has come of given NaNs or infs, and of no module, parameter or backward pass."""
+class Provenance(NamedTuple):
+    modelled: frozenset[Buffer]
+    """What has come of a module's call, a parameter or a backward pass."""
+    gapped: frozenset[Buffer]
+    """What else has come of NaNs or infs that no op computed."""
+
+
+@internals.unobserved
+def provenance(calls: Sequence[Call], buffers: Buffers) -> Provenance:
     modelled = {view.buffer for _, view in buffers.leaves}
     gapped: set[Buffer] = set()
     scanned: set[View] = set()
@@ -20,15 +29,15 @@ def data_with_gaps(calls: Sequence[Call], buffers: Buffers) -> frozenset[Buffer]
             modelled.update(results)
             continue
         for view in reads:
-            if view.buffer.given is not None and not view.buffer.writes and view not in scanned:
+            if view.buffer.given is not None and view.buffer.before is None and view not in scanned:
                 scanned.add(view)
                 gapped.update([view.buffer] * any_bad([view]))
         if _is_given_bad(call) or any(view.buffer in gapped for view in reads):
             gapped.update(results)
-    return frozenset(gapped - modelled)
+    return Provenance(frozenset(modelled), frozenset(gapped - modelled))
 
 
 def _is_given_bad(call: Call) -> bool:
-    if call.kind is CallKind.LITERAL:
-        return not is_finite(call.kept[0].tensor)
+    if call.kind in (CallKind.LITERAL, CallKind.EMPTY):
+        return not all(is_finite(kept.tensor) for kept in call.kept)
     return any(type(value) is float and not math.isfinite(value) for value in call.arguments.values())

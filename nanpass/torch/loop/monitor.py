@@ -70,7 +70,7 @@ class Monitor(Listener):
         self._unrecorded: updates.Versions | None = None
         self.has_trained = False
         """Whether a backward pass has run since the last update that stands."""
-        self._parameters: dict[int, Any] = {}
+        self._parameters: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._withheld: list[tuple[Any, Any]] = []
         self._at_risk: list[Named] = []
         self._models_noted = 0
@@ -107,14 +107,15 @@ class Monitor(Listener):
             self.undo.before_write(view.buffer, copy)
 
     def on_collective(self, arguments: Mapping[str, Any]) -> None:
-        self.ranks.note_collective(arguments)
+        if is_distributed():
+            self.ranks.note_collective(arguments)
 
     def before_optimizer(self, optimizer: Any, closure: Any) -> Any:
         self.is_updating, self._unrecorded = False, None
         if internals.running_node() is not None:  # one for each parameter, in a hook: the step goes on
             self._note_optimizer(optimizer)
         elif closure is None:
-            self._before_update(optimizer)
+            self.before_update(optimizer)
         elif not updates.takes_gradients_as_they_are(optimizer):  # it may write before it calls the closure
             self._note_optimizer(optimizer)
             self.is_updating = True
@@ -126,7 +127,7 @@ class Monitor(Listener):
     def _call_closure(self, closure: Callable[[], Any], optimizer: Any) -> Any:
         loss = closure()
         self.recorder.optimizers[id(optimizer)] = optimizer
-        self._before_update(optimizer)
+        self.before_update(optimizer)
         return loss
 
     def after_optimizer(self, optimizer: Any) -> None:
@@ -147,7 +148,7 @@ class Monitor(Listener):
 
     # Checking
 
-    def _before_update(self, optimizer: Any) -> None:
+    def before_update(self, optimizer: Any) -> None:
         state = self.settle(self._examine_gradients(optimizer), optimizer)
         self.is_updating = True
         if self.failure is not None and self.policy.undoes:
@@ -195,7 +196,7 @@ class Monitor(Listener):
         if not (self.recorder.bad_readouts or screening.fired() or any_bad(views)):
             return Verdict(State.CLEAN)
         models = self.recording.stacks.outermost.values()
-        state = [*state, *(tensor for model in models for tensor in (*model.parameters(), *model.buffers()))]
+        state = [*state, *parameters_met(self.recorder), *(it for model in models for it in model.buffers())]
         report = self.judge(self.chosen(Choice(self.buffers_of(state), also)))
         self.loop.seeks_excuses |= report is None
         return Verdict(State.OPEN if report is None else State.FAILED, report)
@@ -265,7 +266,7 @@ class Monitor(Listener):
 
     def parameters(self) -> list[Any]:
         """All that the step has met."""
-        self._parameters |= {id(parameter): parameter for parameter in parameters_met(self.recorder)}
+        self._parameters.update((id(parameter), parameter) for parameter in parameters_met(self.recorder))
         return [*self._parameters.values()]
 
     def restart(self, *, in_mid_step: bool) -> None:
@@ -284,7 +285,8 @@ class Monitor(Listener):
         if self.policy.undoes and self.recording.function is not None:
             self.loop.parameters.update((id(parameter), parameter) for parameter in self.parameters())
         self.restart(in_mid_step=in_mid_step)
-        self.undo, self.has_trained, self._parameters = Undo(), False, {}
+        self.undo, self.has_trained = Undo(), False
+        self._parameters.clear()
         internals.unobserved(self.undo.note_spent)(spent)
 
     def take_back(self) -> None:
@@ -307,7 +309,8 @@ class Monitor(Listener):
         if is_hopeless := self.loop.skips >= _MOST_SKIPS_IN_A_ROW:
             remark = f"{self.loop.skips} steps in a row have been skipped"
             report, self.loop.skips = replace(report, remarks=(*report.remarks, remark)), 0
-        self.deliver(report, is_hopeless)
+        # To skip alone would leave the ranks with different weights.
+        self.deliver(report, is_hopeless or (self.ranks.is_alone and self.policy.undoes))
 
     @cleans_up
     def deliver(self, report: Report, must_raise: bool) -> None:

@@ -91,7 +91,9 @@ class Undo:
         self.note_made(made)
         for storage, (old, dtype) in [*self._copies.items()]:
             is_same_size = storage.nbytes() == old.nbytes()  # FSDP frees some
-            if is_same_size and (dtype is None or not is_finite(_elements(storage, dtype))):
+            if not is_same_size or (dtype is not None and is_finite(_elements(storage, dtype))):
+                continue
+            if not torch.equal(*(_elements(it, torch.uint8) for it in (storage, old))):  # it may be read-only
                 storage.copy_(old)
         for table, old in reversed(self._tables):
             for key in [key for key, _ in table.items() if key not in old]:

@@ -32,7 +32,7 @@ _SETTINGS = {
 }
 _NEVER_NEGATIVE = ("step", "exp_avg_sq", "max_exp_avg_sq", "exp_inf", "square_avg", "sum")
 
-# How often each tensor of an optimizer's state has been written, by its id.
+# How often each of an optimizer's tensors has been written, by its id.
 Versions = dict[int, int]
 # From before and after an optimizer's last unrecorded step.
 _versions: WeakKeyDictionary[Any, tuple[Versions, Versions]] = WeakKeyDictionary()
@@ -69,7 +69,11 @@ def cannot_fail(optimizer: Any, largest_gradient: float) -> bool:
 
 
 def versions_of(optimizer: Any) -> Versions:
-    return {id(tensor): internals.version_of(tensor) or 0 for _, tensor in state_of(optimizer)}
+    tensors = (it for _, it in state_of(optimizer))
+    return {
+        id(it): internals.version_of(it) or 0
+        for it in (*filter(optimizer.state.get, parameters_of(optimizer)), *tensors)
+    }
 
 
 def note_unrecorded_step(optimizer: Any, before: Versions) -> None:

@@ -84,7 +84,7 @@ class Search:
             # No one list, such as a data set's, may use up the budget.
             for _, (name, value) in zip(range(self._most // 10), pending.popleft()):
                 budget -= 1
-                if isinstance(value, _ATOMS) or id(value) in self._seen:
+                if isinstance(value, _ATOMS) or id(value) in self._seen or _is_own(value):
                     continue
                 self._seen[id(value)] = value
                 if _is_end(value):
@@ -96,6 +96,11 @@ class Search:
 def is_initialised_tensor(value: Any) -> bool:
     """A lazy module's parameter is none before the module's first call."""
     return isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
+
+
+def _is_own(value: Any) -> bool:
+    """nanpass's own ways to a tensor are no names for it."""
+    return str(type(value).__module__).startswith("nanpass.torch")
 
 
 def _is_end(value: Any) -> bool:

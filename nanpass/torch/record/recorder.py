@@ -304,7 +304,7 @@ class CallRecorder(internals.DispatchMode):
             return
         if buffer.before is None and storage.nbytes() <= self._room_for_shared:
             self._room_for_shared -= storage.nbytes()
-            self._before_write(view, None)
+            buffer.before = storage.clone()
         if buffer.before is not None:
             self._shared.append(view)
 
