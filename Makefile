@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 DEVELOP := $(VENV)/.installed-dev,$(EXTRAS)
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo develop test lint bench
+.PHONY: demo develop test test-training lint bench
 
 # Status 1 means a finding, which is what the demo is there to show.
 demo: $(VENV)/.installed-mlir
@@ -19,8 +19,12 @@ demo: $(VENV)/.installed-mlir
 develop: $(DEVELOP)
 
 test: $(DEVELOP)
-	$(BIN)/python -m pytest -q $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -q $(PYTEST_FLAGS) --ignore=tests/training
 	$(BIN)/lit -sv filecheck
+
+# These compile with Inductor, start ranks and run other libraries' trainers.
+test-training: $(DEVELOP)
+	$(BIN)/python -m pytest -q tests/training
 
 lint: $(DEVELOP)
 	$(BIN)/ruff check

@@ -15,4 +15,5 @@ def main() -> None:
             print(result, flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

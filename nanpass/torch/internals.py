@@ -350,6 +350,14 @@ def stored_values(tensor: Any) -> Any:
     return tensor.values() if is_compressed or tensor.is_nested else None
 
 
+def is_defined(tensor: Any) -> bool:
+    """The garbage collector also lists objects whose tensor is gone."""
+    try:
+        return base_of(tensor).grad_fn is not NotImplemented
+    except RuntimeError:
+        return False
+
+
 def base_of(tensor: Any) -> Any:
     """The tensor that this one is a view of, or else itself."""
     return tensor if tensor._base is None else tensor._base

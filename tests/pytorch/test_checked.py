@@ -180,3 +180,14 @@ def test_under_ddp_one_rank_names_the_origin_and_the_other_the_collective(tmp_pa
     )  # Gloo may greet
     assert (own["op"], own["device"]) == ("math.log", 1)
     assert (other["message"], other["device"]) == ("NaN arrived through a collective", 0)
+
+
+def test_compiled_code_stays_compiled_or_is_refused():
+    graphs = []
+    f = torch.compile(lambda x: x.log() + 1, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    if torch.__version__ < "2.10.0a0":
+        with pytest.raises(nanpass.UnsupportedError, match="Upgrade"):
+            checked(f)(torch.ones(1))
+    else:
+        assert nanpass.torch.explain(f, -torch.ones(1)).findings[0].op == "math.log"
+    assert f(torch.ones(1)) == 1 and len(graphs) == 1

@@ -255,7 +255,7 @@ def test_the_first_step_gets_back_the_gradients_that_it_dropped():
 
 def test_a_step_that_a_nan_makes_raise_is_undone_and_no_other():
     net = model()
-    step = checked(lambda x, scale: torch.distributions.Normal(net(x), scale))
+    step = checked(lambda x, scale: torch.distributions.Normal(net(x), scale, validate_args=True))
     with pytest.raises(ValueError, match="scale"):
         step(*batches("."), -1)
     before = state(net)

@@ -297,8 +297,8 @@ class Monitor(Listener):
         """Of one that has failed."""
         report, self.failure = self.failure, None
         assert report is not None
-        self.take_back()
         report = finish(replace(report, step=self.step))
+        self.take_back()
         if self.policy.undoes:
             report = replace(report, remarks=(*report.remarks, self._undone()))
         else:

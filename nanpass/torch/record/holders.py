@@ -80,6 +80,8 @@ class Holders:
             if isinstance(each, internals.PYTHON_NODE):
                 nodes.append(each)
                 continue
+            if not internals.is_defined(each):
+                continue
             # To ask a view for its node may make one, and so reorder the backward pass.
             if internals.base_of(each) is each:
                 nodes.append(each.grad_fn)
