@@ -102,6 +102,15 @@ class Override:
         defer(self._locked, self._release, holder)
         self._locked(self._acquire, holder)
 
+    def while_usual(self, action: Callable[[], object]) -> None:
+        """Calls `action` with the usual value in force."""
+
+        def lifted(_: object) -> None:
+            if (values := self._values) is not None and self._get() == values[1]:
+                always(lambda: (self._set(values[0]), action()), lambda: self._set(values[1]))
+
+        self._locked(lifted, None)
+
     def _acquire(self, holder: object) -> None:
         self._holders.add(holder)
         if self._values is None:

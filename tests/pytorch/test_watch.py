@@ -4,6 +4,7 @@ import gc
 import json
 import pickle
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -216,6 +217,17 @@ def test_the_recording_does_not_grow_with_the_run(step, small_budget):
             step(net, optimizer)
             sizes.append(len(active_recorder().calls))
     assert 0 < max(sizes) < 150
+
+
+def test_the_scripts_own_cycles_are_still_collected():
+    (net, optimizer), cycles = setup(), weakref.WeakSet()
+    with watch():
+        for _ in range(60):
+            cycle = torch.nn.Identity()
+            cycle.itself = [cycle, *([] for _ in range(200))]
+            cycles.add(cycle)
+            net(torch.ones(2)).backward(), optimizer.step()
+        assert len(cycles) < 40
 
 
 def test_a_checkpoint_that_was_loaded_in_the_failed_step_stays_loaded():

@@ -1,5 +1,6 @@
 """Tells when to drop a recording that no optimizer step ends, so that memory does not grow with the run."""
 
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ class Cuts:
     """A cut hides what came before from the search for a cause. So it waits for a loop to come round."""
 
     def __init__(self, recorder: CallRecorder) -> None:
-        self._recorder = recorder
+        self._recorder, self._thread = recorder, get_ident()
         self._node = internals.next_node_number()
         self.awaits_forward = False
         """A backward pass or an update has run, and autograd has made no node since."""
@@ -30,20 +31,24 @@ class Cuts:
         self._given: list[Any] = []
         self._sites: set[object] = set()
 
-    def begins_forward(self, stack: Stack) -> bool:
-        """To be asked at each op."""
-        if stack.node is not None:
-            self.awaits_forward = True
-            self._spared = -1
-        if self._recorder.stacks is None or not self._recorder.stacks.is_on_own_thread:
+    def note_backward(self) -> None:
+        """At each op of a backward pass, which may make nodes too."""
+        self.awaits_forward, self._spared = True, -1
+        if get_ident() == self._thread:
+            self._node = internals.next_node_number()
+
+    def begins_forward(self) -> bool:
+        """To be asked at each other op."""
+        if get_ident() != self._thread:
             return False
         last, self._node = self._node, internals.next_node_number()
-        begins = self.awaits_forward and stack.node is None and last != self._node and torch.is_grad_enabled()
-        self.awaits_forward &= not begins
-        return bool(begins)
+        if self.awaits_forward and last != self._node and torch.is_grad_enabled():
+            self.awaits_forward = False
+            return True
+        return False
 
     def is_due(self, stack: Stack, begins_forward: bool) -> bool:
-        if stack.node is not None:
+        if not (begins_forward or self._sites or self._spared < 0) and len(self._recorder.calls) % 4:
             return False
         weight = self._weight()
         if self._spared < 0:  # the gradients are about to be clipped and used

@@ -17,7 +17,7 @@ from nanpass.torch.loop.monitor import Loop, Monitor
 from nanpass.torch.loop.ranks import Ranks, State, Verdict, is_distributed
 from nanpass.torch.loop.updates import gradients_of
 from nanpass.torch.operators import Operator, leaves
-from nanpass.torch.record.intercepting import intercept
+from nanpass.torch.record.intercepting import RARE_COLLECTIONS, intercept
 from nanpass.torch.record.memory import Buffer, View, storages_of
 from nanpass.torch.record.objects import Named
 from nanpass.torch.record.readouts import PRINTING
@@ -56,6 +56,7 @@ class RunMonitor(Monitor):
 
     def begin(self) -> None:
         PRINTING.hold()
+        RARE_COLLECTIONS.hold()
         intercept(self.recorder)
 
     # Results
@@ -91,9 +92,13 @@ class RunMonitor(Monitor):
     # Listening
 
     def before_op(self, operator: Operator | None, args: Sequence[Any], stack: Stack) -> bool:
-        stacks, is_between = self.recorder.stacks, stack.module is None and stack.node is None
+        if stack.node is not None:
+            self.has_seen_model = self.has_trained = True
+            self._cuts.note_backward()
+            return False
+        stacks, is_between = self.recorder.stacks, stack.module is None
         self.has_seen_model |= not is_between
-        begins_forward = not self.is_updating and self._cuts.begins_forward(stack)
+        begins_forward = not self.is_updating and self._cuts.begins_forward()
         if begins_forward and self._has_updated:
             self._begin_step()
         elif not self.is_updating and self._cuts.is_due(stack, begins_forward):
@@ -167,6 +172,8 @@ class RunMonitor(Monitor):
 
     def restart(self, *, in_mid_step: bool) -> None:
         super().restart(in_mid_step=in_mid_step)
+        # A new object has the collector run if it is due, or the script's own cycles would pile up.
+        RARE_COLLECTIONS.while_usual(lambda: [set()])
         self._cuts.restart()
         self._suspects, self._first_variable = None, 0
 

@@ -108,10 +108,6 @@ class Stacks:
         return stack
 
     @property
-    def is_on_own_thread(self) -> bool:
-        return get_ident() == self.thread
-
-    @property
     def has_graph(self) -> bool:
         """Whether autograd may have made a node since the run began. To be asked on the run's own thread."""
         return internals.next_node_number() != self._first_node or bool(self._forward.keys() - {self.thread})
