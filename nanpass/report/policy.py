@@ -56,7 +56,7 @@ class Policy:
         report = report.allowing(self.allow)
         if not report.fails(self.fail_on):
             return
-        if self.save is not None and report.run is not None and next(self._saved) < MOST_SAVED:
+        if self.save is not None and next(self._saved) < MOST_SAVED:
             report = _saved(report, self.save)
         if self._on_failure is not None:
             self._on_failure(report)
@@ -84,6 +84,8 @@ class Policy:
 def _saved(report: Report, parent: Path) -> Report:
     """A step that cannot be saved must still be reported."""
     try:
+        if report.run is None:
+            raise InputError("it has not been traced in this process")
         folder = _new_folder(parent)
         report.save(folder)
     except (NanpassError, OSError) as error:

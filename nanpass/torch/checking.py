@@ -87,8 +87,7 @@ def _check(step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, An
         monitor.end_step(functools.partial(with_outputs, recording=recording))
     else:
         loop.skips = 0
-        if loop.policy.undoes:
-            loop.parameters.update((id(parameter), parameter) for parameter in monitor.parameters())
+        monitor.remember_parameters()
     return returned
 
 

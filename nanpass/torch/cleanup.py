@@ -153,7 +153,9 @@ def wrapping(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Override:
         else:
             setattr(owner, name, function)
 
-    return Override(lambda: vars(owner).get(name), set_, lambda own: wrap(own or getattr(owner, name)))
+    # The same wrapper each time, since compiled code may depend on which function it is.
+    ours = functools.lru_cache(1)(wrap)
+    return Override(lambda: vars(owner).get(name), set_, lambda own: ours(own or getattr(owner, name)))
 
 
 def _leave_steps() -> None:

@@ -419,6 +419,10 @@ def set_version(tensor: Any, version: int) -> None:
     torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
 
 
+def awaits_first_call(module: Any) -> bool:
+    return "_initialize_hook" in vars(module)
+
+
 def tensor_tables(module: Any) -> tuple[dict[str, Any], ...]:
     """The dicts in which a module keeps its own parameters and buffers."""
     return module._parameters, module._buffers

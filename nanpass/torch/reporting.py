@@ -57,7 +57,7 @@ def report_on(recording: Recording, allow: Sequence[str] = ()) -> Report:
 def _has_room_for_causes(report: Report, guard: Guard) -> bool:
     """The search holds many values of the largest size, and their shadows in a wider type."""
     largest = max([guard.largest, *(array.nbytes for array in (report.run.arrays if report.run else ()))])
-    return not largest or min(32 * largest, 2 << 30) + 16 * largest < free_bytes()
+    return not largest or min(32 * largest, 2 << 30) + 8 * largest < free_bytes()
 
 
 @internals.unobserved

@@ -17,15 +17,16 @@ _BYTES_OF_AN_OP = 8_000
 # Beside a value, the tracer holds masks and widened copies.
 _TRACED = 3
 _CGROUPS = (
-    ("", "memory.max", "memory.current", "inactive_file"),
-    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ("", "memory.max", "memory.current", ""),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
 
 
 def free_bytes() -> float:
     """This process's share of what the machine, its container and its limits have left."""
     ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    return min([*(room / ranks for room in _shared_room()), *_own_room(), math.inf]) - _RESERVE
+    room = min([*(room / ranks for room in _shared_room()), *_own_room(), math.inf])
+    return max(room - _RESERVE, room / 4)
 
 
 def _field(path: str | Path, name: str) -> int:
@@ -39,11 +40,15 @@ def _shared_room() -> Iterator[int]:
     with suppress(OSError, ValueError):
         yield _field("/proc/meminfo", "MemAvailable")
         own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-        for controller, limit, usage, cache in _CGROUPS:
+        for controller, limit, usage, prefix in _CGROUPS:
             group = Path(own.get(controller, "/").lstrip("/"))
             for folder in (Path("/sys/fs/cgroup", controller, each) for each in (group, *group.parents)):
                 with suppress(OSError, ValueError):  # it has no limit
-                    used = int((folder / usage).read_text()) - _field(folder / "memory.stat", cache)
+                    cache = (
+                        _field(folder / "memory.stat", f"{prefix}{kind}_file")
+                        for kind in ("active", "inactive")
+                    )
+                    used = int((folder / usage).read_text()) - sum(cache)
                     yield int((folder / limit).read_text()) - used
 
 

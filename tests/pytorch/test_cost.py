@@ -120,7 +120,7 @@ def failing_step():
 )
 def test_a_step_too_large_to_trace_gets_the_report_that_fits(free, op, words, monkeypatch):
     whole = failing_step()
-    monkeypatch.setattr(room, "_own_room", lambda: [room._RESERVE + free])
+    monkeypatch.setattr(room, "_own_room", lambda: [4 * free])
     report = failing_step()
     assert (
         report.findings[0].op == op

@@ -233,6 +233,30 @@ def test_a_bad_loss_with_good_gradients_is_undone_too():
     assert weight.item() == 1 and weight.grad is None
 
 
+@pytest.mark.parametrize("watched", [False, True])
+def test_lazy_modules_and_optimizers_that_step_in_the_backward_pass(watched):
+    def run(pattern, wrap=lambda step: step):
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Linear(3, 4), nn.LazyBatchNorm1d(affine=False), nn.Linear(4, 1))
+        optimizers = {parameter: optim.Adam([parameter]) for parameter in net.parameters()}
+
+        def update(parameter):
+            optimizers[parameter].step()
+            optimizers[parameter].zero_grad()
+
+        for parameter in optimizers:
+            parameter.register_post_accumulate_grad_hook(update)
+        step = wrap(lambda x: ((loss := net(x).square().mean()).backward(), loss.item()))
+        for x in batches(pattern):
+            with suppress(nanpass.NanCheckError):
+                step(x)
+        return state(net, optimizers.values())
+
+    with watch() if watched else nullcontext():
+        got = run("x.x.", checked)
+    assert_same(got, run(".."))
+
+
 def test_a_bad_micro_batch_leaves_the_sum_of_the_others():
     net, other = model(), model()
     backward = checked(lambda x: net(x).sum().backward())

@@ -205,6 +205,27 @@ def test_a_step_that_is_compiled_whole_with_its_optimizer():
     assert run([2.0, -1.0, 3.0], checked) == (run([2.0, 3.0], lambda step: step)[0], ["math.log"])
 
 
+def test_a_whole_step_that_was_compiled_before_keeps_its_bits_and_settles():
+    def run(wrap):
+        torch._dynamo.reset()
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Linear(3, 8), nn.Dropout(), nn.Linear(8, 1))
+        optimizer, scaler = torch.optim.AdamW(net.parameters()), torch.amp.GradScaler("cpu")
+
+        @torch.compile
+        def step(x):
+            scaler.scale(loss := net(x).square().mean()).backward()
+            scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
+            return loss.detach().numpy()
+
+        for number, each in enumerate([step] * 2 + [wrap(step)] * 5):
+            with torch.compiler.set_stance("fail_on_recompile" if number > 3 else "default"):
+                each(torch.randn(4, 3))
+        return net.state_dict()
+
+    torch.testing.assert_close(run(checked), run(lambda step: step), rtol=0, atol=0)
+
+
 def test_another_thread_still_compiles_during_a_step():
     graphs = []
     f = torch.compile(lambda x: x + 1, backend=lambda graph, _: graphs.append(graph) or graph)

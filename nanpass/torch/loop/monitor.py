@@ -51,7 +51,9 @@ class Loop:
     """What lasts from step to step."""
 
     def __init__(self, policy: Policy) -> None:
-        self.policy, self.steps, self.skips = policy, count(), 0
+        self.policy, self.steps = policy, count()
+        self.skips = 0
+        """In a row."""
         self.seeks_excuses = False
         self.allowed = AllowedSites(policy.allow)
         self.parameters: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -66,7 +68,7 @@ class Monitor(Listener):
         self.recording = Recording(self.recorder, function, arguments)
         self.failure: Report | None = None
         self.updates_standing = 0
-        self.is_updating = False
+        self.is_updating = self._has_failed_before_update = False
         self._unrecorded: updates.Versions | None = None
         self.has_trained = False
         """Whether a backward pass has run since the last update that stands."""
@@ -111,7 +113,7 @@ class Monitor(Listener):
             self.ranks.note_collective(arguments)
 
     def before_optimizer(self, optimizer: Any, closure: Any) -> Any:
-        self.is_updating, self._unrecorded = False, None
+        self.is_updating, self._has_failed_before_update, self._unrecorded = False, False, None
         if internals.running_node() is not None:  # one for each parameter, in a hook: the step goes on
             self._note_optimizer(optimizer)
         elif closure is None:
@@ -137,10 +139,10 @@ class Monitor(Listener):
         for parameter, gradient in self._withheld:
             parameter.grad = gradient
         self._withheld = []
-        if self.failure is not None:
+        if self._has_failed_before_update:
             state = State.FAILED
         elif self._unrecorded is None:
-            state = self.settle(self._after_recorded_update(optimizer), optimizer)
+            state = self.settle(self.unless_failed(self.examine_update), optimizer)
         else:
             updates.note_unrecorded_step(optimizer, self._unrecorded)
             state = State.CLEAN
@@ -149,8 +151,8 @@ class Monitor(Listener):
     # Checking
 
     def before_update(self, optimizer: Any) -> None:
-        state = self.settle(self._examine_gradients(optimizer), optimizer)
-        self.is_updating = True
+        state = self.settle(self.unless_failed(partial(self._examine_gradients, optimizer)), optimizer)
+        self.is_updating, self._has_failed_before_update = True, state is State.FAILED
         if self.failure is not None and self.policy.undoes:
             # Optimizers pass over a parameter without a gradient.
             self._withheld = [(parameter, parameter.grad) for parameter in updates.parameters_of(optimizer)]
@@ -163,6 +165,9 @@ class Monitor(Listener):
         else:
             self._note_optimizer(optimizer)
 
+    def unless_failed(self, examine: Callable[[], Verdict]) -> Verdict:
+        return examine() if self.failure is None else Verdict(State.FAILED, self.failure)
+
     @internals.unobserved
     def _note_optimizer(self, optimizer: Any) -> None:
         if self.policy.undoes:
@@ -170,8 +175,6 @@ class Monitor(Listener):
 
     @internals.unobserved
     def _examine_gradients(self, optimizer: Any) -> Verdict:
-        if self.failure is not None:
-            return Verdict(State.FAILED, self.failure)
         gradients = updates.gradients_of(optimizer)
         size, also = largest(gradients), [*self.other_results()]
         if size == math.inf and updates.takes_gradients_as_they_are(optimizer):
@@ -181,8 +184,10 @@ class Monitor(Listener):
         return verdict if is_safe else verdict._replace(state=max(verdict.state, State.OPEN))
 
     @internals.unobserved
-    def _after_recorded_update(self, optimizer: Any) -> Verdict:
-        state = [*updates.parameters_of(optimizer), *(tensor for _, tensor in updates.state_of(optimizer))]
+    def examine_update(self) -> Verdict:
+        """After one that has been recorded."""
+        optimizers = self.recorder.optimizers.values()
+        state = [tensor for optimizer in optimizers for _, tensor in updates.state_of(optimizer)]
         return self.examine(state, self.other_results())
 
     @internals.unobserved
@@ -269,6 +274,11 @@ class Monitor(Listener):
         self._parameters.update((id(parameter), parameter) for parameter in parameters_met(self.recorder))
         return [*self._parameters.values()]
 
+    def remember_parameters(self) -> None:
+        """The next call may drop their gradients before any op has shown them."""
+        if self.policy.undoes and self.recording.function is not None:
+            self.loop.parameters.update((id(parameter), parameter) for parameter in self.parameters())
+
     def restart(self, *, in_mid_step: bool) -> None:
         """Drops the recording."""
         if in_mid_step:
@@ -282,8 +292,7 @@ class Monitor(Listener):
 
     def commit(self, spent: Iterable[Any] = (), *, in_mid_step: bool = False) -> None:
         """All that has happened so far stands."""
-        if self.policy.undoes and self.recording.function is not None:
-            self.loop.parameters.update((id(parameter), parameter) for parameter in self.parameters())
+        self.remember_parameters()
         self.restart(in_mid_step=in_mid_step)
         self.undo, self.has_trained = Undo(), False
         self._parameters.clear()

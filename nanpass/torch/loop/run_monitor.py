@@ -53,6 +53,8 @@ class RunMonitor(Monitor):
         self._suspects: set[Buffer] | None = None
         """What was alive when a cut was put off."""
         self._first_variable = 0
+        self._stepped_in_backward: Any = None
+        """An optimizer that a hook has called. Its step ends with the backward pass."""
 
     def begin(self) -> None:
         PRINTING.hold()
@@ -67,7 +69,9 @@ class RunMonitor(Monitor):
     def chosen(self, choice: Choice) -> Recording:
         """What the script has set up for its model, such as the log of a mask, is taken to be meant."""
         modelled, gapped = provenance(self.recorder.calls, self.recorder.buffers)
-        only = modelled.intersection(choice.only) if self.has_seen_model and choice.only else choice.only
+        only = choice.only
+        if self.has_seen_model:
+            only = modelled if only is None else modelled.intersection(only)
         return super().chosen(Choice(only, choice.also, gapped))
 
     def judge(self, recording: Recording) -> Report | None:
@@ -98,6 +102,9 @@ class RunMonitor(Monitor):
             return False
         stacks, is_between = self.recorder.stacks, stack.module is None
         self.has_seen_model |= not is_between
+        if self._stepped_in_backward is not None:
+            optimizer, self._stepped_in_backward = self._stepped_in_backward, None
+            self.after_update(self.settle(self.unless_failed(self.examine_update), optimizer), optimizer)
         begins_forward = not self.is_updating and self._cuts.begins_forward()
         if begins_forward and self._has_updated:
             self._begin_step()
@@ -126,6 +133,8 @@ class RunMonitor(Monitor):
     def before_optimizer(self, optimizer: Any, closure: Any) -> Any:
         if closure is not None and self._has_updated:
             self._begin_step()
+        if internals.running_node() is not None:
+            self._stepped_in_backward = optimizer
         self._steps_ending = self._steps_ended + 1
         return super().before_optimizer(optimizer, closure)
 
@@ -156,7 +165,7 @@ class RunMonitor(Monitor):
         if self._steps_ending < 0:
             self._steps_ending = self._steps_ended + 1
             self._forget_losses()
-            verdict = Verdict(State.FAILED, self.failure) if self.failure else self.examine((), ())
+            verdict = self.unless_failed(lambda: self.examine((), ()))
             self.after_update(self.settle(verdict, optimizer), optimizer)
 
     # Going on

@@ -32,6 +32,7 @@ class Undo:
         self._gradients: list[tuple[Any, Any]] = []
         self._tables: list[tuple[Any, dict[Any, Any]]] = []
         self._data: list[tuple[Any, Any]] = []
+        self._lazy: list[Any] = []
         self._seen: dict[int, Any] = {}
 
     def keep_gradients(self, parameters: Iterable[Any]) -> None:
@@ -49,8 +50,13 @@ class Undo:
         if id(model) in self._seen:
             return
         self._seen[id(model)] = model
-        for module in model.modules():
-            if table := internals.tensor_tables(module)[1]:
+        self._note_modules([*model.modules()])
+
+    def _note_modules(self, modules: list[Any]) -> None:
+        """A lazy module has its buffers only once its first call has set them up."""
+        self._lazy += filter(internals.awaits_first_call, modules)
+        for module in modules:
+            if (table := internals.tensor_tables(module)[1]) and not internals.awaits_first_call(module):
                 self._tables.append((table, dict(table.items())))
                 self._note_state(filter(torch.is_tensor, table.values()))
 
@@ -72,6 +78,9 @@ class Undo:
 
     def before_write(self, buffer: Buffer, taken: Any, only_if_bad: Any = None) -> None:
         """`taken` is a copy that the recorder has just made. `only_if_bad` is the type of the elements."""
+        if self._lazy:
+            waiting, self._lazy = self._lazy, []
+            self._note_modules(waiting)
         if buffer.given is None and not self._state:
             return
         storage: Any = buffer.storage()
