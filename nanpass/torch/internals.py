@@ -350,6 +350,15 @@ def stored_values(tensor: Any) -> Any:
     return tensor.values() if is_compressed or tensor.is_nested else None
 
 
+def all_leaves() -> list[Any]:
+    """Every tensor that a backward pass can leave a gradient on. This is slow."""
+    tensors = (each for each in gc.get_objects() if issubclass(type(each), torch.Tensor))
+    with torch._C.DisableTorchFunction():
+        return [
+            it for it in tensors if is_defined(it) and it._base is None and it.is_leaf and it.requires_grad
+        ]
+
+
 def is_defined(tensor: Any) -> bool:
     """The garbage collector also lists objects whose tensor is gone."""
     try:

@@ -243,6 +243,32 @@ def test_a_checkpoint_that_was_loaded_in_the_failed_step_stays_loaded():
     torch.testing.assert_close(dict(net.state_dict()), loaded)
 
 
+def test_a_model_that_was_cast_in_the_failed_step_stays_cast():
+    net = nn.BatchNorm1d(2)
+
+    def run():
+        net(torch.eye(2))
+        net.double()(torch.zeros(2, 2).double().log()).sum().backward()
+
+    failure(run)
+    assert net(torch.eye(2).double()).isfinite().all() and net.running_mean.isfinite().all()
+
+
+def test_a_teacher_that_runs_after_an_open_update_is_part_of_the_next_step():
+    (net, optimizer), teacher = setup(), nn.BatchNorm1d(2)
+
+    def run():
+        for value in (1.0, -1.0):
+            with torch.no_grad():
+                target = teacher(torch.full((2, 2), value).sqrt())
+            (net(torch.ones(2, 2)) - target).sum().backward()
+            harmless = torch.zeros(1).log()  # noqa: F841
+            optimizer.step()
+
+    assert failure(run).step == 1 and teacher.running_mean.isfinite().all()
+    assert optimizer.state[net[0].weight]["step"] == teacher.num_batches_tracked == 1
+
+
 def test_it_trains_to_the_same_bits_and_leaves_nothing_behind(small_budget):
     def run():
         net, optimizer = setup()

@@ -104,7 +104,9 @@ def test_a_fault_that_only_the_compiled_form_has_is_narrowed_to_its_op():
         return (1 - product).sqrt() * 2
 
     x = torch.full((8,), 3.0).bfloat16()
+    state = torch.get_rng_state()
     report = explain(torch.compile(f), x, 1 / x)
+    assert torch.equal(state, torch.get_rng_state())
     assert f(x, 1 / x).isfinite().all() and len(report.findings) == 1
     assert first_finding(report) == ("math.sqrt", line_of(f, "sqrt"), False)
     assert (
@@ -224,6 +226,25 @@ def test_a_whole_step_that_was_compiled_before_keeps_its_bits_and_settles():
         return net.state_dict()
 
     torch.testing.assert_close(run(checked), run(lambda step: step), rtol=0, atol=0)
+
+
+def test_a_watched_step_begins_at_a_compiled_loss():
+    weight = nn.Parameter(torch.ones(2))
+    loss, optimizer = torch.compile(lambda x: (weight * x.sqrt()).sum()), torch.optim.SGD([weight], 0.25)
+    with pytest.raises(nanpass.NanCheckError) as raised, watch():
+        for value in (1.0, 1.0, -1.0):
+            loss(torch.full((2,), value)).backward()
+            harmless = torch.zeros(1).log()  # noqa: F841
+            optimizer.step(), optimizer.zero_grad()
+    assert raised.value.report.step == 2 and weight.tolist() == [0.5, 0.5]
+
+
+def test_a_backward_pass_in_a_later_call_than_its_forward_pass():
+    weight = nn.Parameter(torch.zeros(3, 3))
+    loss = checked(torch.compile(lambda x: (x @ weight).square().sum(1).sqrt().sum()))(torch.ones(3, 3))
+    with pytest.raises(nanpass.NanCheckError) as raised:
+        checked(loss.backward)()
+    assert raised.value.report.findings[0].message == "1 / 0 is +inf" and weight.grad is None
 
 
 def test_another_thread_still_compiles_during_a_step():

@@ -3,8 +3,6 @@
 from threading import get_ident
 from typing import Any
 
-import torch
-
 from nanpass.torch import internals
 from nanpass.torch.record.recorder import CallRecorder
 from nanpass.torch.record.stacks import Stack
@@ -42,7 +40,7 @@ class Cuts:
         if get_ident() != self._thread:
             return False
         last, self._node = self._node, internals.next_node_number()
-        if self.awaits_forward and last != self._node and torch.is_grad_enabled():
+        if self.awaits_forward and last != self._node:
             self.awaits_forward = False
             return True
         return False

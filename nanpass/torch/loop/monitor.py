@@ -300,7 +300,10 @@ class Monitor(Listener):
 
     def take_back(self) -> None:
         if self.policy.undoes:
-            self.undo.undo([*self.parameters(), *self.loop.parameters.values()], self.recorder.buffers.all)
+            # A backward pass alone may give gradients to parameters that none of its ops reads.
+            unseen = internals.all_leaves() if self.has_trained else ()
+            parameters = [*self.parameters(), *self.loop.parameters.values(), *unseen]
+            self.undo.undo(parameters, self.recorder.buffers.all)
 
     def end_step(self, finish: Callable[[Report], Report] = lambda report: report) -> None:
         """Of one that has failed."""

@@ -19,8 +19,6 @@ from nanpass.report.wording import spelled
 from nanpass.torch import internals
 
 _VALUES = ("nan", "+inf", "-inf", "out-of-range")
-
-
 _PATIENCE = 60  # seconds
 _all_check: WeakKeyDictionary[Any, bool | None] = WeakKeyDictionary()
 
@@ -51,7 +49,7 @@ class Ranks:
         self._are_uneven = False
         self._used: set[Any] = set()
         self.is_alone = False
-        """Whether the step is shared with ranks that nanpass does not check."""
+        """Whether the step is shared with ranks that cannot be asked."""
 
     def note_collective(self, arguments: Mapping[str, Any]) -> None:
         """A message from one rank to another binds no third."""
@@ -86,12 +84,10 @@ class Ranks:
         A rank says that it checks before its first collective. Where none has run yet, it is waited for.
         """
         if _all_check[group] is None:
-            store, deadline = (
-                internals.default_store(),
-                time.monotonic() + _PATIENCE * (group not in self._used),
-            )
+            store = internals.default_store()
+            deadline = time.monotonic() + (1 if group in self._used else _PATIENCE)
             keys = [_key(group, rank) for rank in dist.get_process_group_ranks(group)]
-            while not (are_there := store.check(keys)) and time.monotonic() < deadline + 1:
+            while not (are_there := store.check(keys)) and time.monotonic() < deadline:
                 time.sleep(0.01)
             _all_check[group] = store.compare_set(_key(group, "all"), "", str(are_there)) == b"True"
             if not _all_check[group]:
@@ -101,13 +97,13 @@ class Ranks:
     @internals.unobserved
     def agree(self, own: Verdict) -> Verdict:
         """The worst of all. A rank that has found nothing gets a report that names one which has."""
-        if not self._groups or self._are_uneven or not is_distributed():
+        if not self._groups or not is_distributed():
             return own
         names, size = internals.live_groups(), dist.get_world_size()
         groups = sorted(
             (group for group in self._groups if group in names and group.size() > 1), key=names.__getitem__
         )
-        self.is_alone = not all([self._is_checked_by_all(group) for group in groups])  # noqa: C419 - ask each
+        self.is_alone = self._are_uneven or not all(map(self._is_checked_by_all, groups))
         if self.is_alone:
             return own
         value = own.report.findings[0].value if own.report and own.report.findings else "nan"

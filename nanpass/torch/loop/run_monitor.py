@@ -106,7 +106,8 @@ class RunMonitor(Monitor):
             optimizer, self._stepped_in_backward = self._stepped_in_backward, None
             self.after_update(self.settle(self.unless_failed(self.examine_update), optimizer), optimizer)
         begins_forward = not self.is_updating and self._cuts.begins_forward()
-        if begins_forward and self._has_updated:
+        runs_model = begins_forward or (not self.is_updating and (operator is None or not is_between))
+        if runs_model and self._has_updated:
             self._begin_step()
         elif not self.is_updating and self._cuts.is_due(stack, begins_forward):
             self._cut()

@@ -108,10 +108,10 @@ class Undo:
             for key in [key for key, _ in table.items() if key not in old]:
                 del table[key]
             for key, value in old.items():
-                table[key] = value
+                table[key] = _placed_like(table[key], value) if key in table else value
         for tensor, alias in reversed(self._data):
             if storages_of(tensor) != storages_of(alias):
-                tensor.data = alias
+                tensor.data = _placed_like(tensor, alias)
         for parameter in parameters:
             storages = () if parameter.grad is None else storages_of(parameter.grad)
             if any(storage in self._new or storage in self._rewritten for storage in storages):
@@ -119,6 +119,11 @@ class Undo:
         for parameter, gradient in self._gradients:
             if parameter.grad is not gradient:
                 parameter.grad = gradient
+
+
+def _placed_like(new: Any, old: Any) -> Any:
+    """`model.to(…)` stands, or the buffers would no longer fit the parameters."""
+    return old.to(new.device, new.dtype) if torch.is_tensor(new) and torch.is_tensor(old) else old
 
 
 def _is_alive(storage: Any) -> bool:
