@@ -22,11 +22,12 @@ from nanpass.torch.arrays import NUMPY_TYPES, copy_of
 from nanpass.torch.blame import blamed_call
 from nanpass.torch.build.module import build_module, results_alone
 from nanpass.torch.expand.expansion import expand_regions
+from nanpass.torch.free_memory import free_bytes
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.memory import View
 from nanpass.torch.record.recording import Recording
 from nanpass.torch.record.scans import any_bad
-from nanpass.torch.room import Guard, bytes_to_trace, free_bytes, need
+from nanpass.torch.room import Guard, bytes_to_trace, need
 
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc")
 _NO_ROOM = "there is too little memory"
@@ -69,6 +70,8 @@ def with_outputs(report: Report, recording: Recording) -> Report:
 
 def _traced(recording: Recording, guard: Guard) -> Report:
     """Replays the run under the tracer. Where the two differ in what is bad, the real run stands."""
+    if not recording.recorder.is_whole:
+        return _without_replay(recording, "its random draws and collectives were too large to keep")
     recorded = recording.recorder.calls
     calls: Sequence[Call] = recorded
     try:

@@ -1,61 +1,16 @@
-"""How much memory a report may take. Past that, Linux would kill the user's run without a word."""
+"""Holds a report to the memory that is free."""
 
-import math
-import os
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
+from nanpass.torch.free_memory import RESERVE, free_bytes
 from nanpass.torch.record.calls import Call
 from nanpass.torch.record.memory import Buffer
 
-_RESERVE = 128 << 20
 _BYTES_OF_AN_OP = 8_000
 # Beside a value, the tracer holds masks and widened copies.
 _TRACED = 3
-_CGROUPS = (
-    ("", "memory.max", "memory.current", ""),
-    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-)
-
-
-def free_bytes() -> float:
-    """This process's share of what the machine, its container and its limits have left."""
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    room = min([*(room / ranks for room in _shared_room()), *_own_room(), math.inf])
-    return max(room - _RESERVE, room / 4)
-
-
-def _field(path: str | Path, name: str) -> int:
-    found = re.search(rf"^{name}:?\s+(\d+)( kB)?", Path(path).read_text(), re.MULTILINE)
-    if found is None:
-        raise ValueError(name)
-    return int(found[1]) << 10 * bool(found[2])
-
-
-def _shared_room() -> Iterator[int]:
-    with suppress(OSError, ValueError):
-        yield _field("/proc/meminfo", "MemAvailable")
-        own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-        for controller, limit, usage, prefix in _CGROUPS:
-            group = Path(own.get(controller, "/").lstrip("/"))
-            for folder in (Path("/sys/fs/cgroup", controller, each) for each in (group, *group.parents)):
-                with suppress(OSError, ValueError):  # it has no limit
-                    cache = (
-                        _field(folder / "memory.stat", f"{prefix}{kind}_file")
-                        for kind in ("active", "inactive")
-                    )
-                    used = int((folder / usage).read_text()) - sum(cache)
-                    yield int((folder / limit).read_text()) - used
-
-
-def _own_room() -> Iterator[int]:
-    for limit, usage in (("Max data size", "VmData"), ("Max address space", "VmSize")):
-        with suppress(OSError, ValueError):
-            yield _field("/proc/self/limits", limit) - _field("/proc/self/status", usage)
 
 
 def need(count: float) -> None:
@@ -96,6 +51,6 @@ class Guard:
     def note(self, count: int) -> None:
         self._since_look += count
         self.largest = max(self.largest, count)
-        if self._since_look > _RESERVE / 8:
+        if self._since_look > RESERVE / 8:
             self._since_look = 0
             need(2 * _TRACED * self.largest)

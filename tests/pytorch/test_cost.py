@@ -11,7 +11,7 @@ import nanpass
 
 torch = need_module("torch")
 nn, inf = torch.nn, torch.inf
-monitor, room = need_module("nanpass.torch.loop.monitor"), need_module("nanpass.torch.room")
+monitor, room = need_module("nanpass.torch.loop.monitor"), need_module("nanpass.torch.free_memory")
 
 
 @pytest.fixture
@@ -129,6 +129,23 @@ def test_a_step_too_large_to_trace_gets_the_report_that_fits(free, op, words, mo
     )
     if free:
         assert report.findings[0].message == whole.findings[0].message and report.findings[0].scope == "3"
+
+
+def test_a_recording_that_would_not_fit_is_given_up_and_the_step_is_still_checked(monkeypatch):
+    recorder, held = need_module("nanpass.torch.record.recorder"), []
+    monkeypatch.setattr(recorder, "_BYTES_BETWEEN_LOOKS", 1000)
+    monkeypatch.setattr(recorder, "free_bytes_on", lambda device: 10_000)
+
+    @nanpass.torch.checked
+    def step(x):
+        total = sum(torch.rand(1000) for _ in range(10))
+        held.append(sum(kept.nbytes for call in recorder.active_recorder().calls for kept in call.kept))
+        return total * x.sqrt()
+
+    step(torch.ones(1))
+    with pytest.raises(nanpass.NanCheckError, match="too large to keep"):
+        step(-torch.ones(1))
+    assert max(held) < 10_000
 
 
 def test_a_report_leaves_no_tensor_to_the_collector():

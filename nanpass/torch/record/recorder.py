@@ -12,6 +12,7 @@ import torch
 from nanpass.torch import internals
 from nanpass.torch.arrays import INTEGER_TYPES
 from nanpass.torch.cpu_kernels import runs_on_cpu
+from nanpass.torch.free_memory import free_bytes_on
 from nanpass.torch.operators import Operator, leaves, operator_of
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.casts import before_result_cast, with_operand_cast
@@ -23,6 +24,7 @@ from nanpass.torch.stored_calls import SPELLED
 
 _Tensor, _is_grad_enabled = torch.Tensor, torch.is_grad_enabled
 _MOST_SHARED_BYTES = 64 << 20
+_BYTES_BETWEEN_LOOKS = 128 << 20
 _CAST = torch.ops.aten._to_copy.default
 _NO_TENSORS = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device])
 
@@ -75,6 +77,9 @@ class CallRecorder(internals.DispatchMode):
         self.has_scaled = False
         """Whether a `GradScaler` has scaled a loss."""
         self.copied_bytes = 0
+        self.is_whole = True
+        """False once it has let go of values that a replay would need."""
+        self._next_look = _BYTES_BETWEEN_LOOKS
         self._pending: set[Buffer] = set()
         self._shared: list[View] = []
         self._room_for_shared = _MOST_SHARED_BYTES
@@ -248,8 +253,7 @@ class CallRecorder(internals.DispatchMode):
                     view.buffer.in_transit = True
             elif unusual or not operator.can_repeat(given) or not runs_on_cpu(operator, given):
                 call.kind = CallKind.KEPT
-                call.kept = [Kept(view).take(is_binary=operator.draws_bits) for view in results]
-                self.copied_bytes += sum(kept.nbytes for kept in call.kept)
+                call.kept = [self._take(Kept(view), is_binary=operator.draws_bits) for view in results]
             if self.screening is not None:
                 self.screening.after(call, given, results)
         self.calls.append(call)
@@ -316,6 +320,18 @@ class CallRecorder(internals.DispatchMode):
         if self.listener is not None:
             self.listener.before_write(view, stack, copy)
 
+    def _take(self, kept: Kept, *, is_binary: bool = False) -> Kept:
+        """It gives up once it holds more than is still free: the run itself must not go short."""
+        if self.is_whole:
+            self.copied_bytes += kept.take(is_binary=is_binary).nbytes
+        if self.is_whole and self.copied_bytes > self._next_look:
+            self._next_look = self.copied_bytes + _BYTES_BETWEEN_LOOKS
+            self.is_whole = self.copied_bytes < free_bytes_on(kept.view.buffer.device)
+            for call in () if self.is_whole else self.calls:
+                call.kept = () if call.kind is CallKind.KEPT else call.kept
+        kept.holder = None
+        return kept
+
     # A value that is written behind the dispatcher's back is taken when it is next used.
 
     def _later(self, view: View, *, hold: bool = False) -> Kept:
@@ -339,7 +355,7 @@ class CallRecorder(internals.DispatchMode):
         if (pending := view.buffer.pending) is None:
             return
         for kept in () if discard else pending.take_out(view.layout):
-            self.copied_bytes += kept.take().nbytes
+            self._take(kept)
         if discard or not pending:
             view.buffer.pending = None
             self._pending.discard(view.buffer)
@@ -360,7 +376,7 @@ class CallRecorder(internals.DispatchMode):
         for buffer in self._pending:
             if buffer.writes or not buffer.was_empty:
                 for kept in buffer.pending or ():
-                    kept.take()
+                    self._take(kept)
                 buffer.pending = None
 
 
