@@ -9,16 +9,15 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
 import torch
 
 from nanpass.errors import UnsupportedError
-from nanpass.torch import internals
 
-_PLACE = re.compile(r" File: (.+):(\d+) in [^,]+, code:")
+PLACE = re.compile(r" File: (.+):(\d+) in [^,\n]+, code: ?(.*)")
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in ', re.MULTILINE)
 _TYPE = re.compile(r"(\w+)\[")
 _GLOBALS = {"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan, "math": math}
@@ -112,7 +111,7 @@ class Graph:
                 return eval(node.code, _GLOBALS, values)
             if node.base in self.subgraphs:
                 return self.subgraphs[node.base].as_function(constants, on_node)
-            return constants[node.base] if node.base in constants else self._inlined[node.name]
+            return constants[node.base]
 
         for node in nodes:
             values[node.name] = on_node(node, compute)
@@ -131,26 +130,6 @@ class Graph:
 
         return function
 
-    @cached_property
-    @internals.unobserved
-    def _inlined(self) -> dict[str, Any]:
-        """Inductor writes small constants into its kernels. Dynamo's graph has the calls that made them."""
-        found: dict[str, Any] = {}
-        constants = [node for node in self.nodes if node.target.startswith("self.") and node.dtype]
-        traced = [[*filter(_makes_constant, each.graph.nodes)] for each in internals.graph_modules()]
-        for line in {node.line for node in constants} - {None}:
-            names = [node.name for node in constants if node.line == line]
-            choices = ([call for call in calls if source_lines(call)[:1] == [line]] for calls in traced)
-            distinct = {repr([(it.args, it.kwargs) for it in calls]): calls for calls in choices if calls}
-            for calls in distinct.values():
-                if len(distinct) == 1 and len(calls) == len(names):
-                    found |= {name: it.target(*it.args, **it.kwargs) for name, it in zip(names, calls)}
-        return found
-
-
-def _makes_constant(call: Any) -> bool:
-    return call.target in (torch.tensor, torch.as_tensor, torch.Tensor) and not call.all_input_nodes
-
 
 def _dtype(annotation: ast.expr | None) -> str:
     found = isinstance(annotation, ast.Constant) and _TYPE.match(str(annotation.value))
@@ -163,7 +142,7 @@ def parse_graph(text: str) -> Graph:
     current = None
     for number, line in enumerate(text.split("\n"), 1):
         if line.lstrip().startswith(("#", "class ")):
-            place = _PLACE.search(line)
+            place = PLACE.search(line)
             current = SourceLine(place[1], int(place[2])) if place else None
         lines[number] = current
     try:

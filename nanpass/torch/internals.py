@@ -2,8 +2,10 @@
 
 import functools
 import gc
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from traceback import walk_stack
 from types import CodeType
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
@@ -169,6 +171,25 @@ def compile_with_inductor(function: Callable[..., Any], inputs: Sequence[Any]) -
 def graph_modules() -> list[Any]:
     """Every graph that `torch.compile` has traced, and that is still in use. This is slow."""
     return [each for each in gc.get_objects() if issubclass(type(each), torch.fx.GraphModule)]
+
+
+def running_traced_graph() -> tuple[Any, Any]:
+    """Dynamo's graph of the compiled code that is being called, and autograd's node for it, if any."""
+    node = None
+    for frame, _ in walk_stack(sys._getframe()):
+        if frame.f_code.co_filename.startswith(_PLUMBING_FOLDERS[0]):
+            node = frame.f_locals.get("ctx", node)
+        elif frame.f_code.co_filename == torch._dynamo.eval_frame.__file__:
+            graph = getattr(getattr(frame.f_locals.get("fn"), "named_parameters", None), "__self__", None)
+            if isinstance(graph, torch.fx.GraphModule) or frame.f_code.co_name == "compile_wrapper":
+                return graph if isinstance(graph, torch.fx.GraphModule) else None, node
+    return None, node
+
+
+def place_of(node: Any) -> tuple[str, int, str] | None:
+    """The file, line and code by which a graph's text would give the node."""
+    place = torch.fx.graph._parse_stack_trace(node.stack_trace)
+    return place and (place.file, int(place.lineno), place.code)
 
 
 def node_at(graph: Any, line: int) -> Any:

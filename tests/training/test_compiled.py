@@ -1,6 +1,7 @@
 """Code under `torch.compile` stays compiled, and a fault in it is named at its line."""
 
 import inspect
+import runpy
 import subprocess
 import sys
 import threading
@@ -245,6 +246,31 @@ def test_a_backward_pass_in_a_later_call_than_its_forward_pass():
     with pytest.raises(nanpass.NanCheckError) as raised:
         checked(loss.backward)()
     assert raised.value.report.findings[0].message == "1 / 0 is +inf" and weight.grad is None
+
+
+SOURCE = """
+import torch
+def loss(w, x):
+    squares = (x @ w - torch.tensor([0.0, 2.0])).square().sum(-1)
+    roots = squares.sqrt()
+    return roots.mean()
+"""
+
+
+def test_a_graph_from_the_cache_has_the_lines_of_the_present_source(tmp_path):
+    edits = [
+        str,
+        "\n\n{}".format,
+        lambda text: "\n" + text.replace("roots", "r").replace("sqrt()", "sqrt()  # root"),
+    ]
+    for number, edit in enumerate(edits):
+        path = tmp_path / f"version{number}.py"
+        path.write_text(text := edit(SOURCE))
+        loss, w = torch.compile(runpy.run_path(str(path))["loss"]), torch.eye(2, requires_grad=True)
+        report = explain(lambda loss, w, x: loss(w, x).backward(), loss, w, torch.tensor([[0.0, 2.0]]))
+        place = report.findings[0].source_places[0]
+        assert (place.file, place.line) == (str(path), text.partition("sqrt")[0].count("\n") + 1)
+        assert report.findings[0].message == "1 / 0 is +inf" and not report.remarks
 
 
 def test_another_thread_still_compiles_during_a_step():

@@ -15,6 +15,7 @@ from nanpass.torch.record.draws import Draw, Giving, Keeping, may_draw
 from nanpass.torch.record.memory import View
 from nanpass.torch.record.recorder import CallRecorder, ExpandingRecorder, active_recorder
 from nanpass.torch.record.screening import Screening
+from nanpass.torch.traced import completed
 
 # Where a bad float can hide in an integer.
 _TO_INTEGERS = """
@@ -37,7 +38,7 @@ def call_region(run: Run, graph: Any, inputs: list[Any]) -> Any:
     recorder = active_recorder()
     if recorder is None or internals.is_tracing():
         return run(inputs)
-    return _record(recorder, run, internals.InductorGraph.of(graph), inputs)
+    return _record(recorder, run, completed(graph), inputs)
 
 
 @cleans_up
