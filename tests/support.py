@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,14 @@ def need_tool(name):
     """The path of an LLVM or MLIR 22 program."""
     path = shutil.which(f"{name}-22") or shutil.which(name, path="/usr/lib/llvm-22/bin") or shutil.which(name)
     return path or missing(name)
+
+
+def run_two_ranks(command, timeout):
+    """What each prints. `command` gives a rank's, from its number. They meet on the loopback interface."""
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    ranks = [subprocess.Popen(command(rank), stdout=subprocess.PIPE, env=environment) for rank in "01"]
+    try:
+        return [rank.communicate(timeout=timeout)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()

@@ -76,20 +76,20 @@ class Report:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the program and the inputs that it ran on, so that `nanpass-run FOLDER` runs it again."""
-        if self.run is None:
-            raise InputError(
-                "this report holds no program, as after pickling, or where its step was not traced"
-            )
-        write_step(Path(folder), self.run, self.render())
+        write_step(Path(folder), self._held_run(), self.render())
 
     def ranges(self, limit: object = None) -> LayerRanges:
         """Each layer's largest value, and its headroom in its own type or in `limit`, such as "f16"."""
+        run = self._held_run()
+        dtype = None if limit is None else float_type(limit)
+        return chart_ranges(self, measure_ranges(run), dtype)
+
+    def _held_run(self) -> Run:
         if self.run is None:
             raise InputError(
                 "this report holds no program, as after pickling, or where its step was not traced"
             )
-        dtype = None if limit is None else float_type(limit)
-        return chart_ranges(self, measure_ranges(self.run), dtype)
+        return self.run
 
     def render(self, *, colour: bool = False, verbose: bool = False) -> str:
         return render(

@@ -13,9 +13,8 @@ from nanpass.torch import internals
 from nanpass.torch.cleanup import cleans_up, defer, finish_cleanup
 from nanpass.torch.loop.monitor import Loop, Monitor
 from nanpass.torch.loop.ranks import State, Verdict
-from nanpass.torch.loop.updates import parameters_of
 from nanpass.torch.record.intercepting import RARE_COLLECTIONS
-from nanpass.torch.record.objects import Search, arguments_by_name
+from nanpass.torch.record.objects import Search, arguments_by_name, parameters_of
 from nanpass.torch.record.recorder import active_recorder
 from nanpass.torch.record.recording import Choice, record_call
 from nanpass.torch.refusals import refuse_lazy_function, refuse_lazy_result, refuse_transformation

@@ -46,10 +46,6 @@ class Node(NamedTuple):
     def base(self) -> str:
         return self.target.partition(".")[2].partition(".")[0]
 
-    @property
-    def is_float(self) -> bool:
-        return self.dtype.startswith(("f", "bf", "c"))
-
 
 # Given a node and what computes it, it gives the node's value.
 OnNode = Callable[[Node, Callable[[], Any]], Any]
@@ -82,6 +78,9 @@ class Graph:
         target = target.removeprefix("torch.ops.") if target.startswith(("torch.ops.", "self.")) else ""
         code = compile(ast.Expression(value), "<graph>", "eval")
         return Node(name, code, tuple(reads), target, self.dtypes[name], line, value)
+
+    def is_float(self, name: str) -> bool:
+        return self.dtypes[name].startswith(("f", "bf", "c"))
 
     def all_nodes(self) -> Iterator[Node]:
         yield from self.nodes

@@ -138,21 +138,17 @@ class InductorGraph(NamedTuple):
     constants: Mapping[str, Any]
     mutated: Sequence[int]
     """The positions of the inputs that it writes."""
-    static: Sequence[int]
-    """The positions of parameters and buffers."""
     is_backward: bool
     has_own_memory: bool
     """A CUDA graph's next call overwrites what its last one gave."""
 
     @staticmethod
     def of(graph: Any) -> "InductorGraph":
-        options = graph.fx_kwargs
         return InductorGraph(
             graph.inductor_post_grad_graph_str,
             graph.constants,
             [*graph.mutated_input_idxs],
-            options.get("static_input_idxs") or (),
-            bool(options.get("is_backward")),
+            bool(graph.fx_kwargs.get("is_backward")),
             graph.cudagraph_info is not None,
         )
 

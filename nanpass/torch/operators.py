@@ -155,3 +155,10 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(item)
     else:
         yield value
+
+
+def cloned(value: Any) -> Any:
+    """An argument or a result, with a copy of each tensor in it."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(cloned, value))
+    return value.clone() if torch.is_tensor(value) else value

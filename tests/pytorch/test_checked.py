@@ -2,14 +2,13 @@
 
 import gc
 import json
-import os
 import pickle
 import subprocess
 import sys
 import weakref
 
 import pytest
-from support import need_module
+from support import need_module, run_two_ranks
 
 import nanpass
 
@@ -167,14 +166,7 @@ torch.distributed.destroy_process_group()
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named for Linux")
 def test_under_ddp_one_rank_names_the_origin_and_the_other_the_collective(tmp_path):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    commands = [[sys.executable, "-c", RANK, rank, tmp_path / "store"] for rank in "01"]
-    ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for command in commands]
-    try:
-        printed = [rank.communicate(timeout=200)[0] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    printed = run_two_ranks(lambda rank: [sys.executable, "-c", RANK, rank, tmp_path / "store"], 200)
     (other,), (own,) = (
         json.loads(text[text.index(b"{") :])["findings"] for text in printed
     )  # Gloo may greet

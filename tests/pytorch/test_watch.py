@@ -26,6 +26,12 @@ def small_budget(monkeypatch):
     monkeypatch.setattr(cuts, "_BUDGET", 40_000)
 
 
+@pytest.fixture(params=["whole", "cut"])
+def any_budget(request):
+    if request.param == "cut":
+        request.getfixturevalue("small_budget")
+
+
 def setup():
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(2, 2), nn.Dropout(0.1), nn.Linear(2, 1))
@@ -38,10 +44,7 @@ def failure(run, **options):
     return raised.value.report
 
 
-@pytest.mark.parametrize("cut", [False, True])
-def test_a_bad_micro_batch_is_named_in_its_own_step(cut, request):
-    if cut:
-        request.getfixturevalue("small_budget")
+def test_a_bad_micro_batch_is_named_in_its_own_step(any_budget):
     net, optimizer = setup()
 
     def run():
@@ -57,10 +60,7 @@ def test_a_bad_micro_batch_is_named_in_its_own_step(cut, request):
     assert optimizer.state[net[0].weight]["step"] == 2 and net[0].weight.grad is None
 
 
-@pytest.mark.parametrize("cut", [False, True])
-def test_so_is_one_whose_loss_is_nan_and_whose_gradients_are_not(cut, request):
-    if cut:
-        request.getfixturevalue("small_budget")
+def test_so_is_one_whose_loss_is_nan_and_whose_gradients_are_not(any_budget):
     net, optimizer = setup()
 
     def run():

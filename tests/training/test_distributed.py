@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import need_module
+from support import need_module, run_two_ranks
 
 need_module("torch")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named for Linux")
@@ -17,15 +17,8 @@ KINDS = ["ddp", "fsdp", "tp", "tp-compiled"]
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     script, store = Path(__file__).with_name("ranks.py"), tmp_path_factory.mktemp("ranks") / "store"
-    commands = [[sys.executable, script, rank, store, *KINDS] for rank in "01"]
-    ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for command in commands]
-    try:
-        printed = [rank.communicate(timeout=400)[0] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    printed = run_two_ranks(lambda rank: [sys.executable, script, rank, store, *KINDS], 400)
     return [json.loads(text.partition(b"RESULTS")[2]) for text in printed]
 
 

@@ -16,7 +16,7 @@ _KEEP_WEIGHTS = ("permute", "t", "reshape", "view", "unsqueeze", "expand", "conv
 
 class Layers:
     def __init__(self, names: Names) -> None:
-        self._names = names
+        self._names, self._paths = names, {path for path, _ in names.layers}
         self.at = cache(self._at)
 
     def _at(self, line: SourceLine | None) -> list[str]:
@@ -41,7 +41,7 @@ class Layers:
     def _owner(self, view: Any) -> str | None:
         names = {name for name, _ in self._names.views.get(view.buffer, ())} if type(view) is View else set()
         owners = {name.rpartition(".")[0] for name in names & self._names.parameters}
-        return owners.pop() if len(owners) == 1 and owners <= self._names.layer_paths else None
+        return owners.pop() if len(owners) == 1 and owners <= self._paths else None
 
     def _between(self, node: Node, before: str | None, after: str | None) -> str | None:
         candidates = self.at(node.line)

@@ -31,7 +31,7 @@ def narrow(compiled: internals.InductorGraph, inputs: Callable[[], list[Any]], o
     """To ask for a value can undo the fusion that made the fault. Then it is None."""
     graph = parse_graph(compiled.text)
     nodes = graph.needed_for([graph.outputs[output]])
-    floats = [node for node in nodes if node.is_float]
+    floats = [node for node in nodes if graph.is_float(node.name)]
     if len(nodes) > _MOST_NODES or not floats or any(map(may_draw, nodes)):
         return None
 

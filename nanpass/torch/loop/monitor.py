@@ -35,7 +35,7 @@ from nanpass.torch.record.calls import Call
 from nanpass.torch.record.excuses import Excuse
 from nanpass.torch.record.intercepting import pause_for_optimizer
 from nanpass.torch.record.memory import Buffer, View
-from nanpass.torch.record.objects import Named, is_initialised_tensor
+from nanpass.torch.record.objects import Named, is_initialised_tensor, parameters_of
 from nanpass.torch.record.recorder import CallRecorder, Listener
 from nanpass.torch.record.recording import Choice, Recording
 from nanpass.torch.record.results import parameters_met
@@ -155,7 +155,7 @@ class Monitor(Listener):
         self.is_updating, self._has_failed_before_update = True, state is State.FAILED
         if self.failure is not None and self.policy.undoes:
             # Optimizers pass over a parameter without a gradient.
-            self._withheld = [(parameter, parameter.grad) for parameter in updates.parameters_of(optimizer)]
+            self._withheld = [(parameter, parameter.grad) for parameter in parameters_of(optimizer)]
             for parameter, _ in self._withheld:
                 parameter.grad = None
             self._note_optimizer(optimizer)
@@ -250,7 +250,7 @@ class Monitor(Listener):
 
     def settle(self, verdict: Verdict, optimizer: Any) -> State:
         if is_distributed():
-            self.ranks.note_shards(updates.parameters_of(optimizer))
+            self.ranks.note_shards(parameters_of(optimizer))
         state, self.failure = self.agree(verdict)
         if state is State.FAILED and self.policy.on_error == "raise":
             self.end_step()

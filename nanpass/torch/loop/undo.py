@@ -8,8 +8,9 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 
 from nanpass.torch import internals
-from nanpass.torch.loop.updates import parameters_of, state_of
+from nanpass.torch.loop.updates import state_of
 from nanpass.torch.record.memory import Buffer, storages_of
+from nanpass.torch.record.objects import parameters_of
 from nanpass.torch.record.scans import is_finite
 
 

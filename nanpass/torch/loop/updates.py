@@ -13,6 +13,7 @@ import torch
 from torch import optim
 
 from nanpass.torch import internals
+from nanpass.torch.record.objects import parameters_of
 from nanpass.torch.record.scans import Summaries, largest
 
 _BOUNDED = (optim.SGD, optim.Adam, optim.AdamW, optim.Adamax, optim.Adagrad, optim.RMSprop)
@@ -36,10 +37,6 @@ _NEVER_NEGATIVE = ("step", "exp_avg_sq", "max_exp_avg_sq", "exp_inf", "square_av
 Versions = dict[int, int]
 # From before and after an optimizer's last unrecorded step.
 _versions: WeakKeyDictionary[Any, tuple[Versions, Versions]] = WeakKeyDictionary()
-
-
-def parameters_of(optimizer: Any) -> list[Any]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def state_of(optimizer: Any) -> list[tuple[str, Any]]:

@@ -11,7 +11,7 @@ import torch
 from nanpass.errors import UnsupportedError
 from nanpass.torch import internals
 from nanpass.torch.graphs import Node
-from nanpass.torch.operators import Operator, leaves, operator_of
+from nanpass.torch.operators import Operator, cloned, leaves, operator_of
 
 _PURE = ("prims", "inductor", "mkl", "mkldnn", "onednn", "quantized", "quantized_decomposed", "fsdp")
 
@@ -32,12 +32,6 @@ def _draws(operator: Operator, given: Mapping[str, Any]) -> bool:
     return not (operator.is_view or operator.name.partition(".")[0] in _PURE or operator.can_repeat(given))
 
 
-def _copied(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(map(_copied, value))
-    return value.clone() if torch.is_tensor(value) else value
-
-
 def _written(operator: Operator, given: Mapping[str, Any]) -> list[Any]:
     return [*filter(torch.is_tensor, leaves([given.get(name) for name in operator.written(given)]))]
 
@@ -53,8 +47,8 @@ class Draw:
         self.key, self.result, self.written, self.is_taken = key, result, written, False
 
     def take(self) -> None:
-        self.result, self.is_taken = _copied(self.result), True
-        self.written = _copied(self.written)
+        self.result, self.is_taken = cloned(self.result), True
+        self.written = cloned(self.written)
 
     @property
     def tensors(self) -> list[Any]:
@@ -105,7 +99,7 @@ class Giving(internals.DispatchMode):
         self._draws.remove(draw)
         for target, value in zip(written := _written(operator, given), draw.tensors):
             target.copy_(value)
-        return written[0] if written and torch.is_tensor(draw.result) else _copied(draw.result)
+        return written[0] if written and torch.is_tensor(draw.result) else cloned(draw.result)
 
 
 @internals.unobserved

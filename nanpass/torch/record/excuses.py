@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from nanpass.torch.operators import Operator, leaves
+from nanpass.torch.operators import Operator, cloned, leaves
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.memory import Buffer, Layout, View
 from nanpass.torch.record.scans import has_numbers, is_finite, real
@@ -100,7 +100,7 @@ class Excuses:
         if is_origin:
             is_sound = is_sound and all(self._known(view) or is_finite(view.now()) for view in reads)
         # What it writes is needed as it was.
-        kept = {name: _each(torch.clone, given[name]) for name in operator.written(given) if name in given}
+        kept = {name: cloned(given[name]) for name in operator.written(given) if name in given}
         return partial(self._after, call, {**given, **kept}, excuse if is_sound else None, is_origin)
 
     def _known(self, view: View) -> Excuse | None:
@@ -169,12 +169,6 @@ class Excuses:
 
 def _is_weight(tensor: Any) -> bool:
     return bool(tensor.requires_grad) or isinstance(tensor, torch.nn.Parameter)
-
-
-def _each(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_each(function, item) for item in value]
-    return function(value) if torch.is_tensor(value) else value
 
 
 def _whole(view: View) -> Any:

@@ -23,7 +23,6 @@ class Names:
         self._first_views: dict[int, View] = {}
         self.parameters: set[str] = set()
         self.layers: list[tuple[str, Any]] = []
-        self.layer_paths: set[str] = set()
         self._scopes: dict[int, str] = {}
         self._tensors: dict[int, Named] = {}
 
@@ -80,7 +79,6 @@ class Names:
                 if id(module) not in self._scopes:
                     self._scopes[id(module)] = path
                     self.layers.append((path, module))
-                    self.layer_paths.add(path)
                 dot = f"{path}." if path else ""
                 for key, tensor in (
                     *module.named_parameters(recurse=False),

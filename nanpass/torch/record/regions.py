@@ -1,7 +1,7 @@
 """Records a call of a graph that Inductor has compiled as one op, and leaves it compiled."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -111,7 +111,7 @@ def _after(recorder: CallRecorder, call: Call, outputs: Any, plan: "_Plan", held
             screening.excuses.use(list(call.reads()))
             screening.excuses.withdraw(call.written)
         if screening.every_operand or plan.is_opaque:
-            screening.doubt()
+            screening.summaries.doubt()
         elif plan.nodes:
             _screen(screening, region, plan, held, outputs)
 
@@ -146,10 +146,9 @@ def _plan(text: str) -> _Plan:
 def _integers_from_floats(graph: Graph) -> set[str]:
     """With the integers that come of those, since a `where` may yet drop what is undefined."""
     found: set[str] = set()
-    is_float = cache(lambda name: graph.dtypes[name].startswith(("f", "bf", "c")))
     for node in graph.nodes:
         may_be_integer = not node.dtype or node.dtype[0] in "iu"
-        is_source = node.base in _TO_INTEGERS.split() and any(map(is_float, node.reads))
+        is_source = node.base in _TO_INTEGERS.split() and any(map(graph.is_float, node.reads))
         if may_be_integer and (is_source or found.intersection(node.reads)):
             found.add(node.name)
     return found
@@ -172,4 +171,4 @@ def _screen(screening: Screening, region: Region, plan: _Plan, held: dict[int, A
     try:
         graph.evaluate(plan.nodes, values, region.graph.constants, on_node)
     except Exception:  # the replay will say why
-        screening.doubt()
+        screening.summaries.doubt()

@@ -11,6 +11,7 @@ from nanpass.torch.operators import leaves
 from nanpass.torch.record.holders import Holders
 from nanpass.torch.record.memory import Buffer, Buffers, Layout, View
 from nanpass.torch.record.names import Names
+from nanpass.torch.record.objects import parameters_of
 from nanpass.torch.record.recorder import CallRecorder
 
 _SCALERS_TEST = "_amp_foreach_non_finite_check_and_unscale"
@@ -125,5 +126,5 @@ def parameters_met(recorder: CallRecorder) -> list[Any]:
     found = [leaf for leaf, _ in recorder.buffers.leaves]
     found += [parameter for module in recorder.stacks.outermost.values() for parameter in module.parameters()]
     for optimizer in recorder.optimizers.values():
-        found += [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        found += parameters_of(optimizer)
     return [*{id(each): each for each in found if each.is_leaf}.values()]

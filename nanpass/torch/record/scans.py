@@ -26,6 +26,10 @@ class Summaries:
         for summary in summaries:
             self._summaries[summary.device, summary.dtype].append(summary)
 
+    def doubt(self) -> None:
+        """Counts as a bad value, for what cannot be scanned."""
+        self.add(torch.tensor(torch.nan, device="cpu"))
+
     def largest(self) -> float:
         """The greatest magnitude among them, with inf for NaN."""
         peaks = (float(torch.stack(summaries).abs().amax()) for summaries in self._summaries.values())

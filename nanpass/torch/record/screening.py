@@ -25,9 +25,7 @@ class Screening:
         self.every_operand = every_operand
         """Also to find bad elements that turn finite, which are warnings."""
         self.summaries = Summaries()
-        # No cycle, which would keep the step's tensors alive.
-        self.doubt = _doubting(self.summaries)
-        self.excuses = None if is_allowed is None else Excuses(is_allowed, self.doubt)
+        self.excuses = None if is_allowed is None else Excuses(is_allowed, self.summaries.doubt)
 
     def excuse(self, view: View | None) -> Excuse | None:
         return None if self.excuses is None else self.excuses.of(view)
@@ -64,10 +62,6 @@ class Screening:
 
     def fired(self) -> bool:
         return self.summaries.any_bad() or (self.excuses is not None and self.excuses.leaves_undefined)
-
-
-def _doubting(summaries: Summaries) -> Callable[[], None]:
-    return lambda: summaries.add(torch.tensor(torch.nan, device="cpu"))
 
 
 def _fits(values: Any, dtype: Any) -> Any:
