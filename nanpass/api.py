@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from nanpass.errors import LimitError, ProgramError
 from nanpass.interpreter.entry import find_entry
+from nanpass.interpreter.jumps import skips_any
 from nanpass.interpreter.parameters import fit_arrays, parameter_results
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Value
@@ -20,6 +21,10 @@ from nanpass.report.report import Report
 from nanpass.report.spoilt import Spoilt
 from nanpass.report.wording import finding
 from nanpass.scalars.elements import Array
+
+_PARTIAL = (
+    "only some iterations were traced, from the compiled run's own state; others may hold more findings"
+)
 
 
 def run(
@@ -54,7 +59,7 @@ def explain(
 ) -> Report:
     """Runs `entry` and says where each NaN, inf and bad cast came from and went.
 
-    `allow` names ops, places or scopes whose findings are known.
+    `allow` names ops, places, scopes or results whose findings are known.
     """
     fitted = fit_arrays(find_entry(module, entry), arrays)
     patterns = (allow,) if isinstance(allow, str) else tuple(allow)
@@ -71,6 +76,8 @@ def trace(run: Run, *, causes: bool = True) -> Report:
     spoilt = Spoilt.of([names[at] for at in sorted(tracer.spoilt)], parameter_results(run.program.entry))
     report = Report(tracer.findings(), outputs, tracer.failure, spoilt=spoilt, output_names=names)
     report = report.allowing(run.allow)
+    if skips_any(run.jumps):
+        report = replace(report, is_partial=True, remarks=(_PARTIAL,))
     if tracer.limit is not None:
         report = _cut_short(report, tracer.limit)
     # A run that went wrong may be saved later, when the caller has filled its arrays with the next batch.

@@ -48,9 +48,16 @@ class PoisonError(ProgramError):
 class NanCheckError(ProgramError):
     """A check found a NaN or an inf. `kind` is "nan", "+inf" or "-inf"; `index` is flat, row-major."""
 
+    arguments: tuple[Any, ...] | None = None
+    keyword_arguments: dict[str, Any] | None = None
+    """Those of the call of a checked JAX function that failed. A pickle has neither."""
+
     def __init__(self, kind: str, index: int, label: str, report: Any = None) -> None:
         super().__init__(kind, index, label)
         self.kind, self.index, self.label, self.report = kind, index, label, report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, self.__dict__ | {"arguments": None, "keyword_arguments": None}
 
     def __str__(self) -> str:
         message = (

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nanpass.errors import LimitError
+from nanpass.terminal import option_words
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,8 +18,8 @@ class Limits:
     max_tensor_bytes: int = 16 << 30
 
     def exceeded(self, field: str, what: str) -> LimitError:
-        flag = "--" + field.replace("_", "-")
-        return LimitError(f"{what}; the limit is {getattr(self, field):,} (raise it with {flag})")
+        how = option_words("--" + field.replace("_", "-"), f"limits=nanpass.Limits({field}=…)")
+        return LimitError(f"{what}; the limit is {getattr(self, field):,} (raise it with {how})")
 
     def check_size(self, shape: Sequence[int], itemsize: int) -> None:
         size = math.prod(shape) * itemsize

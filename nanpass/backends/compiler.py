@@ -33,6 +33,12 @@ class Compiler:
         job = Job(to_text(program.module, generic=True), program.name, arrays)
         return execute(self.backend, job, self._child)
 
+    def run_job(self, job: Job) -> tuple[Array, ...]:
+        outcome = execute(self.backend, job, self._child)
+        if outcome.stopped is not None:
+            raise BackendError(outcome.stopped)
+        return outcome.results
+
     def results(self, function: Operation, arrays: Sequence[Array]) -> tuple[Array, ...]:
         """What the function gives, with no check added."""
         refuse_unsupported(self.backend, function)

@@ -11,6 +11,7 @@ from nanpass.ir.locations import describe
 from nanpass.ir.ops import op_name, walk
 from nanpass.ir.types import optional_dtype
 from nanpass.suggestions import did_you_mean
+from nanpass.terminal import option_words
 
 # The modules that each back end needs, and the extra that installs them.
 _NEEDS = {"xla": (("jax", "jaxlib"), "jax"), "iree": (("iree", "iree.compiler", "iree.runtime"), "mlir")}
@@ -32,8 +33,9 @@ def refuse_unsupported(backend: str, function: Operation) -> None:
     if backend == "xla":
         for op in walk(function):
             if op_name(op).startswith(_NOT_ON_XLA) and op_name(op) != "nanpass.check":
+                other = option_words("--backend iree", 'backend="iree"')
                 raise BackendError(
-                    f"XLA itself cannot compile {describe(op)}: it takes StableHLO. Try --backend iree"
+                    f"XLA itself cannot compile {describe(op)}: it takes StableHLO. Try {other}"
                 )
     types = signature(function)
     for type_ in (*types.inputs, *types.outputs):

@@ -10,6 +10,10 @@ import numpy as np
 
 from nanpass.backends.jobs import Job, Outcome, cannot_compile, gist
 from nanpass.errors import BackendError
+from nanpass.scalars.elements import Array
+
+# The items of `jit`'s `compiler_options`.
+Options = tuple[tuple[str, Any], ...]
 
 
 def execute(job: Job, has_compiled: Callable[[bool], None] = lambda flushes_subnormals: None) -> Outcome:
@@ -30,15 +34,34 @@ def execute(job: Job, has_compiled: Callable[[bool], None] = lambda flushes_subn
         return Outcome((), flushes, f"the program stopped on XLA: {gist(str(error))}")
 
 
-def compile_for(device: Any, job: Job) -> Any:
+def compile_for(device: Any, job: Job, callbacks: tuple[Any, ...] = (), options: Options = ()) -> Any:
+    shapes = tuple(array.shape for array in job.arguments)
     try:
-        return _compile(device, job.text, job.entry, tuple(array.shape for array in job.arguments))
+        return _compile(device, job.text, job.entry, shapes, callbacks, options)
     except ImportError as error:
         raise BackendError(f"nanpass cannot compile a file under JAX {jax.__version__}: {error}") from None
 
 
-@lru_cache(1)  # a loop's body is run on the operands of one iteration after another
-def _compile(device: Any, text: str, name: str, shapes: tuple[tuple[int, ...], ...]) -> Any:
+def run_here(device: Any, callbacks: tuple[Any, ...], options: Options, job: Job) -> Sequence[Array]:
+    """In this process and with its settings, for a part of a program that has been compiled here before."""
+    executable = compile_for(device, job, callbacks, options)
+    try:
+        with jax.enable_x64():
+            arguments = [jax.device_put(array, device) for array in job.arguments]
+            return [np.asarray(result) for result in executable.execute(arguments)]
+    except RuntimeError as error:
+        raise BackendError(f"a part of it stopped on XLA: {gist(str(error))}") from None
+
+
+@lru_cache(64)  # a program's pieces are run again and again, and so is a loop's body
+def _compile(
+    device: Any,
+    text: str,
+    name: str,
+    shapes: tuple[tuple[int, ...], ...],
+    callbacks: tuple[Any, ...],
+    own: Options,
+) -> Any:
     from jax.extend.backend import get_compile_options
     from jax.interpreters import mlir
     from jaxlib.mlir import ir
@@ -47,8 +70,8 @@ def _compile(device: Any, text: str, name: str, shapes: tuple[tuple[int, ...], .
     try:
         with mlir.make_ir_context(), ir.Location.unknown():
             module = _specialise(ir.Module.parse(text), name, shapes)
-            options = get_compile_options(num_replicas=1, num_partitions=1)
-            return device.client.compile_and_load(module, DeviceList((device,)), options)
+            options = get_compile_options(num_replicas=1, num_partitions=1, env_options_overrides=dict(own))
+            return device.client.compile_and_load(module, DeviceList((device,)), options, list(callbacks))
     except (ir.MLIRError, RuntimeError, ValueError) as error:
         raise cannot_compile("XLA", str(error.__cause__ or error)) from None
 

@@ -43,6 +43,8 @@ class TapeNode:
     """It is its first operand, with its second at the position that the others give."""
     is_forgotten: bool = False
     """It lies too far back in a loop, and has lost its operands."""
+    is_restored: bool = False
+    """It is a state of the compiled run, which the replay has jumped to. It counts as forgotten."""
     role: Role = field(init=False)
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ from xdsl.ir import Operation
 from nanpass.causes.elements import Element
 from nanpass.causes.nodes import OverBudget, TapeNode
 from nanpass.causes.selects import UNUSED_BRANCH_HINT, picked_nan, zeroing_select
-from nanpass.causes.tape import MOST_ITERATIONS, TOO_LONG, TapingMachine
+from nanpass.causes.tape import MOST_ITERATIONS, TOO_FAR, TOO_LONG, TapingMachine
 from nanpass.causes.walk import CausePath, Pause, walk_back
 from nanpass.causes.wording import explained
 from nanpass.errors import NanpassError
@@ -33,7 +33,6 @@ from nanpass.semantics.roles import Role
 _MOST_RUNS = 3
 # The findings after the first few share so many steps of their walks.
 _FIRST_FINDINGS, _SHARED_STEPS = 20, 5000
-_TOO_FAR = "it lies too far back in a loop"
 
 
 class _Finished(Exception):
@@ -112,8 +111,8 @@ def _is_occurrence(element: Element, wanted: Occurrence) -> bool:
     return all(operand.stored.tobytes() == value for operand, value in zip(element.operands, wanted.operands))
 
 
-def _is_too_far(occurrence: Occurrence) -> bool:
-    return math.prod(count + 1 for count in occurrence.iterations) > MOST_ITERATIONS
+def _is_too_far(occurrence: Occurrence, run: Run) -> bool:
+    return not run.jumps and math.prod(count + 1 for count in occurrence.iterations) > MOST_ITERATIONS
 
 
 def _with_selects(findings: Sequence[Finding], run: Run) -> list[Finding]:
@@ -133,7 +132,7 @@ def _with_selects(findings: Sequence[Finding], run: Run) -> list[Finding]:
                 selects[key] = zeroing_select(element.elementwise_operands()[operand])
 
     try:
-        if any(map(_is_too_far, wanted.values())):
+        if any(_is_too_far(each, run) for each in wanted.values()):
             raise OverBudget(TOO_LONG)
         replay = _Replay(run)
         replay.find(wanted, partial(walk, replay))
@@ -162,6 +161,7 @@ class _CauseSearch:
 
     def __init__(self, findings: Sequence[Finding], run: Run) -> None:
         self._given, self._findings, self._replay = findings, list(findings), _Replay(run)
+        self._run = run
         self._paused: dict[int, Pause] = {}
         self._steps_left = _SHARED_STEPS
 
@@ -169,7 +169,7 @@ class _CauseSearch:
         origins: dict[int, Occurrence] = {}
         for position, finding in enumerate(self._given):
             if finding.severity != Severity.NOTE and finding.evidence and _computes(finding.evidence):
-                if _is_too_far(origin := occurrence(*finding.evidence)):
+                if _is_too_far(origin := occurrence(*finding.evidence), self._run):
                     self._give_up(position, TOO_LONG)
                 else:
                     origins[position] = origin
@@ -208,7 +208,7 @@ class _CauseSearch:
                 self._findings[position] = explained(self._given[position], end)
             elif end is not None:
                 self._paused[position] = end
-                self._give_up(position, _TOO_FAR)
+                self._give_up(position, TOO_FAR)
 
     def _count_step(self, position: int) -> None:
         if position >= _FIRST_FINDINGS:

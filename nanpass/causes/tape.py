@@ -13,17 +13,19 @@ from xdsl.ir import BlockArgument
 from nanpass.causes.cache import Cache
 from nanpass.causes.nodes import OverBudget, TapeNode
 from nanpass.causes.shadows import has_shadow, hides_errors
+from nanpass.interpreter.jumps import Jump
 from nanpass.interpreter.machine import Machine, Position
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Storage, Tensor, Value, peek
 from nanpass.origins.sites import Site
-from nanpass.scalars.closeness import epsilon
+from nanpass.scalars.closeness import are_alike, epsilon
 from nanpass.scalars.elements import Array, DType, is_float
 from nanpass.semantics.roles import Role
 
 MOST_ITERATIONS = 20_000
 TOO_LONG = f"a loop has run over {MOST_ITERATIONS:,} iterations"
+TOO_FAR = "it lies too far back in a loop"
 _MOST_NODES = 1_000_000
 _MOST_KEPT = 10_000
 """Of the nodes that loops make, only so many keep their operands."""
@@ -74,6 +76,15 @@ class TapingMachine(Machine):
                 self._updated_in_place(node, result)
             values.append(self._recorded(node, result))
         return values
+
+    def restored(self, value: Tensor, array: Array, jump: Jump) -> Tensor:
+        """A walk goes on through a slight correction. A shadow does not, since chaos would lead it away."""
+        own = cast(Array, value)
+        is_slight = not jump.skips and are_alike(array, own)
+        node = self._new(_SAME, (self._node_of(own),) if is_slight else (), array)
+        node.computed, node.has_shadow, node.is_doubtful = array, False, is_float(array.dtype)
+        node.is_restored = node.is_forgotten = not is_slight
+        return self._recorded(node, array)
 
     def read(self, storage: Storage, positions: Array | int) -> Tensor:
         array = cast(Array, super().read(storage, positions))
@@ -142,7 +153,11 @@ class TapingMachine(Machine):
         self._count += 1
         if self._count > _MOST_NODES:
             raise OverBudget(f"the run has taken over {_MOST_NODES:,} steps")
-        if self.iterations and self.iterations[-1] > MOST_ITERATIONS and not self._near:
+        if (
+            self.iterations
+            and self.iterations[-1] > MOST_ITERATIONS
+            and not (self._near or self.settings.jumps)
+        ):
             raise OverBudget(TOO_LONG)
         place = Position(self.step, _NO_FRAME, self.calls, tuple(self.iterations), self.device)
         node = TapeNode(self._count, primitive, operands, array.shape, array.dtype, place, result)
@@ -187,6 +202,7 @@ class TapingMachine(Machine):
 
 
 _NO_FRAME: dict[int, Value] = {}
+_SAME = Primitive(Role.MOVE, np.asarray)
 
 
 def _is_update(primitive: Primitive, arrays: Sequence[Array]) -> bool:

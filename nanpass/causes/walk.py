@@ -14,8 +14,8 @@ from nanpass.causes.elements import Element
 from nanpass.causes.epsilons import lost_epsilon
 from nanpass.causes.first_step import first_step, lost_jitter
 from nanpass.causes.local_losses import lost_addend, saturated, underflowed
-from nanpass.causes.nodes import TapeNode
-from nanpass.causes.tape import TapingMachine
+from nanpass.causes.nodes import OverBudget, TapeNode
+from nanpass.causes.tape import TOO_FAR, TapingMachine
 from nanpass.causes.terms import Terms, is_sum, terms_of
 from nanpass.scalars.elements import BOOL, is_float
 from nanpass.semantics.roles import Role
@@ -101,6 +101,8 @@ class Walk:
             user = next((each for each in reversed(self.path) if not each.node.only_moves), None)
             self.path += decision.element.moves
             element = self.path[-1]
+            if element.node.is_restored:
+                raise OverBudget(TOO_FAR)
             if element.node.is_forgotten:
                 if user is None or element.node.is_update or not self._is_carried(user, _LEAST_ROUNDS):
                     return Pause(self, decision.symptom, Bookmark(element, is_carried=False))

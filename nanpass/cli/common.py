@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from nanpass.errors import InputError, NanpassError, ProgramError
 from nanpass.limits import Limits
 from nanpass.suggestions import did_you_mean
-from nanpass.terminal import printable, styled, wants_colour
+from nanpass.terminal import in_command, printable, styled, wants_colour
 
 FINE, FOUND, FAILED = 0, 1, 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
@@ -42,7 +42,7 @@ def run_command(command: str, body: Callable[[], int]) -> int:
     recursion_limit = sys.getrecursionlimit()
     try:
         try:
-            with _exiting_on_termination():
+            with _exiting_on_termination(), in_command():
                 status = body()
         except SystemExit as stop:  # after --help, --version, SIGTERM or SIGHUP
             status = stop.code if isinstance(stop.code, int) else FAILED if stop.code else FINE

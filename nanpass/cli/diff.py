@@ -30,9 +30,9 @@ from nanpass.cli.input_flags import (
     check_input_flags,
     check_source_roots,
 )
-from nanpass.cli.progress import Progress
 from nanpass.errors import InputError, NanpassError
 from nanpass.files import is_standard_output, refuse_overwriting, whole_file, write_folder
+from nanpass.progress import Progress
 from nanpass.terminal import wants_colour
 
 if TYPE_CHECKING:

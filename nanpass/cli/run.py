@@ -29,10 +29,10 @@ from nanpass.cli.input_flags import (
     check_input_flags,
     check_source_roots,
 )
-from nanpass.cli.progress import Progress
 from nanpass.errors import InputError, NanpassError, ProgramError, UnsupportedError
 from nanpass.files import is_one_file, is_standard_output, refuse_overwriting, whole_file, write_folder
 from nanpass.limits import Limits
+from nanpass.progress import Progress
 from nanpass.suggestions import did_you_mean
 from nanpass.terminal import one_line, wants_colour
 
@@ -138,7 +138,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         if sys.stdin is None or sys.stdin.isatty():
             flags.error("no model is given")
         options.model = "-"
-    options.callbacks, options.saved_allow = None, ()
+    options.callbacks, options.saved_allow, options.jumps = None, (), {}
     if os.path.isdir(options.model):
         _take_saved_step(options)
     options.backend = options.backend or "numpy"
@@ -162,6 +162,7 @@ def _take_saved_step(options: argparse.Namespace) -> None:
     options.model = str(folder / saved_step.PROGRAM)
     if not options.inputs and options.random_inputs is None:
         options.inputs, options.callbacks = [str(folder / saved_step.INPUTS)], step.callbacks
+        options.jumps = {} if options.fix or options.ranges else step.jumps  # those are about the whole run
     options.entry = options.entry or step.entry
     options.backend = options.backend or ("numpy" if options.ranges or options.fix else step.backend)
     options.flush_subnormals |= step.flush_subnormals and options.backend == "numpy"
@@ -241,8 +242,7 @@ def _execute(options: argparse.Namespace) -> int:
             if options.first:
                 _insert_checks(module, entry)
             ranges = Ranges(entry, arrays) if options.ranges and not options.first else None
-            optional: tuple[Observer | None, ...] = ranges, progress if progress.is_shown else None
-            observers = tuple(each for each in optional if each is not None)
+            observers: tuple[Observer, ...] = (*([] if ranges is None else [ranges]), *progress.observers)
             report = _run(module, arrays, options, limits, observers)
             if options.ranges and report.run is not None and ranges is None:
                 ranges = measure_ranges(report.run)
@@ -300,7 +300,9 @@ def _run(
 
         if options.first:
             return Report((), *run_first(module, arrays, backend=options.backend, **running))
-        return explain_compiled(module, arrays, backend=options.backend, **running, allow=allow)
+        return explain_compiled(
+            module, arrays, backend=options.backend, **running, allow=allow, observers=observers
+        )
     for array in arrays:
         array.flags.writeable = False  # so the report keeps no copy
     callbacks = options.callbacks or Callbacks()
@@ -312,9 +314,13 @@ def _run(
         allow=allow,
         callbacks=callbacks,
         observers=observers,
+        jumps=options.jumps,
     )
     if not options.first:
-        return api.trace(run)
+        report = api.trace(run)
+        # Some iterations can show a fault, but not that there is none.
+        is_open = report.is_partial and not report.fails("warning")
+        return api.trace(replace(run, jumps={})) if is_open else report
     try:
         return Report((), api.results_of(run), run=run)
     except ProgramError as failure:

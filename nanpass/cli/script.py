@@ -18,7 +18,7 @@ from typing import Any
 
 from nanpass.cli.common import FAILED, FINE, FOUND, Parser, run_command, tell
 from nanpass.errors import BackendError, InputError, NanCheckError, NanpassError
-from nanpass.terminal import wants_colour
+from nanpass.terminal import in_command, wants_colour
 
 _COMMAND = "python -m nanpass"
 _UNWATCHED = (
@@ -39,6 +39,7 @@ def _parser() -> Parser:
     add("--fail-on", choices=("error", "warning"), default="error", help="the least that fails a step")
     add("--save", type=_absolute, metavar="DIR", help="save the first failed steps under this folder")
     add("--html", type=_absolute, metavar="PAGE", help="write the first failed step's report as a page")
+    add("-v", "--verbose", action="store_true", help="show every finding of a failed step in full, notes too")
     add("script", nargs=argparse.REMAINDER, metavar="SCRIPT ARGS", help="as for python")
     return parser
 
@@ -87,7 +88,8 @@ class _Script:
             if error.report is None:
                 raise
             sys.stdout.flush()
-            report = error.report.render(colour=wants_colour(sys.stderr))
+            with in_command():
+                report = error.report.render(colour=wants_colour(sys.stderr), verbose=self._arguments.verbose)
             print(report, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
             return FOUND
         except NanpassError as error:

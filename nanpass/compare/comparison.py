@@ -16,7 +16,7 @@ from nanpass.report.diagnostic import DiagnosticWriter
 from nanpass.report.numbers import counted
 from nanpass.report.report import SCHEMA, as_json, public_fields
 from nanpass.report.sources import Sources
-from nanpass.terminal import one_line
+from nanpass.terminal import one_line, option_words
 
 Verdict = Literal["agree", "differ", "unknown"]
 
@@ -111,7 +111,7 @@ def _render(comparison: Comparison, colour: bool) -> str:
         blocks = ["\n".join([head, *_remarks(writer, " ", results)]), *faults, block]
     notes = [*map(_gap, comparison.not_run), *comparison.remarks]
     if (more := len(comparison.findings) - _MOST_FINDINGS) > 0:
-        notes.insert(0, f"--json lists {counted(more, 'more finding')}")
+        notes.insert(0, f"{option_words('--json', 'to_json()')} lists {counted(more, 'more finding')}")
     return "\n\n".join([*blocks, *filter(None, ["\n".join(writer.headline("note", it) for it in notes)])])
 
 

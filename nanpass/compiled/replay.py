@@ -1,6 +1,6 @@
 """Explains what a compiled program's checks saw, by running it again on the interpreter."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,24 +8,30 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 
 from nanpass import api
+from nanpass.compare.tolerance import bad_on_one_side
 from nanpass.compiled.compiler_faults import HINT, compiled_origin
-from nanpass.errors import LimitError, ProgramError, UnsupportedError
+from nanpass.compiled.pieces import Pieces, Runner, is_long_loop
+from nanpass.compiled.retracing import Trail, retrace
+from nanpass.errors import BackendError, LimitError, ProgramError, UnsupportedError
 from nanpass.interpreter.callbacks import Callbacks
+from nanpass.interpreter.jumps import LOOP, named_loops
 from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.parameters import named_results
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import peek
 from nanpass.ir.functions import is_function
-from nanpass.ir.ops import terminators
-from nanpass.limits import Limits
+from nanpass.ir.ops import children, terminators, walk
 from nanpass.origins.findings import Finding
 from nanpass.origins.sites import Site
 from nanpass.report.numbers import counted
-from nanpass.report.report import Report
+from nanpass.report.report import Report, matches
 from nanpass.report.spoilt import Spoilt
+from nanpass.scalars.closeness import are_alike
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, can_be_bad, mlir_name
 from nanpass.scalars.scan import all_finite, first_bad
 from nanpass.status import Failure
+from nanpass.transforms.compiled.allowed import AllowedOrigin
 from nanpass.transforms.compiled.checked_module import CheckedModule
 
 _WORDS = {
@@ -34,6 +40,7 @@ _WORDS = {
     "-inf": "-inf",
     "condition": "a NaN, an inf or a number out of range",
 }
+_DIFFERS = "the replay's results differ from the compiled run's, and its iterations and values may too"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,43 +52,142 @@ class CompiledRun:
     failures: Sequence[Failure]
     flushes_subnormals: bool
     callbacks: Callbacks = field(default_factory=Callbacks)
+    runner: Runner | None = None
+    """Compiles and runs a piece of the program as the whole was."""
+    doubt: str | None = None
+    """Why `arrays` may not be what the run was given."""
 
 
 def explain_run(
-    run: CompiledRun, module: ModuleOp, entry: str | None = None, limits: Limits | None = None
+    run: CompiledRun,
+    replay: Run,
+    *,
+    fail_on: str = "error",
+    is_acquitted: Callable[[Report], bool] = lambda report: False,
 ) -> Report:
-    """The replay's report, with the back end's outputs and an error for what the replay did not see."""
-    flush, backend = run.flushes_subnormals, run.backend.lower()
-    replay = Run(
-        module, run.arrays, entry=entry, flush_subnormals=flush, limits=limits, callbacks=run.callbacks
-    )
+    """The replay's report, with the back end's outputs and an error for what the replay did not see.
+
+    A replay of some iterations of a loop can show a fault, but not that there is none. If it shows none,
+    `is_acquitted` is asked whether something else rules one out. Only if not are all iterations replayed.
+    """
+    replay = replace(replay, flush_subnormals=run.flushes_subnormals, callbacks=run.callbacks)
     try:
-        report = api.trace(replay)
+        return _explained(run, replay, fail_on, is_acquitted)
     except (UnsupportedError, LimitError) as error:
         if not run.failures:
             raise
         why = f"the interpreter cannot replay the program ({error})"
         report = unexplained(run.program, run.failures, run.backend, why)
-        return replace(
-            report, outputs=run.outputs, run=replace(replay, callbacks=Callbacks(), backend=backend)
+        held = replace(replay, callbacks=Callbacks(), backend=run.backend.lower(), observers=())
+        return replace(report, outputs=run.outputs, run=held)
+
+
+def _explained(run: CompiledRun, replay: Run, fail_on: str, is_acquitted: Callable[[Report], bool]) -> Report:
+    if not any(map(is_long_loop, walk(run.program.module))):
+        return _completed(run, api.trace(replay, causes=False), run.doubt)
+    try:
+        trail = _trail(run, replay.module)
+    except (UnsupportedError, BackendError) as error:
+        report = _whole(run, replay)
+        remark = (
+            f"the loops were replayed from their start, and a chaotic one may take another course: {error}"
         )
+        return replace(report, remarks=(*report.remarks, remark)) if report.fails("warning") else report
+    near = api.trace(replace(replay, jumps=trail.jumps), causes=False)
+    is_same_run = trail.results is None or _is_same_run(run, trail.results)
+    doubt = run.doubt or (None if is_same_run else _DIFFERS)
+    if trail.is_short and not doubt:  # a whole replay has more to say, if it comes to the same
+        whole = api.trace(replay.again(observers=replay.observers), causes=False)
+        if _have_same_faults(near, whole) and have_same_bad_elements(run.outputs, whole.outputs):
+            return _completed(run, whole, None, trail)
+    report = _completed(run, near, doubt, trail)
+    if not report.is_partial or report.fails(fail_on) or is_acquitted(report):
+        return report
+    return _whole(run, replay)
+
+
+def _trail(run: CompiledRun, module: ModuleOp) -> Trail:
+    if run.runner is None:
+        raise UnsupportedError("no part of this program can be run again by itself")
+    loops = (item for function in children(module) for item in named_loops(function).items())
+    carried = {name: len(loop.results) for loop, name in loops}
+    checked = {name for function in children(run.program.module) for name in named_loops(function).values()}
+    if not checked <= carried.keys():
+        raise UnsupportedError("a loop stands in another's condition")
+    is_finished = run.outputs is not None or bool(run.failures)
+    return retrace(Pieces(run.program.entry, run.runner), run.arrays, carried, to_end=is_finished)
+
+
+def _whole(run: CompiledRun, replay: Run) -> Report:
+    report = api.trace(replay, causes=False)
+    is_alike = all(map(are_alike, run.outputs or (), report.outputs or ()))
+    return _completed(run, report, run.doubt or (None if is_alike else _DIFFERS))
+
+
+def _is_same_run(run: CompiledRun, results: Sequence[Array]) -> bool:
+    failures = run.program.failures(results[-1]) if run.program.subjects else []
+    return failures == list(run.failures) and all(map(are_alike, run.outputs or (), results))
+
+
+def _have_same_faults(first: Report, second: Report) -> bool:
+    def faults(report: Report) -> list[object]:
+        failing = (it for it in report.findings if it.severity != "note" or it.allowed)
+        return [(it.severity, it.op, it.locations, it.value, it.iterations, it.index) for it in failing]
+
+    def operands(report: Report) -> list[Array]:
+        evidence = (it.evidence for it in report.findings if it.severity != "note" and it.evidence)
+        return [np.asarray(operand) for each in evidence for operand in each.element.operands]
+
+    return faults(first) == faults(second) and all(map(are_alike, operands(first), operands(second)))
+
+
+def have_same_bad_elements(first: Sequence[Array] | None, second: Sequence[Array] | None) -> bool:
+    return not any(bad_on_one_side(*pair).any() for pair in zip(first or (), second or ()))
+
+
+def _completed(run: CompiledRun, report: Report, doubt: str | None, trail: Trail | None = None) -> Report:
+    """`doubt` says why the replay may not be of the run that happened."""
+    if doubt is None:
+        report = api.with_causes(report)
+    elif report.fails("warning"):
+        report = replace(report, remarks=(*report.remarks, f"{doubt}, so no cause is given"))
     report = replace(report, spoilt=_spoilt(report, run.outputs))
     assert report.run is not None
-    if unseen := _unseen_failures(run, report.run):
+    # The tracer can only name the loop in which the compiled run has a bad element, and the replay none.
+    in_loop = next((it for it in report.findings if it.op == LOOP and it.severity == "error"), None)
+    report = replace(report, findings=tuple(it for it in report.findings if it is not in_loop))
+    replay = report.run
+    assert replay is not None
+    if unseen := _unseen_failures(run, replay):
         why = "the replay on the interpreter cannot explain it"
         extra: Finding | None = _about_check(run.program, unseen, run.backend, why)
     else:
-        extra = _about_outputs(run, report.outputs or ())
-    if extra is None:
+        extra = _about_outputs(run, report.outputs or (), named_results(run.program.entry, replay.allow))
+    if (extra := in_loop or extra) is None:
         return replace(report, outputs=run.outputs)
-    if not report.fails():  # the search compiles many times, and an error that is explained comes first
+    # The search compiles many times, and an error that is explained comes first.
+    if not report.fails() and doubt is None:
         subject = run.program.subjects[unseen[0].check] if unseen else None
-        extra = compiled_origin(backend, report.run, run.outputs or (), subject) or extra
+        extra = _compiled_origin(run, replay, subject, trail) or extra
     findings = list(report.findings)
     findings.insert(sum(finding.severity == "error" for finding in findings), extra)
+    replay = replace(replay, backend=run.backend.lower(), jumps={})
     return replace(
-        report, findings=tuple(findings), outputs=run.outputs, run=replace(report.run, backend=backend)
-    )
+        report, findings=tuple(findings), outputs=run.outputs, run=replay, is_partial=False
+    ).allowing(replay.allow)
+
+
+def _compiled_origin(
+    run: CompiledRun, replay: Run, subject: Operation | None, trail: Trail | None
+) -> Finding | None:
+    backend = run.backend.lower()
+    if trail is not None and (bad := trail.first_bad) is not None:
+        body = replay.of_part(bad.body.function, bad.arrays).again(arrays=bad.arrays)
+        if found := compiled_origin(backend, body, bad.results, subject):
+            return replace(found, iterations=(*bad.iterations, *found.iterations))
+    if trail is None or trail.is_short:
+        return compiled_origin(backend, replay.again(jumps={}), run.outputs or (), subject)
+    return None
 
 
 def _spoilt(replay: Report, outputs: Sequence[Array] | None) -> Spoilt:
@@ -109,7 +215,9 @@ def _unseen_failures(run: CompiledRun, replay: Run) -> list[Failure]:
     if not run.failures:
         return []
     try:
-        checked = replay.again(module=run.program.module, entry=run.program.name, stops_at_checks=True)
+        checked = replay.again(
+            module=run.program.module, entry=run.program.name, stops_at_checks=True, jumps=replay.jumps
+        )
         status = Machine(checked).execute()[-1]
     except ProgramError:
         return []  # the replay has reported it, and anything may follow undefined behaviour
@@ -129,11 +237,11 @@ def _about_check(program: CheckedModule, failures: Sequence[Failure], backend: s
     return _finding(program.subjects[failure.check], value, message)
 
 
-def _about_outputs(run: CompiledRun, replayed: Sequence[Array]) -> Finding | None:
+def _about_outputs(run: CompiledRun, replayed: Sequence[Array], allowed: Collection[int]) -> Finding | None:
     """One check covers a whole tensor, so it may fail in both runs while the elements differ."""
     returned = next(terminators(run.program.entry)).operands
     for position, (compiled, interpreted) in enumerate(zip(run.outputs or (), replayed)):
-        if not can_be_bad(compiled.dtype) or compiled.shape != interpreted.shape or not first_bad(compiled):
+        if position in allowed or not can_be_bad(compiled.dtype) or compiled.shape != interpreted.shape:
             continue
         only_compiled = ~np.isfinite(compiled) & np.isfinite(interpreted)
         if hit := first_bad(compiled[only_compiled]):
@@ -161,3 +269,12 @@ def _finding(op: Operation, value: str, message: str) -> Finding:
     name = "argument" if is_function(op) else site.name
     unknown = {"scope": None, "backward": False}
     return Finding.at(site, op=name, severity="error", value=value, message=message, hint=HINT, **unknown)
+
+
+def allowed_origins(report: Report) -> frozenset[AllowedOrigin]:
+    """Those that are allowed for where they are, and not just for the result that they reach."""
+    patterns = report.run.allow if report.run else ()
+    allowed = (
+        it for it in report.findings if it.allowed and any(matches(it, pattern) for pattern in patterns)
+    )
+    return frozenset(AllowedOrigin(it.op, it.locations, it.scope) for it in allowed)

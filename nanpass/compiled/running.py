@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -10,11 +11,18 @@ from xdsl.ir import Operation
 from nanpass import api
 from nanpass.backends.compiler import Compiler
 from nanpass.backends.requirements import refuse_unsupported, require_backend
-from nanpass.compiled.replay import CompiledRun, explain_run, failed_check
+from nanpass.compiled.replay import (
+    CompiledRun,
+    allowed_origins,
+    explain_run,
+    failed_check,
+    have_same_bad_elements,
+)
 from nanpass.errors import BackendError, LimitError, NanCheckError, ProgramError, UnsupportedError
 from nanpass.interpreter.entry import find_entry
-from nanpass.interpreter.parameters import fit_arrays
+from nanpass.interpreter.parameters import fit_arrays, named_results
 from nanpass.interpreter.program import Program
+from nanpass.interpreter.run import Observer, Run
 from nanpass.limits import Limits
 from nanpass.report.report import Report
 from nanpass.scalars.elements import Array
@@ -30,18 +38,33 @@ def explain_compiled(
     entry: str | None = None,
     limits: Limits | None = None,
     allow: Sequence[str] = (),
+    observers: tuple[Observer, ...] = (),
 ) -> Report:
     """`nanpass.explain` on "xla" or "iree". Notes are reported only if something else causes a replay."""
     function, fitted = _prepare(module, arrays, backend, entry, limits)
     infinite = [position for position, array in enumerate(fitted) if first_bad(array, nan=False)]
-    program = with_watches(function, warnings=True, infinite_arguments=infinite)
-    run, stopped = _run(program, fitted, backend)
-    if not (run.failures or program.unchecked or stopped):
-        return Report(findings=(), outputs=run.outputs)
-    report = explain_run(run, module, entry, limits)
+    checked = partial(
+        with_watches, function, infinite_arguments=infinite, allowed_results=named_results(function, allow)
+    )
+    with Compiler(backend) as compiler:
+        run, stopped = _run(checked(warnings=True), fitted, compiler)
+        if not (run.failures or run.program.unchecked or stopped):
+            return Report(findings=(), outputs=run.outputs)
+
+        def is_acquitted(report: Report) -> bool:
+            """Of errors, if it has a warning to show. Else of all that is not allowed."""
+            has_warning = report.fails("warning")
+            program = checked(warnings=not has_warning, pessimistic=True, allowed=allowed_origins(report))
+            again, stopped = _run(program, fitted, compiler)
+            return not (again.failures or program.unchecked or stopped) and have_same_bad_elements(
+                run.outputs, again.outputs
+            )
+
+        replay = Run(module, fitted, entry=entry, limits=limits, allow=tuple(allow), observers=observers)
+        report = explain_run(run, replay, is_acquitted=is_acquitted)
     if stopped is not None and not report.fails():
         raise stopped
-    return report.allowing(allow)
+    return report
 
 
 def run_first(
@@ -54,7 +77,8 @@ def run_first(
 ) -> tuple[tuple[Array, ...] | None, ProgramError | None]:
     """Runs the checks that the module holds. Gives the back end's outputs, and the first failure."""
     function, fitted = _prepare(module, arrays, backend, entry, limits)
-    run, stopped = _run(with_own_checks(function), fitted, backend)
+    with Compiler(backend) as compiler:
+        run, stopped = _run(with_own_checks(function), fitted, compiler)
     if not run.failures and stopped is None:
         return run.outputs, None
     why = "the replay on the interpreter cannot explain it"
@@ -83,17 +107,17 @@ def _prepare(
 
 
 def _run(
-    program: CheckedModule, arrays: Sequence[Array], backend: str
+    program: CheckedModule, arrays: Sequence[Array], compiler: Compiler
 ) -> tuple[CompiledRun, BackendError | None]:
-    with Compiler(backend) as compiler:
-        outcome = compiler.run(program, arrays)
+    outcome = compiler.run(program, arrays)
     run = CompiledRun(
-        backend=backend.upper(),
+        backend=compiler.backend.upper(),
         program=program,
         arrays=arrays,
         outputs=None if outcome.stopped else outcome.results,
         failures=(),
         flushes_subnormals=outcome.flushes_subnormals,
+        runner=compiler.run_job if compiler.backend == "xla" and not outcome.stopped else None,
     )
     if outcome.stopped is not None:
         return run, BackendError(outcome.stopped)

@@ -9,6 +9,7 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import is_defined_function
 from nanpass.ir.ops import children, op_name
 from nanpass.suggestions import did_you_mean
+from nanpass.terminal import option_words
 
 _MOST_LISTED = 12
 
@@ -35,7 +36,9 @@ def find_entry(module: Operation, name: str | None = None) -> Operation:
         choices = _listed(public or list(functions), functions)
         raise InputError(f"no function is called {wanted}{hint or '.'} The file has {choices}")
     if len(found) > 1:
-        raise InputError(f"{problem}; choose one with --entry: {_listed(found, functions)}")
+        raise InputError(
+            f"{problem}; choose one with {option_words('--entry', 'entry=')}: {_listed(found, functions)}"
+        )
     return found[0]
 
 

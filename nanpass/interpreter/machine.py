@@ -13,10 +13,21 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from nanpass.errors import LimitError, NanpassError, ProgramError, UnsupportedError
 from nanpass.interpreter.body import MALFORMED, Body, Step, prepare_region
 from nanpass.interpreter.callbacks import Callbacks
+from nanpass.interpreter.jumps import Jump
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.subnormals import flushing
-from nanpass.interpreter.values import Annotated, MemRef, Shaped, Storage, Tensor, Value, bare, peek
+from nanpass.interpreter.values import (
+    Annotated,
+    MemRef,
+    Shaped,
+    Storage,
+    Tensor,
+    Value,
+    as_stored,
+    bare,
+    peek,
+)
 from nanpass.ir.functions import signature
 from nanpass.ir.locations import locate
 from nanpass.ir.ops import op_name
@@ -104,6 +115,10 @@ class Machine:
     def chosen_by(self, condition: Tensor, results: Sequence[Value]) -> Sequence[Value]:
         """The results of a branch, which has run because of `condition`."""
         return results
+
+    def restored(self, value: Tensor, array: Array, jump: Jump) -> Tensor:
+        """What takes the place of a loop's carried value at a jump. `array` is the compiled run's."""
+        return array
 
     def read(self, storage: Storage, positions: Array | int) -> Tensor:
         return np.array(storage.data[positions])
@@ -193,20 +208,28 @@ class Machine:
     @contextmanager
     def loop(self) -> Iterator[Callable[[], None]]:
         """Gives a function to call as each iteration of the running op begins."""
-        depth = len(self.iterations)
+        depth, begun = len(self.iterations), itertools.count()
 
         def next_iteration() -> None:
-            count = self.iterations[depth] + 1
-            if count >= self.limits.max_loop_steps:
+            if next(begun) >= self.limits.max_loop_steps:
                 raise self.limits.exceeded("max_loop_steps", "the loop takes too many steps")
             self._count_step()
-            self.iterations[depth] = count
+            self.iterations[depth] += 1
 
         self.iterations.append(-1)
         try:
             yield next_iteration
         finally:
             del self.iterations[depth:]
+
+    def jump(self, jump: Jump, carried: Sequence[Value]) -> Sequence[Value]:
+        """Makes the innermost loop go on from another state."""
+        self.iterations[-1] = jump.end - 1
+        values = list(carried)
+        for position, array in jump.state.items():
+            value = cast(Tensor, values[position])
+            values[position] = self.restored(value, as_stored(array, value.shape, value.dtype), jump)
+        return values
 
     def _count_step(self) -> None:
         """Nested loops, and calls that fan out, multiply what each is allowed."""

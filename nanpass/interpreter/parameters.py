@@ -14,6 +14,7 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import argument_type, signature
 from nanpass.ir.locations import location_name
 from nanpass.ir.ops import op_name
+from nanpass.ir.selectors import names_result
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import BOOL, SIGNED, Array, DType, can_be_bad, is_float, is_integer, mlir_name
@@ -108,6 +109,17 @@ def result_names(entry: Operation) -> list[str | None]:
             name = f"result{name}"
         names += [name or None for _ in _array_types(type_)]
     return names
+
+
+def result_labels(entry: Operation) -> list[str]:
+    """As findings call the results."""
+    return [name or f"result {at}" for at, name in enumerate(result_names(entry))]
+
+
+def named_results(entry: Operation, patterns: Sequence[str]) -> set[int]:
+    """The positions, among the arrays that the entry gives, of those that a pattern names."""
+    labels = enumerate(result_labels(entry) if patterns else ())
+    return {at for at, label in labels if any(names_result(pattern, label) for pattern in patterns)}
 
 
 def parameter_results(entry: Operation) -> list[str]:

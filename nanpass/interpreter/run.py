@@ -11,6 +11,7 @@ from xdsl.ir import Operation
 
 from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.entry import find_entry
+from nanpass.interpreter.jumps import Jumps
 from nanpass.interpreter.parameters import fit_arguments
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.values import Value
@@ -43,6 +44,7 @@ class Run:
     allow: tuple[str, ...] = ()
     backend: str = "numpy"
     """Another only if a finding is that back end's own."""
+    jumps: Jumps = field(default_factory=dict)
 
     @cached_property
     def program(self) -> Program:
@@ -54,7 +56,10 @@ class Run:
 
     def again(self, **changes: Any) -> "Run":
         """One more look at a run that has been traced. It prints nothing, and goes as far as that one did."""
-        run = replace(self, **{"output": None, "observers": (), "stops_at_checks": False, **changes})
+        quiet: dict[str, Any] = {"output": None, "observers": (), "stops_at_checks": False}
+        if "module" in changes:  # another program's loops have other states
+            quiet["jumps"] = {}
+        run = replace(self, **quiet | changes)
         if "program" in vars(self) and changes.keys().isdisjoint(("module", "entry", "limits")):
             vars(run)["program"] = self.program  # preparing it may take as long as running it
         return run

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 from xdsl.dialects.builtin import SymbolRefAttr
 
+from nanpass.errors import UnsupportedError
 from nanpass.scalars.elements import Array, DType
 
 
@@ -132,3 +133,12 @@ Value = Shaped | SymbolRefAttr | tuple["Value", ...] | None
 def bare(value: Value) -> Value:
     """As `peek`, for a value of any type."""
     return value.array if isinstance(value, Annotated) else value
+
+
+def as_stored(array: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    """An array from outside the program, perhaps from a saved step, which holds bf16 as raw bytes."""
+    if array.dtype.type is np.void and array.itemsize == dtype.itemsize:
+        array = array.view(dtype)
+    if (array.shape, array.dtype) != (shape, dtype):
+        raise UnsupportedError(f"it was given {array.dtype}{list(array.shape)}, not {dtype}{list(shape)}")
+    return array

@@ -6,6 +6,7 @@ result becomes their status. So JAX still does all the rest: pytrees, shardings,
 
 import copy
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from xdsl.ir import Operation
 
 from nanpass.errors import BackendError, UnsupportedError
 from nanpass.interpreter.entry import find_entry
-from nanpass.interpreter.parameters import Parameters, is_token
+from nanpass.interpreter.parameters import Parameters, is_token, named_results
 from nanpass.interpreter.program import Program
 from nanpass.ir.attributes import decoded
 from nanpass.ir.build.builder import OpBuilder
@@ -32,8 +33,10 @@ from nanpass.jax.lowering import for_tracing, read
 from nanpass.jax.refs import ref_arguments, remove_ref_results
 from nanpass.jax.statics import Statics
 from nanpass.reader import to_text
+from nanpass.report.policy import Policy
 from nanpass.scalars.elements import Array
 from nanpass.status import Failure
+from nanpass.transforms.compiled.allowed import AllowedOrigin
 from nanpass.transforms.compiled.checked_module import CheckedModule, with_watches
 
 # JAX must know the status's size before the checks can be counted. A program with more is traced again.
@@ -44,25 +47,34 @@ _NO_CHECKS = f"nanpass cannot add its checks under JAX {jax.__version__}"
 
 
 @dataclass(frozen=True)
-class IntendedInfs:
-    """Where intended infs are expected, besides where constants plainly put them."""
+class Variant:
+    """What one program of a function expects to be bad and harmless, besides what constants plainly are."""
 
     arguments: frozenset[int] = frozenset()
+    """Those that may hold an intended inf."""
     pessimistic: bool = False
+    allowed: frozenset[AllowedOrigin] = frozenset()
+    is_muted: bool = False
+    """It is for a call that has been made before, so it has no side effects."""
 
 
 class Executable:
     def __init__(
-        self, lowered: Any, outcome: Any, module: ModuleOp, program: CheckedModule, intended: IntendedInfs
+        self, lowered: Any, outcome: Any, module: ModuleOp, program: CheckedModule, variant: Variant
     ) -> None:
-        self.program, self.intended = program, intended
+        self.program, self.variant = program, variant
         self.module = module
         """The function without checks, to replay."""
         self.hosts = HostFunctions(lowered, module)
-        self.hosts.start_keeping_records()
+        if variant.is_muted:
+            self.hosts.mute()
+        else:
+            self.hosts.start_keeping_records()
         self.reads_refs = bool(internals.ref_positions(lowered))
-        self.runs_once = self.reads_refs or any(map(_has_side_effects, walk(module)))
-        """A second run would have side effects, or might find other values in a Ref."""
+        self.has_side_effects = any(map(_has_side_effects, walk(module)))
+        self.is_repeatable = not self.reads_refs and not self.hosts.keep_records
+        """A muted run on the same arguments would give the same again."""
+        self.compiler_options: dict[str, Any] | None = None
         self._take(lowered, outcome)
 
     def for_call(self, lowered: Any, outcome: Any) -> "Executable":
@@ -72,18 +84,35 @@ class Executable:
         other._take(lowered, outcome)
         return other
 
+    def with_options(self, options: dict[str, Any] | None) -> "Executable":
+        other = self.for_call(self.lowered, self._outcome)
+        other.compiler_options = options
+        return other
+
     def _take(self, lowered: Any, outcome: Any) -> None:
         """`outcome` has the tree that `for_tracing` gives."""
-        self._lowered, self.constants = lowered, internals.hoisted_constants(lowered)
+        self.lowered, self._outcome, self.constants = lowered, outcome, internals.hoisted_constants(lowered)
+        self.donated = frozenset(
+            at for at, info in enumerate(jax.tree.leaves(lowered.args_info)) if info.donated
+        )
+        """Positions among the leaves of the arguments."""
         self.closed_over_refs = internals.closed_over_refs(lowered)
         self.returned = len(jax.tree.leaves(outcome[0]))
         """How many outputs are the function's result. The others are its changes to its arguments."""
+        self.small_outputs = [
+            at for at, info in enumerate(jax.tree.leaves(outcome)) if math.prod(info.shape) == 1
+        ]
         self.holds_values = holds_any(outcome)
 
     @functools.cached_property
-    def compiled(self) -> Callable[..., tuple[Any, Any]]:
+    def compiled(self) -> Any:
         """Takes the arguments that are not static. Gives what `for_tracing` does, and the status."""
-        return self._lowered.compile()  # type: ignore[no-any-return]
+        return self.lowered.compile(self.compiler_options)
+
+    @property
+    def device(self) -> Any:
+        """The first of this process that it runs on."""
+        return min(self.compiled.output_shardings[1].addressable_devices, key=lambda device: device.id)
 
     def failures(self, flags: Array) -> list[Failure]:
         if flags[0] == _UNCHECKED:
@@ -97,24 +126,25 @@ def _has_side_effects(op: Operation) -> bool:
 
 class Executables:
     def __init__(
-        self, function: Callable[..., Any], statics: Statics, jit_options: dict[str, Any], fail_on: str
+        self, function: Callable[..., Any], statics: Statics, jit_options: dict[str, Any], policy: Policy
     ) -> None:
         static = {"static_argnums": statics.positions, "static_argnames": statics.names}
         jax.jit(function, **static, **jit_options)  # refuses wrong options now, in its own words
         # As a jit of its own, the function is traced once however many programs are made of it.
-        self._traced_once = jax.jit(for_tracing(function, statics), **static)
-        self._function, self._seeks_warnings = function, fail_on == "warning"
-        self._options = {name: value for name, value in jit_options.items() if not name.startswith("donate_")}
-        self._options |= {**static, "keep_unused": True}
+        donated = Statics(function, jit_options.get("donate_argnums"), jit_options.get("donate_argnames"))
+        self._traced_once = jax.jit(for_tracing(function, statics, donated), **static)
+        self._function, self._policy = function, policy
+        self._options = jit_options | static | {"keep_unused": True}
+        self.compiler_options: dict[str, Any] = jit_options.get("compiler_options") or {}
         if "out_shardings" in jit_options:
             self._options["out_shardings"] = ((jit_options["out_shardings"], None), None)
         self._capacity = _USUAL_CAPACITY
-        self._jitted: dict[tuple[IntendedInfs, int], Any] = {}
+        self._jitted: dict[tuple[Variant, int], Any] = {}
         # JAX gives the same module again for calls that differ in nothing that matters. It is checked by now.
         self._by_module: dict[Any, Executable] = {}
 
-    def get(self, intended: IntendedInfs, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Executable:
-        traced = self._with_status(intended, self._capacity).trace(*args, **kwargs)
+    def get(self, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Executable:
+        traced = self._with_status(variant, self._capacity).trace(*args, **kwargs)
         lowered, outcome = traced.lower(), traced.out_info[0]
         if (known := self._by_module.get(internals.module_of(lowered))) is not None:
             return known.for_call(lowered, outcome)
@@ -128,30 +158,36 @@ class Executables:
         given = Parameters(entry).all[len(internals.hoisted_constants(lowered)) :]
         program = with_watches(
             entry,
-            warnings=self._seeks_warnings,
-            infinite_arguments=[given[at].argument.index for at in intended.arguments],
-            pessimistic=intended.pessimistic,
+            warnings=self._policy.fail_on == "warning",
+            infinite_arguments=[given[at].argument.index for at in variant.arguments],
+            pessimistic=variant.pessimistic,
+            allowed=variant.allowed,
+            allowed_results=named_results(entry, self._policy.allow),
         )
         if len(program.subjects) >= self._capacity:
             self._capacity = 2 * len(program.subjects)
-            return self.get(intended, args, kwargs)
+            return self.get(variant, args, kwargs)
         _pad_status(program, self._capacity, result_attributes)
         _refuse_unchecked(program, entry)
         internals.replace_module(lowered, _text_with_refs(program, lowered, result_attributes))
         executable = self._by_module[internals.module_of(lowered)] = Executable(
-            lowered, outcome, module, program, intended
+            lowered, outcome, module, program, variant
         )
         return executable
 
-    def _with_status(self, intended: IntendedInfs, capacity: int) -> Any:
-        if (intended, capacity) not in self._jitted:
+    def shapes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Of what `for_tracing` gives."""
+        return self._with_status(Variant(), self._capacity).eval_shape(*args, **kwargs)[0]
+
+    def _with_status(self, variant: Variant, capacity: int) -> Any:
+        if (variant, capacity) not in self._jitted:
 
             @functools.wraps(self._function, updated=())
             def with_status(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
                 return self._traced_once(*args, **kwargs), jax.numpy.full(capacity, _UNCHECKED, np.int32)
 
-            self._jitted[intended, capacity] = jax.jit(with_status, **self._options)
-        return self._jitted[intended, capacity]
+            self._jitted[variant, capacity] = jax.jit(with_status, **self._options)
+        return self._jitted[variant, capacity]
 
 
 def _pad_status(program: CheckedModule, capacity: int, result_attributes: Any) -> None:

@@ -21,11 +21,13 @@ from nanpass.jax.lowering import (
     platform_of,
     read,
     refuse_transformation,
+    replay_progress,
     without_debugging,
 )
 from nanpass.jax.refs import dereferenced, remove_ref_results
 from nanpass.jax.stateful import stateful_objects, untied
 from nanpass.jax.statics import Statics
+from nanpass.limits import Limits
 from nanpass.report.report import Report, with_sources
 
 _IF_COMPILED = "If the jitted function gives a NaN all the same, XLA makes it: try nanpass.jax.checked"
@@ -39,8 +41,10 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     int, a bool or a string, reaches `function` as it is. The report's `outputs` are the result's leaves.
     What `function` writes to a Flax NNX model is traced as a result, and the model is left as it was.
     A NaN that only XLA's fusions and rewrites make is not seen here; `checked` finds it.
+    `limits=Limits(...)` is for nanpass, and does not reach `function`.
     """
     refuse_transformation("explain")
+    limits = kwargs.pop("limits") if isinstance(kwargs.get("limits"), Limits) else None
     function = getattr(function, "nanpass_unchecked", function)
     statics = Statics(function, (), ())
     _, values = statics.dynamic(args, kwargs)
@@ -59,8 +63,10 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
             arrays_for(module, dereferenced(given)),
             flush_subnormals=xla.flushes_subnormals(platform_of(leaves)),
             callbacks=Callbacks(HostFunctions(lowered, module).for_only_run),
+            limits=limits,
         )
-        report = api.trace(run)
+        with (progress := replay_progress()).stage("nanpass is tracing the call"):
+            report = api.trace(replace(run, observers=progress.observers))
     returned = len(jax.tree.leaves(traced.out_info[0]))
     report = with_sources(replace(report, outputs=report.outputs and report.outputs[:returned]))
     return _InterpretedReport(

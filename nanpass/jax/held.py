@@ -27,7 +27,7 @@ class Held:
 
 
 def is_array(leaf: object) -> bool:
-    return isinstance(leaf, np.ndarray | np.generic | jax.Array | jax.Ref)
+    return isinstance(leaf, np.ndarray | np.generic | jax.Array | jax.Ref | jax.ShapeDtypeStruct)
 
 
 @cache

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +87,19 @@ class HostFunctions:
         results = self._functions[index](*[None] * tokens, *map(np.array, operands))
         return [np.array(result) for result in results[tokens:]]
 
+    @cached_property
+    def muted(self) -> tuple[Callable[..., Any], ...]:
+        """The functions for a compiled run that has happened already. Not if `keep_records`."""
+        callbacks = (self._callbacks.get(index) for index in range(len(self._functions)))
+        return tuple(
+            function if callback is None or callback.gives_data else partial(_only_tokens, callback.tokens)
+            for function, callback in zip(self._functions, callbacks)
+        )
+
+    def mute(self) -> None:
+        """To be called before the module is compiled."""
+        self._compiled_calls[:] = self.muted
+
     def start_keeping_records(self) -> None:
         """To be called before the module is compiled."""
         for index, function in enumerate(self._functions):
@@ -107,6 +120,10 @@ class HostFunctions:
             finally:
                 records += self._records
                 self._records.clear()
+
+
+def _only_tokens(tokens: int, *args: Any) -> Any:
+    return args[:tokens]
 
 
 def _recorded(

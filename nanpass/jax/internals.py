@@ -87,3 +87,9 @@ def hide_frames_under(folder: str) -> None:
     """Keeps them out of the locations that JAX records, as it does its own."""
     if (register := _private("jax.extend.source_info_util", "register_exclusion")) is not None:
         register(folder)
+
+
+def weakly_typed(array: Any) -> Any:
+    """As if it had come from a Python number. Else a jitted function would take it for another type."""
+    convert = _private("jax._src.lax.lax", "_convert_element_type")
+    return array if convert is None else convert(array, array.dtype, weak_type=True)

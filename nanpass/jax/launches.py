@@ -1,10 +1,10 @@
 """One run of a compiled function: its results, what its checks saw, and its replay."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -13,46 +13,52 @@ from nanpass.backends import xla
 from nanpass.compiled.replay import CompiledRun, explain_run, unexplained
 from nanpass.errors import NanpassError
 from nanpass.interpreter.callbacks import Callbacks
+from nanpass.interpreter.run import Observer, Run
+from nanpass.jax.calls import StepCall
+from nanpass.jax.donation import Entry, HostCopy, recover
 from nanpass.jax.executables import Executable
 from nanpass.jax.hosts import Record
-from nanpass.jax.lowering import arrays_for, on_host, own_transfers, platform_of
+from nanpass.jax.lowering import arrays_for, is_deleted, on_host, own_transfers
 from nanpass.jax.refs import dereferenced
-from nanpass.jax.statics import Statics
+from nanpass.limits import Limits
+from nanpass.report.policy import Policy
 from nanpass.report.report import Report, with_sources
+from nanpass.scalars.closeness import are_alike
+from nanpass.scalars.elements import Array
 from nanpass.status import Failure
 
+NOT_RECOVERED = (
+    "the donated arguments were computed again from an earlier copy, and did not come out the same"
+)
+_OTHER_RUN = "the call was made again with other checks, and its results did not come out the same"
 
-@dataclass(slots=True)
-class StepCall:
-    kind: Hashable
-    """Calls of one kind run one program."""
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    arrays: tuple[Any, ...]
-    """The arguments that are not static."""
-    keyword_arrays: Mapping[str, Any]
-    leaves: Sequence[Any]
-    """Of those two."""
-    tree: Any
-    is_plain: bool = True
-    """No value is held, and no object may change."""
 
-    def rebuilt(self, statics: Statics) -> "StepCall":
-        """The call from its leaves. The caller's own containers may have changed since it was made."""
-        arrays, keyword_arrays = jax.tree.unflatten(self.tree, self.leaves)
-        values = [*arrays, *(keyword_arrays[name] for name in sorted(keyword_arrays))]
-        args, kwargs = statics.with_dynamic(self.args, self.kwargs, values)
-        return replace(self, args=args, kwargs=kwargs, arrays=arrays, keyword_arrays=keyword_arrays)
+class Owner(Protocol):
+    """What a launch needs of the checked function."""
+
+    policy: Policy
+    limits: Limits | None
+
+    def muted(self, executable: Executable, call: StepCall) -> Executable: ...
+
+    def compiler_options(self) -> dict[str, Any]: ...
 
 
 class Launch:
     """It runs on after it is made, until its checks are asked for."""
 
-    def __init__(self, executable: Executable, call: StepCall) -> None:
-        self.executable, self.call = executable, call
-        self._records: Sequence[Record] = ()
-        self._inputs: list[Any] | None = None
-        self._outputs: list[Any] | None = None
+    step = 0
+    doubt: str | None = None
+    """Why a replay may not be of the user's run."""
+    _records: Sequence[Record] = ()
+    _inputs: list[Any] | None = None
+    _outputs: list[Any] | None = None
+
+    def __init__(
+        self, owner: Owner, executable: Executable, call: StepCall, entry: Entry | None = None
+    ) -> None:
+        """`entry` is the call's in the journal, if it donates."""
+        self._owner, self.executable, self.call, self.entry = owner, executable, call, entry
         try:
             if not executable.hosts.keep_records:
                 self.outcome, self._status = executable.compiled(*call.arrays, **call.keyword_arrays)
@@ -65,10 +71,10 @@ class Launch:
             raise
 
     @cached_property
-    @own_transfers
-    def _failures(self) -> list[Failure]:
+    def failures(self) -> list[Failure]:
         try:
-            flags = np.asarray(self._status)
+            with jax.transfer_guard_device_to_host("allow"):
+                flags = np.asarray(self._status)
         except (RuntimeError, ValueError) as error:
             self._annotate(error)
             raise
@@ -76,11 +82,11 @@ class Launch:
 
     @property
     def is_clean(self) -> bool:
-        return not self._failures and not self.executable.program.unchecked
+        return not self.failures and not self.executable.program.unchecked
 
     @property
     def saw_only_infs(self) -> bool:
-        kinds = {kind for failure in self._failures for kind in failure.kinds}
+        kinds = {kind for failure in self.failures for kind in failure.kinds}
         return bool(kinds) and kinds <= {"+inf", "-inf"}
 
     @own_transfers
@@ -89,50 +95,107 @@ class Launch:
         self._status.copy_to_host_async()
         self.outputs()
         if self.executable.reads_refs:
-            self._inputs = self.inputs()
-
-    def inputs(self) -> list[Any]:
-        """The values of the program's arguments."""
-        given = [*self.executable.constants, *self.call.leaves, *self.executable.closed_over_refs]
-        return self._inputs or dereferenced(given)
+            self._inputs = self._with_closure(self.call.leaves)
 
     def outputs(self) -> list[Any]:
         if self._outputs is None:
             self._outputs = jax.tree.leaves(self.outcome)
         return self._outputs
 
-    def replay(self) -> Report:
-        outputs = self.outputs()
-        if any(map(_is_deleted, self.call.leaves)):
-            why = "its arguments have since been donated or deleted, so it cannot be replayed"
-            return with_sources(unexplained(self.executable.program, self._failures, "XLA", why))
-        report = self._explained(None if any(map(_is_deleted, outputs)) else outputs, self._failures)
-        return replace(report, outputs=report.outputs and report.outputs[: self.executable.returned])
+    @own_transfers
+    def host_outputs(self) -> tuple[Array, ...] | None:
+        """Copies, where a view would keep a later call from donating them."""
+        if any(map(is_deleted, self.outputs())):
+            return None
+        arrays = map(on_host, self.outputs())
+        return tuple(map(np.array, arrays) if self.executable.donated else arrays)
+
+    @cached_property
+    def _copies(self) -> list[HostCopy] | None:
+        if self.entry is None:
+            return None
+        try:
+            copies, is_same = recover(self.entry, self._owner.muted, self._outputs or ())
+        except RuntimeError:  # the device has no room for a second state
+            return None
+        self.doubt = self.doubt or (None if is_same else NOT_RECOVERED)
+        return copies
 
     @own_transfers
-    def _explained(self, outputs: Sequence[Any] | None, failures: Sequence[Failure]) -> Report:
-        executable = self.executable
+    def living_call(self) -> StepCall | None:
+        """The call, with a new array for each that it has donated. None if its arguments are gone."""
+        if (copies := self._copies) is None:
+            return None if any(map(is_deleted, self.call.leaves)) else self.call.with_leaves(self.call.leaves)
+        donated = self.executable.donated
+        return self.call.with_leaves([it.leaf(may_share=at not in donated) for at, it in enumerate(copies)])
+
+    def leaves(self) -> Sequence[Any] | None:
+        """As they were before the call, on the host or the device. None if they are gone."""
+        if self._copies is not None:
+            return [copy.value for copy in self._copies]
+        return None if any(map(is_deleted, self.call.leaves)) else self.call.leaves
+
+    @own_transfers
+    def again(self, executable: Executable) -> "Launch":
+        """The same call of another program. The arguments must not be gone."""
+        call = self.living_call()
+        assert call is not None
+        other = Launch(self._owner, executable, call)
+        other.__dict__["_copies"] = self._copies
+        is_same = all(map(are_alike, self.host_outputs() or (), other.host_outputs() or ()))
+        other.doubt = self.doubt or (None if is_same else _OTHER_RUN)
+        return other
+
+    def replay(self, observers: tuple[Observer, ...], is_acquitted: Callable[[Report], bool]) -> Report:
+        if (leaves := self.leaves()) is None:
+            why = "its arguments have been donated or deleted, so it cannot be replayed"
+            return with_sources(unexplained(self.executable.program, self.failures, "XLA", why))
+        report = self._explained(leaves, self.host_outputs(), self.failures, observers, is_acquitted)
+        return replace(report, outputs=report.outputs and report.outputs[: self.executable.returned])
+
+    def _with_closure(self, leaves: Sequence[Any]) -> list[Any]:
+        """The values of all the program's arguments."""
+        return dereferenced([*self.executable.constants, *leaves, *self.executable.closed_over_refs])
+
+    @own_transfers
+    def _explained(
+        self,
+        leaves: Sequence[Any],
+        outputs: tuple[Array, ...] | None,
+        failures: Sequence[Failure],
+        observers: tuple[Observer, ...] = (),
+        is_acquitted: Callable[[Report], bool] = lambda report: False,
+    ) -> Report:
+        executable, hosts, policy = self.executable, self.executable.hosts, self._owner.policy
+        inputs = self._with_closure(leaves)
+        if self._inputs is not None:  # a Ref may have changed since
+            inputs = [new if is_deleted(old) else old for old, new in zip(self._inputs, inputs)]
+        device, options = executable.device, tuple(self._owner.compiler_options().items())
         run = CompiledRun(
             backend="XLA",
             program=executable.program,
-            arrays=arrays_for(executable.module, self.inputs()),
-            outputs=None if outputs is None else tuple(map(on_host, outputs)),
+            arrays=arrays_for(executable.module, inputs),
+            outputs=outputs,
             failures=failures,
-            flushes_subnormals=xla.flushes_subnormals(platform_of(outputs or self.call.leaves)),
-            callbacks=Callbacks(executable.hosts.for_replay(self._records)),
+            flushes_subnormals=xla.flushes_subnormals(device.platform),
+            callbacks=Callbacks(hosts.for_replay(self._records)),
+            runner=None if hosts.keep_records else partial(xla.run_here, device, hosts.muted, options),
+            doubt=self.doubt,
         )
-        return with_sources(explain_run(run, executable.module))
+        replay = Run(
+            executable.module, run.arrays, limits=self._owner.limits, allow=policy.allow, observers=observers
+        )
+        return with_sources(explain_run(run, replay, fail_on=policy.fail_on, is_acquitted=is_acquitted))
 
     def _annotate(self, error: Exception) -> None:
         """A callback that raises, as an ODE solver's does when it gives up, is often reacting to a NaN."""
-        if self.executable.hosts.exist and not any(map(_is_deleted, self.call.leaves)):
+        if not self.executable.hosts.exist:
+            return
+        self._outputs = []  # they cannot be read
+        if (leaves := self.leaves()) is not None:
             with suppress(NanpassError):
-                if (report := self._explained(None, ())).findings:
+                if (report := self._explained(leaves, None, ())).findings:
                     error.add_note(f"nanpass replayed the call:\n\n{report.render(verbose=True)}")
-
-
-def _is_deleted(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and leaf.is_deleted()
 
 
 @own_transfers
@@ -146,6 +209,6 @@ def infinite_leaves(leaves: Sequence[Any]) -> frozenset[int]:
             return bool(jax.numpy.isinf(leaf).any())
         return bool(np.isinf(np.asarray(leaf)).any())
 
-    if any(map(_is_deleted, leaves)):
+    if any(map(is_deleted, leaves)):
         return frozenset()
     return frozenset(position for position, leaf in enumerate(dereferenced(leaves)) if holds_inf(leaf))

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,16 +20,20 @@ from nanpass.jax import internals
 from nanpass.jax.held import held, holds_any
 from nanpass.jax.stateful import ObjectStates, tied
 from nanpass.jax.statics import Statics
+from nanpass.progress import Progress
 from nanpass.reader import from_mlir
 from nanpass.scalars.elements import Array
 
 # A decorator for nanpass's own work. The user's guard is for the user's code.
 own_transfers = jax.transfer_guard("allow")
+_QUIET_SECONDS = 3
 
 internals.hide_frames_under(os.path.dirname(__file__))
 
 
-def for_tracing(function: Callable[..., Any], statics: Statics) -> Callable[..., tuple[Any, Any]]:
+def for_tracing(
+    function: Callable[..., Any], statics: Statics, donated: Statics | None = None
+) -> Callable[..., tuple[Any, Any]]:
     """Takes arguments in which values are held. Gives the result, and the changes to the arguments."""
 
     @functools.wraps(function, updated=())
@@ -36,7 +41,8 @@ def for_tracing(function: Callable[..., Any], statics: Statics) -> Callable[...,
         places, values = statics.dynamic(args, kwargs)
         if holds_any(values):
             args, kwargs = statics.with_dynamic(args, kwargs, values := tied(values))
-        snapshot = ObjectStates(values, [_name(function, place) for place in places])
+        is_donated = [donated is not None and donated.has(place, args) for place in places]
+        snapshot = ObjectStates(values, [_name(function, place) for place in places], is_donated)
         return held(function(*args, **kwargs)), snapshot.changes()
 
     return traced
@@ -65,6 +71,14 @@ def refuse_transformation(name: str) -> None:
             f"nanpass.jax.{name} cannot look at values under jit, grad, vmap or another JAX transformation. "
             f"Apply it last, as in {name}(jax.grad(f){', x' * (name == 'explain')})"
         )
+
+
+def is_deleted(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and leaf.is_deleted()
+
+
+def replay_progress() -> Progress:
+    return Progress(sys.stderr, _QUIET_SECONDS)
 
 
 def platform_of(leaves: Sequence[Any]) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from nanpass.jax.held import Held, all_but_arrays_held, descends_from, released
+from nanpass.jax.held import Held, all_but_arrays_held, descends_from, is_array, released
 
 
 class Change(NamedTuple):
@@ -91,11 +91,13 @@ def tied(arguments: Sequence[Any]) -> Sequence[Any]:
 class ObjectStates:
     """What the objects in a traced function's arguments hold, before it runs."""
 
-    def __init__(self, arguments: Sequence[Any], names: Sequence[str]) -> None:
+    def __init__(self, arguments: Sequence[Any], names: Sequence[str], donated: Sequence[bool]) -> None:
         self._objects: dict[int, tuple[int, str, Any, dict[str, Any]]] = {}
         for position, ((argument, *path), node) in enumerate(_found(arguments)):
             name = names[argument.idx] + jax.tree_util.keystr(tuple(path))
             before = {attribute: _flat(value) for attribute, value in _parts(node).items()}
+            if donated[argument.idx]:  # the caller's own arrays will be gone, changed or not
+                before = {attribute: flat for attribute, flat in before.items() if not _has_arrays(flat[0])}
             self._objects.setdefault(id(node), (position, name, node, before))
 
     def changes(self) -> dict[Change, Any]:
@@ -120,6 +122,10 @@ def _flat(value: Any) -> tuple[list[Any], Any]:
     return leaves, tree
 
 
+def _has_arrays(leaves: Sequence[Any]) -> bool:
+    return any(map(is_array, leaves)) and not any(map(_is_stateful, leaves))
+
+
 def _differs(before: tuple[list[Any], Any], after: tuple[list[Any], Any]) -> bool:
     def is_same(old: Any, new: Any) -> bool:
         return old is new or (isinstance(old, jax.tree_util.PyTreeDef) and old == new)
@@ -135,3 +141,18 @@ def apply_changes(changes: Mapping[Change, Any], objects: Sequence[Any]) -> None
             delattr(objects[position], attribute)
         else:
             setattr(objects[position], attribute, value)
+
+
+def replace_arrays(objects: Sequence[Any], new: Mapping[int, Any]) -> None:
+    """Puts other arrays in the objects. `new` goes by the `id` of the old ones."""
+
+    def replaced(tree: Any, is_leaf: Any = None) -> Any:
+        return jax.tree.map(lambda leaf: new.get(id(leaf), leaf), tree, is_leaf=is_leaf)
+
+    for node in objects:
+        for attribute, value in _parts(node).items():
+            if any(id(leaf) in new for leaf in _flat(value)[0]):
+                if attribute:
+                    setattr(node, attribute, replaced(value, _is_stateful))
+                else:
+                    node.update_from_state(replaced(node))

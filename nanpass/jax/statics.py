@@ -9,6 +9,8 @@ import numpy as np
 
 
 class Statics:
+    """It also serves for the donated arguments, which `jit` is told of in the same way."""
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -53,6 +55,9 @@ class Statics:
         return tuple(new.get(*item) for item in enumerate(args)), {
             at: new.get(at, kwargs[at]) for at in kwargs
         }
+
+    def has(self, place: int | str, args: tuple[Any, ...]) -> bool:
+        return place in self._positions_in(args) or place in self.names
 
     def _positions_in(self, args: tuple[Any, ...]) -> set[int]:
         return {position + len(args) * (position < 0) for position in self.positions}

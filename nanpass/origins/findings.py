@@ -114,6 +114,8 @@ class Finding(Where):
     cause: Cause | None = None
     no_cause: str | None = None
     """Why the search for the cause gave up, if it ran past its budget."""
+    is_recomputed: bool = field(default=False, repr=False, compare=False)
+    """The op is a copy that `jax.checkpoint` runs again in the backward pass."""
     evidence: Evidence | None = field(default=None, repr=False, compare=False)
     """None if the interpreter did not see the finding."""
     selects: Selects | None = field(default=None, repr=False, compare=False)

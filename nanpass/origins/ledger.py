@@ -76,6 +76,8 @@ class Ledger:
                 pending += ((*member, chain) for member in origin.members_among(~recorded))
                 self._recorded_members[key] = recorded | origin.members
                 continue
+            if origin.is_untraced:
+                continue
             precedence = _Precedence(_RANKS[severity], not chain, origin.order, -number)
             known = self._precedences.get(origin.site)
             if known is None or precedence < known:

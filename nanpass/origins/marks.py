@@ -50,6 +50,8 @@ class Origin:
     """A constant that no op has read yet."""
     as_read_by: "dict[Site, Origin]" = field(default_factory=dict)
     """Of a constant: its copy for each op that reads it, which has that op's location."""
+    is_untraced: bool = False
+    """It only stands for elements that were bad after a jump in a loop, and is no finding."""
 
     is_bundle: ClassVar[bool] = False
 
@@ -143,7 +145,7 @@ class Mark:
     def group(self) -> object:
         """What marks from different runs of one op have in common."""
         origin = self.origin
-        run_of = origin if origin.is_bundle else origin.site
+        run_of = origin if origin.is_bundle else (origin.site, origin.is_untraced)
         return (
             run_of,
             origin.fault,

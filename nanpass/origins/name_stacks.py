@@ -59,10 +59,14 @@ def _said_once(parts: list[str]) -> list[str]:
     return parts
 
 
+def is_recomputed(path: Sequence[Operation]) -> bool:
+    return any("rematted_computation" in stack for stack in _stacks(path))
+
+
 def is_derivative(path: Sequence[Operation]) -> bool:
     """Whether the op belongs to the derivative of its source line, and not to the line itself."""
     stack = "/".join(_stacks(path))
-    if _TRANSPOSED.search(stack) and "rematted_computation" not in stack:
+    if _TRANSPOSED.search(stack) and not is_recomputed(path):
         return True
     return "jvp(" in stack and _is_slope_of_root(path[0])
 

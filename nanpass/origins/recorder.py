@@ -43,7 +43,14 @@ class Recorder:
         self._host_of, self._free_values = cache(host_of), cache(free_values)
 
     def bad_floats(
-        self, site: Site, primitive: Primitive | None, operands: Sequence[Tensor], result: Array, new: Array
+        self,
+        site: Site,
+        primitive: Primitive | None,
+        operands: Sequence[Tensor],
+        result: Array,
+        new: Array,
+        *,
+        is_untraced: bool = False,
     ) -> Marks:
         """Makes `site` the origin of the NaNs and infs of `result` where `new` is true."""
         is_constant = primitive is not None and primitive.role is Role.CONSTANT
@@ -54,7 +61,9 @@ class Recorder:
             else:
                 state = State.INTENDED if is_constant or site.argument is not None else State.INF
             is_intended = state is State.INTENDED
-            origin = self.origin(site, fault, primitive, operands, result, mask, noted=not is_intended)
+            is_noted = not (is_intended or is_untraced)
+            origin = self.origin(site, fault, primitive, operands, result, mask, noted=is_noted)
+            origin.is_untraced = is_untraced
             marks[Mark(origin, state, Severity.WARNING if is_intended else Severity.ERROR)] = origin.mask
         return marks
 

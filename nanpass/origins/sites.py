@@ -14,7 +14,7 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import is_function
 from nanpass.ir.locations import Place, argument_place, file_place, source_places
 from nanpass.ir.ops import op_name
-from nanpass.origins.name_stacks import is_derivative, scope_of
+from nanpass.origins.name_stacks import is_derivative, is_recomputed, scope_of
 from nanpass.scalars.elements import DType
 from nanpass.semantics.roles import Role
 
@@ -100,6 +100,10 @@ class Site:
         return any(metadata.BACKWARD in op.attributes for op in self._path()) or is_derivative(
             self._named_path()
         )
+
+    @property
+    def is_recomputed(self) -> bool:
+        return self.argument is None and is_recomputed(self._named_path())
 
     @cached_property
     def scope(self) -> str | None:

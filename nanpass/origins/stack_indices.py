@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation
 
-from nanpass.interpreter.rows import facts_of, function_of, role_of
-from nanpass.ir.attributes import decoded
+from nanpass.analysis.loops import constant_integer
+from nanpass.interpreter.rows import facts_of, function_of
 from nanpass.origins.sites import Site
 from nanpass.semantics.arithmetic import SUBTRACT
 from nanpass.semantics.facts import Control
-from nanpass.semantics.roles import Role
 
 
 def stack_indices(site: Site, iterations: tuple[int, ...]) -> tuple[int, ...]:
@@ -35,21 +34,18 @@ def _reversed_length(loop: Operation) -> int | None:
     """n, if the loop tests a counter i that starts at 0 against n, and its body works out (n - i) - 1."""
     test, body = (region.block for region in loop.regions)
     for op in body.ops:
-        if function_of(op) is not SUBTRACT or _integer(op.operands[1]) != 1:
+        if function_of(op) is not SUBTRACT or constant_integer(op.operands[1]) != 1:
             continue
         inner = op.operands[0].owner
         if isinstance(inner, Operation) and function_of(inner) is SUBTRACT:
-            length, counter = _integer(inner.operands[0]), inner.operands[1]
+            length, counter = constant_integer(inner.operands[0]), inner.operands[1]
             if isinstance(counter, BlockArgument) and counter.block is body:
                 tests = (use.operation for use in test.args[counter.index].uses)
-                bounds = {_integer(operand) for each in tests for operand in each.operands}
-                if length is not None and length in bounds and _integer(loop.operands[counter.index]) == 0:
+                bounds = {constant_integer(operand) for each in tests for operand in each.operands}
+                if (
+                    length is not None
+                    and length in bounds
+                    and constant_integer(loop.operands[counter.index]) == 0
+                ):
                     return length
     return None
-
-
-def _integer(value: SSAValue) -> int | None:
-    if not isinstance(value.owner, Operation) or role_of(value.owner) is not Role.CONSTANT:
-        return None
-    array = decoded(value.owner, "value", None)
-    return int(array) if getattr(array, "shape", None) == () and array.dtype.kind in "iu" else None

@@ -7,8 +7,9 @@ import numpy as np
 from xdsl.ir import BlockArgument
 
 from nanpass.errors import LimitError, NanCheckError, ProgramError
+from nanpass.interpreter.jumps import Jump
 from nanpass.interpreter.kernels.buffers import contents
-from nanpass.interpreter.parameters import result_names
+from nanpass.interpreter.parameters import named_results, result_labels
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Shaped, Tensor, Value, peek
@@ -31,8 +32,10 @@ from nanpass.origins.marks import (
 )
 from nanpass.origins.misuse import Misuse
 from nanpass.origins.propagation import Propagation
+from nanpass.origins.recomputed import without_recomputed
 from nanpass.origins.recorder import Recorder
 from nanpass.origins.replacement import overflows_seen, replace_overflows
+from nanpass.origins.restoring import restored
 from nanpass.origins.saturation import next_saturated
 from nanpass.origins.shortcut import is_finite, masks_only, shortcut
 from nanpass.origins.sites import Site
@@ -55,7 +58,7 @@ class Tracer(Lineage):
         self.observers = (self._recorder.after_op, *self.observers)
         self._bundler = Bundler()
         self.ledger = self._recorder.ledger
-        self._has_backward_select = False
+        self._has_backward_select = self._jump_is_origin = False
         self.failure: ProgramError | None = None
         """The first failed check or assertion."""
         self.limit: LimitError | None = None
@@ -76,7 +79,7 @@ class Tracer(Lineage):
         """Worst first, then in order of execution. This needs `describe`."""
         assert self._describe is not None
         with np.errstate(all="ignore"):
-            return self.ledger.findings(self._describe)
+            return without_recomputed(self.ledger.findings(self._describe))
 
     def _find_unwritten_elements(self, sites: Collection[Site]) -> None:
         """Runs again to learn which element it was, which costs too much to follow in every run."""
@@ -181,8 +184,23 @@ class Tracer(Lineage):
         replaced = replace_overflows(marks, chosen, everywhere, array, self.running_site())
         return tracked(array, marks, next_saturated(array, marks, replaced, lambda: result.saturated))
 
+    def jump(self, jump: Jump, carried: Sequence[Value]) -> Sequence[Value]:
+        # Where the replay has bad elements of its own, a few more or fewer are a matter of rounding.
+        is_bad = any(mark.state in (State.NAN, State.INF) for value in carried for mark in marks_of(value))
+        self._jump_is_origin = not jump.skips and not is_bad
+        return super().jump(jump, carried)
+
+    def restored(self, value: Tensor, array: Array, jump: Jump) -> Tensor:
+        return restored(self._recorder, value, array, is_origin=self._jump_is_origin)
+
     def on_use(self, value: Tracked, end: Event) -> None:
+        is_allowed = end.kind is EventKind.RESULT and int(end.detail) in self._allowed_results
         for mark, mask in value.marks.items():
+            if mark.severity is not Severity.NOTE and is_allowed:
+                self.ledger.record(
+                    Severity.NOTE, mark, int(mask.max()), self._in_result(end, mask, value.shape)
+                )
+                continue
             if mark.severity is not Severity.NOTE:
                 self.ledger.record_use(mark, mask, self._in_result(end, mask, value.shape))
             if end.kind is EventKind.RESULT and mark.severity is Severity.ERROR and mark.state in BAD:
@@ -199,7 +217,11 @@ class Tracer(Lineage):
 
     @cached_property
     def result_names(self) -> list[str]:
-        return [name or f"result {at}" for at, name in enumerate(result_names(self.program.entry))]
+        return result_labels(self.program.entry)
+
+    @cached_property
+    def _allowed_results(self) -> set[int]:
+        return named_results(self.program.entry, self.settings.allow)
 
     def fail_check(self, error: ProgramError, value: Shaped) -> None:
         """A check only watches, so the run goes on and the report is whole."""

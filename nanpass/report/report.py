@@ -12,18 +12,21 @@ from typing import Any
 from nanpass.errors import InputError, NanCheckError, ProgramError
 from nanpass.files import whole_file
 from nanpass.interpreter.run import Run
-from nanpass.ir.selectors import names_place, names_scope
+from nanpass.ir.selectors import names_place, names_result, names_scope
 from nanpass.origins.findings import Finding, Where
 from nanpass.origins.kinds import severity_rank
+from nanpass.origins.tracer import Tracer
 from nanpass.report.layer_ranges import LayerRanges, float_type, layer_ranges
 from nanpass.report.ranges import Ranges, measure_ranges
 from nanpass.report.saved_step import write_step
 from nanpass.report.sources import Sources
 from nanpass.report.spoilt import Spoilt
 from nanpass.report.text import render
+from nanpass.report.wording import finding as describe
 from nanpass.scalars.elements import Array, DType
 
 SCHEMA = 1
+_UNTRACED = "the iterations that were not traced may hold another error; allow the finding before the run"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,8 @@ class Report:
     """As the findings call the outputs."""
     step: int | None = field(default=None, repr=False)
     """Which step of a loop it is of, counted from 0."""
+    is_partial: bool = field(default=False, repr=False)
+    """Not public. Some iterations of a loop were not traced."""
     _ranges: list[LayerRanges] = field(default_factory=list, init=False, repr=False)
     """The last that were taken, for the page."""
 
@@ -60,19 +65,37 @@ class Report:
         return self.failure is not None or any(failing)
 
     def allowing(self, patterns: Sequence[str]) -> "Report":
-        """The report with each finding at one of these ops, files, `file:line`s or scopes made a note."""
+        """The report with these findings made notes.
+
+        They are those at the given ops, files, `file:line`s or scopes, or that reach only the given results.
+        """
         patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+        harmless = self._reaching_only(patterns)
         findings = [
             replace(finding, severity="note", allowed=True, cause=None, no_cause=None)
-            if finding.severity != "note" and any(_matches(finding, pattern) for pattern in patterns)
+            if finding.severity != "note"
+            and (_origin(finding) in harmless or any(matches(finding, pattern) for pattern in patterns))
             else finding
             for finding in self.findings
         ]
         findings.sort(key=lambda finding: severity_rank(finding.severity))
         run = self.run and replace(self.run, allow=(*self.run.allow, *patterns))
         report = replace(self, findings=tuple(findings), run=run)
+        if self.is_partial and self.fails() and not report.fails():
+            report = replace(report, failure=ProgramError(_UNTRACED))
         report._ranges[:] = self._ranges
         return report
+
+    def _reaching_only(self, patterns: Sequence[str]) -> set[object]:
+        """A finding's chain names one result of many, so only another trace can tell."""
+        new = tuple(pattern for pattern in patterns if self.run and pattern not in self.run.allow)
+        if self.run is None or not any(names_result(it, name) for it in new for name in self.output_names):
+            return set()
+        tracer = Tracer(self.run.again(allow=(*self.run.allow, *new)), describe)
+        tracer.trace()
+        findings = tracer.findings()
+        failing = {_origin(finding) for finding in findings if finding.severity != "note"}
+        return set() if tracer.limit else set(map(_origin, findings)) - failing
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the program and the inputs that it ran on, so that `nanpass-run FOLDER` runs it again."""
@@ -178,7 +201,11 @@ def public_fields(item: Any) -> dict[str, Any]:
     return {field.name: getattr(item, field.name) for field in fields(item) if field.repr}
 
 
-def _matches(finding: Finding, pattern: str) -> bool:
+def _origin(finding: Finding) -> object:
+    return finding.op, finding.locations, finding.scope, finding.backward
+
+
+def matches(finding: Finding, pattern: str) -> bool:
     return (
         pattern == finding.op
         or names_place(pattern, finding.locations)

@@ -13,14 +13,16 @@ from nanpass.errors import InputError
 from nanpass.files import whole_files
 from nanpass.interpreter.array_files import open_arrays, write_arrays
 from nanpass.interpreter.callbacks import Answer, Callbacks
+from nanpass.interpreter.jumps import Jump, Jumps, LoopName, Visit
 from nanpass.interpreter.run import Run
 from nanpass.limits import Limits
 from nanpass.reader import write_text
+from nanpass.scalars.elements import Array
 
 FORMAT, VERSION = "nanpass-step", 1
 MANIFEST, PROGRAM, INPUTS = "step.json", "program.mlir", "inputs.npz"
-_ANSWERS, _REPORT = "callbacks.npz", "report.txt"
-FILES = (PROGRAM, INPUTS, _ANSWERS, _REPORT, MANIFEST)
+_ANSWERS, _STATES, _REPORT = "callbacks.npz", "loops.npz", "report.txt"
+FILES = (PROGRAM, INPUTS, _ANSWERS, _STATES, _REPORT, MANIFEST)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,7 @@ class SavedStep:
     allow: tuple[str, ...]
     backend: str
     callbacks: Callbacks
+    jumps: Jumps
 
 
 def write_step(folder: Path, run: Run, report: str) -> None:
@@ -55,6 +58,9 @@ def _write_files(folder: Path, run: Run, report: str) -> None:
     if answers := run.callbacks.answers:
         with open(folder / _ANSWERS, "wb") as stream:
             write_arrays(stream, "out", [array for answer in answers for array in answer.results])
+    if states := [array for jumps in run.jumps.values() for jump in jumps for array in jump.state.values()]:
+        with open(folder / _STATES, "wb") as stream:
+            write_arrays(stream, "out", states)
     (folder / _REPORT).write_text(report + "\n", "utf-8", "backslashreplace")
     manifest = {
         "format": FORMAT,
@@ -65,6 +71,15 @@ def _write_files(folder: Path, run: Run, report: str) -> None:
         "backend": run.backend,
         "callbacks": [
             {"index": index, "results": len(arrays), "error": error} for index, arrays, error in answers
+        ],
+        "loops": [
+            {
+                **visit.loop._asdict(),
+                "around": visit.around,
+                "turn": visit.turn,
+                "jumps": [{"start": start, "end": end, "values": list(state)} for start, end, state in jumps],
+            }
+            for visit, jumps in run.jumps.items()
         ],
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
@@ -116,8 +131,13 @@ def read_step(folder: Path, limits: Limits) -> SavedStep:
                 allow=tuple(allow),
                 backend=backend,
                 callbacks=callbacks,
+                jumps=_read_jumps(folder, manifest.get("loops", []), limits),
             )
-    raise InputError(f"{folder / MANIFEST} is damaged: a field is missing or has the wrong type")
+    raise _damaged(folder)
+
+
+def _damaged(folder: Path) -> InputError:
+    return InputError(f"{folder / MANIFEST} is damaged: a field is missing or has the wrong type")
 
 
 def _is_call(item: object) -> bool:
@@ -128,14 +148,53 @@ def _is_call(item: object) -> bool:
 
 
 def _read_answers(path: Path, calls: Sequence[dict[str, Any]], limits: Limits) -> list[Answer]:
-    if not calls:
+    arrays = iter(_read_arrays(path, sum(call["results"] for call in calls), limits))
+    return [Answer(call["index"], list(islice(arrays, call["results"])), call["error"]) for call in calls]
+
+
+def _read_jumps(folder: Path, loops: Any, limits: Limits) -> Jumps:
+    if not isinstance(loops, list) or not all(map(_is_loop, loops)):
+        raise _damaged(folder)
+    count = sum(len(jump["values"]) for loop in loops for jump in loop["jumps"])
+    arrays = iter(_read_arrays(folder / _STATES, count, limits))
+    return {
+        Visit(LoopName(loop["function"], loop["position"]), tuple(loop["around"]), loop["turn"]): [
+            Jump(jump["start"], jump["end"], dict(zip(jump["values"], arrays))) for jump in loop["jumps"]
+        ]
+        for loop in loops
+    }
+
+
+def _is_loop(item: object) -> bool:
+    match item:
+        case {
+            "function": str(),
+            "position": int(),
+            "around": list(around),
+            "turn": int(),
+            "jumps": list(jumps),
+        }:
+            counts: list[object] = [0]
+            for jump in jumps:
+                if not isinstance(jump, dict) or not _are_counts(jump.get("values")):
+                    return False
+                counts += jump.get("start"), jump.get("end")
+            return _are_counts(around) and _are_counts(counts) and counts == sorted(counts)  # type: ignore[type-var]
+    return False
+
+
+def _are_counts(items: object) -> bool:
+    return isinstance(items, list) and all(type(item) is int and item >= 0 for item in items)
+
+
+def _read_arrays(path: Path, count: int, limits: Limits) -> list[Array]:
+    if not count:
         return []
     with ExitStack() as files:
         stored = {array.key: array for array in open_arrays(str(path), files)}
         keys = [f"out{position}" for position in range(len(stored))]
-        if set(stored) != set(keys) or len(keys) != sum(call["results"] for call in calls):
+        if set(stored) != set(keys) or len(keys) != count:
             raise InputError(f"{path} does not hold the arrays that {MANIFEST} lists")
         for array in stored.values():
             limits.check_size(array.shape, array.dtype.itemsize)
-        arrays = (stored[key].read() for key in keys)
-        return [Answer(call["index"], list(islice(arrays, call["results"])), call["error"]) for call in calls]
+        return [stored[key].read() for key in keys]

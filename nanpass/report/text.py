@@ -11,7 +11,7 @@ from nanpass.report.groups import Group, grouped
 from nanpass.report.numbers import counted
 from nanpass.report.sources import Sources, place_of
 from nanpass.report.spoilt import Spoilt
-from nanpass.terminal import one_line
+from nanpass.terminal import one_line, option_words
 
 # Without --verbose, the text is no longer than this, whatever the program.
 _MOST_LINES = 79
@@ -34,7 +34,10 @@ def render(
 ) -> str:
     writer = DiagnosticWriter(sources, colour)
     if not verbose and len(remarks) > _MOST_REMARKS + 1:
-        remarks = [*remarks[:_MOST_REMARKS], f"--verbose lists {len(remarks) - _MOST_REMARKS:,} more remarks"]
+        remarks = [
+            *remarks[:_MOST_REMARKS],
+            f"{_verbose()} lists {len(remarks) - _MOST_REMARKS:,} more remarks",
+        ]
     before = [] if failure is None else [writer.headline("error", str(failure))]
     after = [*(writer.headline("note", remark) for remark in remarks), summary(findings, failure, verbose)]
     if step is not None:
@@ -75,7 +78,7 @@ def _group(writer: DiagnosticWriter, group: Group, count: int) -> list[str]:
     blocks = [_shortened(list(writer.finding(finding))) for finding in group.findings[:count]]
     if len(group.findings) > count:
         others = Group(group.findings[count - 1 :]).words
-        blocks.append(writer.styled("strong", one_line(f"… and {others}; --verbose lists all")))
+        blocks.append(writer.styled("strong", one_line(f"… and {others}; {_verbose()} lists all")))
     return blocks
 
 
@@ -83,7 +86,7 @@ def _shortened(lines: list[str]) -> str:
     """A finding is this long only if its chain is."""
     if len(lines) > _MOST_LINES_OF_FINDING:
         half = _MOST_LINES_OF_FINDING // 2
-        lines[half : 1 - half] = [f"  … --verbose lists {len(lines[half : 1 - half]):,} more lines here"]
+        lines[half : 1 - half] = [f"  … {_verbose()} lists {len(lines[half : 1 - half]):,} more lines here"]
     return "\n".join(lines)
 
 
@@ -100,7 +103,11 @@ def _headlines(writer: DiagnosticWriter, groups: Sequence[Group]) -> list[str]:
         )
     unnamed = sum(len(group.findings) for group in groups[_MOST_HEADLINES:])
     more = f"… and {counted(unnamed, 'more finding')}; " if unnamed else ""
-    return ["\n".join([*lines, f"{more}--verbose shows each finding in full"])]
+    return ["\n".join([*lines, f"{more}{_verbose()} shows each finding in full"])]
+
+
+def _verbose() -> str:
+    return option_words("--verbose", "render(verbose=True)")
 
 
 def _height(blocks: Sequence[str]) -> int:
@@ -114,7 +121,7 @@ def summary(findings: Sequence[Finding], failure: ProgramError | None, verbose: 
     if allowed := sum(finding.allowed for finding in findings):
         parts[-1] += f", {allowed} of them allowed"
     if counts["note"] and not verbose:
-        parts[-1] += " (--verbose lists notes)"
+        parts[-1] += f" ({_verbose()} lists notes)"
     if failure is not None:
         parts.insert(0, "the run failed")
     elif not counts["error"] and not counts["warning"]:

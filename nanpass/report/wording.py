@@ -7,11 +7,12 @@ import ml_dtypes
 import numpy as np
 
 from nanpass.interpreter.primitives import Words
+from nanpass.interpreter.rows import facts_of
 from nanpass.ir import metadata
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
 from nanpass.origins.findings import Evidence, Finding, Link, Selects
-from nanpass.origins.kinds import EventKind, Fault
+from nanpass.origins.kinds import EventKind, Fault, Severity
 from nanpass.origins.ledger import Fate
 from nanpass.origins.marks import Event, Origin
 from nanpass.origins.samples import Sample, occurrence, sample
@@ -22,6 +23,7 @@ from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import FLOATS, DType, is_float, is_integer, mlir_name
 from nanpass.scalars.scan import all_finite
 from nanpass.semantics.arithmetic import SUBTRACT
+from nanpass.semantics.facts import Control
 from nanpass.semantics.function import WIDEN_HINT, Function, Reason
 from nanpass.semantics.roles import Role
 
@@ -62,6 +64,11 @@ def message(origin: Origin, element: Sample) -> Words:
     if origin.fault is Fault.UNDEFINED:
         hint = "write every element first; an op that accumulates, such as a matmul, needs its output filled"
         return f"an element of this {origin.site.name} is used before it is written", hint
+    if origin.primitive is None and facts_of(origin.site.op).control is Control.TESTED_LOOP:
+        return (
+            f"the compiled loop gives {value} in this iteration, and its replay on the interpreter does not",
+            None,
+        )
     if origin.role is Role.CONSTANT:
         hint = "if it is a mask, or a maximum or minimum starts from it, look for an empty row or segment"
         return f"a constant holds {value}", None if origin.fault is Fault.NAN else hint
@@ -214,6 +221,8 @@ def finding(fate: Fate) -> Finding:
         iterations=origin.iterations,
         stack_indices=stack_indices(site, origin.iterations),
         hint=hint,
+        allowed=fate.severity is Severity.NOTE and any(event.kind is EventKind.RESULT for event in events),
+        is_recomputed=site.is_recomputed,
         device=site.rank if origin.device is None else origin.device,
         evidence=Evidence(origin, element),
         selects=Selects(picked, tuple(zeros)) if picked or zeros else None,

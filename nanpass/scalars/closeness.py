@@ -1,11 +1,13 @@
-"""When two numbers count as close: one rule for typed scalars and for `nanpass.expect_close`."""
+"""When two numbers count as close: for typed scalars and `nanpass.expect_close`, and for two runs."""
 
 import ml_dtypes
 import numpy as np
 
 from nanpass.scalars import e8m0
-from nanpass.scalars.conversion import round_to, widen
-from nanpass.scalars.elements import Array, DType, is_float
+from nanpass.scalars.conversion import as_double, round_to, widen
+from nanpass.scalars.elements import Array, DType, can_be_bad, is_float
+
+_ALIKE, _ALIKE_STEPS = 1e-3, 4
 
 
 def epsilon(dtype: DType) -> float:
@@ -24,6 +26,18 @@ def are_close(first: Array, second: Array, tolerance: float) -> Array:
         else:
             difference = round_to(np.asarray(widen(first) - widen(second)), dtype)
         return np.asarray(np.abs(difference.astype(np.float64)) < tolerance)
+
+
+def are_alike(first: Array, second: Array) -> bool:
+    """Whether rounding accounts for all that two runs' arrays differ by. Integers must be equal."""
+    if not can_be_bad(first.dtype):
+        return bool(np.array_equal(first, second))
+    share = max(_ALIKE, _ALIKE_STEPS * epsilon(first.dtype) if is_float(first.dtype) else 0)
+    first, second = as_double(first), as_double(second)
+    sizes = np.abs(first[np.isfinite(first)])
+    typical = float(np.median(sizes)) if sizes.size else 0.0  # an element near 0 has the errors of the others
+    with np.errstate(all="ignore"):
+        return bool(np.allclose(second, first, rtol=share, atol=share * typical, equal_nan=True))
 
 
 def _integers_close(first: Array, second: Array, tolerance: float) -> Array:

@@ -12,6 +12,7 @@ import torch
 from nanpass import api
 from nanpass.errors import LimitError, NanpassError, UnsupportedError
 from nanpass.interpreter.run import Run
+from nanpass.limits import Limits
 from nanpass.report.report import Report, with_sources
 from nanpass.report.spoilt import Spoilt
 from nanpass.scalars.conversion import widen
@@ -32,6 +33,9 @@ from nanpass.torch.room import Guard, bytes_to_trace, need
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc")
 _NO_ROOM = "there is too little memory"
 _NEEDS_COMPILED_BITS = "the fault needs the values that torch.compile gives; eager PyTorch rounds otherwise"
+
+# The run has had these tensors, and `room` holds their replay to the memory that is free.
+_LIMITS = Limits(max_tensor_bytes=1 << 62)
 
 
 def add_report(error: Exception, recording: Recording, allow: Sequence[str] = ()) -> Report | None:
@@ -95,7 +99,9 @@ def _traced(recording: Recording, guard: Guard) -> Report:
 
 def _trace(recording: Recording, calls: Sequence[Call], real: dict[int, Array], guard: Guard) -> Report:
     need(bytes_to_trace(calls))
-    report = api.trace(Run(*build_module(recording, calls, real), observers=(guard,)), causes=False)
+    report = api.trace(
+        Run(*build_module(recording, calls, real), limits=_LIMITS, observers=(guard,)), causes=False
+    )
     if report.outputs is None and _OUT_OF_MEMORY.search(str(report.failure)):
         raise MemoryError
     return report
@@ -127,7 +133,7 @@ def _without_replay(recording: Recording, reason: str) -> Report:
     sizes = {at: view.layout.size * view.layout.dtype.itemsize for at, view in views.items()}
     fitting = sizes if 16 * sum(sizes.values()) < free_bytes() else sorted(sizes, key=sizes.__getitem__)[:1]
     bad = {at: copy_of(views[at].now()) for at in fitting}
-    report = api.trace(Run(*results_alone(recording, bad)), causes=False)
+    report = api.trace(Run(*results_alone(recording, bad), limits=_LIMITS), causes=False)
     if not report.fails():
         raise UnsupportedError(f"the run cannot be replayed: {reason}")
     names = [recording.results[at][0] for at in views]

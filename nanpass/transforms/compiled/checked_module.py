@@ -12,6 +12,7 @@ from nanpass.ir.extract import extract_function
 from nanpass.ir.ops import children, op_name, walk
 from nanpass.scalars.elements import Array
 from nanpass.status import Failure, decode_status
+from nanpass.transforms.compiled.allowed import AllowedOrigin
 from nanpass.transforms.compiled.instrument import insert_watches
 from nanpass.transforms.compiled.watches import plan_watches
 from nanpass.transforms.keep_nans import keep_nans
@@ -43,12 +44,23 @@ class CheckedModule:
 
 
 def with_watches(
-    entry: Operation, *, warnings: bool, infinite_arguments: Collection[int] = (), pessimistic: bool = False
+    entry: Operation,
+    *,
+    warnings: bool,
+    infinite_arguments: Collection[int] = (),
+    pessimistic: bool = False,
+    allowed: Collection[AllowedOrigin] = (),
+    allowed_results: Collection[int] = (),
 ) -> CheckedModule:
     """The reduced set of checks, besides those that the program holds. See `plan_watches`."""
     module, entry = _stock_copy(entry)
     watches = plan_watches(
-        entry, warnings=warnings, infinite_arguments=infinite_arguments, pessimistic=pessimistic
+        entry,
+        warnings=warnings,
+        infinite_arguments=infinite_arguments,
+        pessimistic=pessimistic,
+        allowed=allowed,
+        allowed_results=allowed_results,
     )
     about = insert_watches(watches)
     return _lowered(module, entry, about, watches.unchecked)

@@ -27,7 +27,7 @@ from nanpass.transforms.compiled.watches import Watches
 from nanpass.transforms.labels import argument_label, op_label
 from nanpass.transforms.lowering.flag_op import add_flag
 
-# Stands in for an intended inf. No function of one operand has a pole here.
+# Stands in for an intended inf or an allowed NaN. No function of one operand has a pole here.
 _ORDINARY = 0.5
 
 
@@ -35,10 +35,9 @@ def insert_watches(watches: Watches) -> dict[Operation, Operation]:
     """Gives each new check with the op that it is about."""
     about: dict[Operation, Operation] = {}
     in_bodies: dict[Operation, list[tuple[Operation, SSAValue]]] = defaultdict(list)
-    for value, infinite in watches.overflows.items():
-        if Bad.INF not in watches.values.get(value, Bad.NONE):
-            assert isinstance(value, OpResult)
-            about[_check_without_infs(value, infinite)] = value.op
+    for result, kinds, removed in watches.repeats:
+        if kinds not in watches.values.get(result, Bad.NONE):
+            about[_check_without(result, kinds, removed)] = result.op
     for value, kinds in watches.values.items():
         op = value.op if isinstance(value, OpResult) else value.owner.parent_op()
         assert op is not None
@@ -91,16 +90,22 @@ def _is_negative_inf(ops: ElementwiseBuilder, value: SSAValue) -> SSAValue:
     return ops.compare("olt", value, ops.constant(least, value.type, value))
 
 
-def _check_without_infs(result: OpResult, infinite: Mapping[int, Signs]) -> Operation:
-    """Runs the op again with these operands' infs made finite: an inf that it gives then is its own."""
+def _check_without(result: OpResult, kinds: Bad, removed: Mapping[int, Signs]) -> Operation:
+    """Runs the op again with these bad elements of its operands made finite: any that it gives is its own."""
     op, ops = result.op, _ops_after(result.op)
     again = op.clone()
-    for position, signs in infinite.items():
+    for position, signs in removed.items():
         value = op.operands[position]
-        is_inf = _is_infinite(ops, value) if signs is Signs.BOTH else _is_negative_inf(ops, value)
-        again.operands[position] = ops.select(is_inf, ops.constant(_ORDINARY, value.type, value), value)
+        tests = [ops.is_nan(value)] if Signs.NAN in signs else []
+        if signs & Signs.BOTH:
+            tests.append(_is_infinite(ops, value) if Signs.BOTH in signs else _is_negative_inf(ops, value))
+        ordinary = ops.constant(_ORDINARY, value.type, value)
+        again.operands[position] = ops.select(reduce(ops.or_, tests), ordinary, value) if tests else value
     ops.builder.add(again)
-    return ops.builder.add(CheckOp(again.results[result.index], _label(op, result), nan=False))
+    check = CheckOp(
+        again.results[result.index], _label(op, result), nan=Bad.NAN in kinds, inf=Bad.INF in kinds
+    )
+    return ops.builder.add(check)
 
 
 def _generic_around(op: Operation) -> Operation | None:

@@ -20,6 +20,8 @@ class Signs(Flag):
     NEGATIVE = auto()
     POSITIVE = auto()
     BOTH = NEGATIVE | POSITIVE
+    NAN = auto()
+    """Never proper, but it may be allowed."""
 
 
 def proper_signs(op: Operation, position: int, dependence: ArgumentDependence) -> Signs:

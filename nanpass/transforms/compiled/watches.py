@@ -24,12 +24,14 @@ from nanpass.analysis.flow import Flow
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import fastmath_flags
+from nanpass.ir.inlining import inline_calls
 from nanpass.ir.ops import entry_block, op_name, terminators
 from nanpass.ir.types import dtype_of, optional_dtype
 from nanpass.scalars.elements import is_float
 from nanpass.scalars.scan import Bad
 from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
+from nanpass.transforms.compiled.allowed import Allowed, AllowedOrigin, find_allowed, is_constant, is_literal
 from nanpass.transforms.compiled.hazards import (
     farthest_held,
     is_used_integer,
@@ -60,8 +62,8 @@ class Watches:
     """Each value is either outside all scalar bodies, or made in the body of a `linalg.generic`."""
 
     values: dict[SSAValue, Bad] = field(default_factory=dict)
-    overflows: dict[SSAValue, dict[int, Signs]] = field(default_factory=dict)
-    """Results that must hold no inf once these infs of the operands at these positions are taken out."""
+    repeats: list[tuple[OpResult, Bad, dict[int, Signs]]] = field(default_factory=list)
+    """Results that must hold no such element once these are taken out of the operands at these positions."""
     ranges: dict[Operation, tuple[float, float]] = field(default_factory=dict)
     """Casts, with the least and the greatest operand that they can hold."""
     unchecked: list[Operation] = field(default_factory=list)
@@ -69,22 +71,38 @@ class Watches:
 
 
 def plan_watches(
-    entry: Operation, *, warnings: bool, infinite_arguments: Collection[int] = (), pessimistic: bool = False
+    entry: Operation,
+    *,
+    warnings: bool,
+    infinite_arguments: Collection[int] = (),
+    pessimistic: bool = False,
+    allowed: Collection[AllowedOrigin] = (),
+    allowed_results: Collection[int] = (),
 ) -> Watches:
-    """`entry` is the one public function of its module. For the last two, see `values_with_intended_inf`."""
+    """`entry` is the one public function of its module. See `values_with_intended_inf` for its masks.
+
+    No watch is meant to fire for what the `allowed` origins make, or for what only reaches the arrays at the
+    positions `allowed_results`.
+    """
     module = entry.parent_op()
     assert module is not None
+    calls = inline_calls(entry) if allowed else {}  # an op may be allowed under one call and not another
     flow = Flow(module)
     constants, arguments = BadConstants(flow.references), entry.regions[0].blocks[0].args
     intended = values_with_intended_inf(
         flow, constants, [arguments[position] for position in infinite_arguments], pessimistic=pessimistic
     )
-    planner = _Planner(entry, flow, constants, intended, checkable_ops(module, flow.references), warnings)
+    excused = find_allowed(entry, flow, calls, allowed)
+    planner = _Planner(
+        entry, flow, constants, intended, excused, checkable_ops(module, flow.references), warnings
+    )
     for terminator in terminators(entry):
-        for result in terminator.operands:
-            if optional_dtype(result.type) is None and "token" not in str(result.type):
+        results = [result for result in terminator.operands if "token" not in str(result.type)]
+        for position, result in enumerate(results):
+            if optional_dtype(result.type) is None:
                 planner.watches.unchecked.append(terminator)
-            planner.watch(result, _BAD if warnings else _UNINTENDED)
+            if position not in allowed_results:
+                planner.watch(result, _BAD if warnings else _UNINTENDED)
     for op in flow.ops:
         planner.visit(op)
     return planner.watches
@@ -97,12 +115,13 @@ class _Planner:
         flow: Flow,
         constants: BadConstants,
         intended: set[SSAValue],
+        allowed: Allowed,
         checkable: list[Operation],
         warnings: bool,
     ) -> None:
         self.watches = Watches()
         self._entry, self._flow, self._constants = entry, flow, constants
-        self._intended, self._warnings = intended, warnings
+        self._intended, self._allowed, self._warnings = intended, allowed, warnings
         self._checkable, self._undefined = set(checkable), undefined_values(checkable)
         self._dependence = ArgumentDependence(entry, flow)
         self._seen: set[tuple[SSAValue, CheckFor]] = set()
@@ -118,7 +137,7 @@ class _Planner:
         primitive = primitive_of(op) if role.is_refined_by_primitive else None
         if primitive is not None and primitive.holds is not None:
             self.watch(op.operands[0], _BAD)
-            if self._warnings or primitive.poisons:
+            if (self._warnings or primitive.poisons) and op not in self._allowed.ops:
                 self._watch_range(op, primitive)
         elif self._warnings and (may_destroy(op, role, primitive) or may_be_elided(op)):
             for value in float_inputs(op):
@@ -138,7 +157,60 @@ class _Planner:
             item = pending.pop()
             if item not in self._seen and may_be_bad(item[0]):
                 self._seen.add(item)
-                pending += ((source, item[1]) for source in self._place(*item))
+                earlier = self._past_allowed(*item) if item[0] in self._allowed.values else None
+                pending += (
+                    ((source, item[1]) for source in self._place(*item)) if earlier is None else earlier
+                )
+
+    def _past_allowed(self, value: SSAValue, kind: CheckFor) -> list[tuple[SSAValue, CheckFor]] | None:
+        """As `_place`, for a value that may hold an allowed element. None if it can only be checked as it is.
+
+        %mean = divide %sum, %count     allowed: ask of both operands
+        %score = add %mean, %bonus      check a second add, without the bad elements of %mean,
+                                        and ask of %mean
+        """
+        if not isinstance(value, OpResult) or role_of(value.op) is Role.CONTROL:
+            sources = self._flow.sources(value)
+            is_argument = value.owner is entry_block(self._entry)
+            return [(source, kind) for source in sources] if sources or is_argument else None
+        op, role = value.op, role_of(value.op)
+        is_allowed, kinds = op in self._allowed.ops, kind | _UNINTENDED  # an inf may turn into a NaN
+        if role is Role.MOVE or role is Role.CONSTANT:
+            inputs = (it for it in float_inputs(op) if not (is_allowed and is_constant(it)))
+            return [(source, kind) for source in inputs]
+        masks = {
+            at: proper_signs(op, at, self._dependence)
+            for at, it in enumerate(op.operands)
+            if it in self._intended
+        }
+        if is_allowed and role is not Role.SELECT:
+            if any(signs is not Signs.BOTH for signs in masks.values()):
+                return None
+            inputs = (it for it in float_inputs(op) if not (role is Role.CAST and is_constant(it)))
+            return [(source, each) for source in inputs for each in kinds]
+        if not self._can_repeat(value):
+            return None
+        removed: dict[int, Signs] = {}
+        earlier: list[tuple[SSAValue, CheckFor]] = []
+        for position, operand in enumerate(op.operands):
+            signs = masks.get(position, Signs.NONE) if kind is CheckFor.COMPUTED_INF else Signs.NONE
+            if is_allowed and may_be_bad(operand) and is_literal(operand):
+                removed[position] = signs | Signs.NAN
+                continue
+            if operand in self._allowed.values:
+                signs |= Signs.NAN if position in masks else Signs.NAN | Signs.BOTH
+            if signs:
+                removed[position] = signs
+                earlier += ((operand, each) for each in kinds)
+        if kind is CheckFor.COMPUTED_INF and value in self._intended:
+            earlier += ((tested, each) for tested in self._tested_for(op, role) for each in _UNINTENDED)
+        self.watches.repeats.append((value, Bad.NAN if kind is CheckFor.NAN else Bad.INF, removed))
+        return earlier
+
+    def _can_repeat(self, value: OpResult) -> bool:
+        role, inputs = role_of(value.op), float_inputs(value.op)
+        is_pure = role.is_elementwise or role.folds_elements or role in (Role.SORT, Role.STRUCTURED)
+        return is_pure and self._can_stand(value) and all(is_float(dtype_of(it.type)) for it in inputs)
 
     def _place(self, value: SSAValue, kind: CheckFor) -> Collection[SSAValue]:
         """Makes sure that a `kind` in `value` is noticed, or gives the earlier values to look at instead.
@@ -172,7 +244,8 @@ class _Planner:
                 if kind is CheckFor.COMPUTED_INF or role is not Role.SELECT or not self._in_generic(value):
                     return float_inputs(owner)
             elif can_stand and (infinite := self._proper_infs(owner)):
-                self.watches.overflows[value] = infinite
+                assert isinstance(value, OpResult)
+                self.watches.repeats.append((value, Bad.INF, infinite))
                 return [owner.operands[position] for position in infinite]
         if can_stand or self._in_generic(value):
             plain = Bad.NAN if kind is CheckFor.NAN else Bad.INF

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.errors import UnsupportedError
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.parameters import is_token
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine
 from nanpass.interpreter.tables.stablehlo.decoding import backend_config
-from nanpass.interpreter.values import Tensor, Value
+from nanpass.interpreter.values import Tensor, Value, as_stored
 from nanpass.ir.types import dtype_of, shape_of
-from nanpass.scalars.elements import Array, DType
+from nanpass.scalars.elements import Array
 from nanpass.semantics.roles import Role
 
 
@@ -31,22 +29,12 @@ def _callback(op: Operation) -> Routine:
     def routine(machine: Machine, *operands: Tensor | None) -> Sequence[Value]:
         def kernel(*arrays: Array) -> tuple[Array, ...]:
             results = machine.callbacks.call(index, arrays, gives_data=bool(types))
-            return tuple(_fitted(result, *type_) for result, type_ in zip(results, types, strict=True))
+            return tuple(as_stored(result, *type_) for result, type_ in zip(results, types, strict=True))
 
         data = (operand for operand in operands if operand is not None)
         return [*tokens, *machine.apply_many(Primitive(Role.OPAQUE, kernel), *data)]
 
     return routine
-
-
-def _fitted(array: Array, shape: tuple[int, ...], dtype: DType) -> Array:
-    if array.dtype.type is np.void and array.itemsize == dtype.itemsize:  # how a saved step holds bf16
-        array = array.view(dtype)
-    if (array.shape, array.dtype) != (shape, dtype):
-        raise UnsupportedError(
-            f"the callback gave {array.dtype}{list(array.shape)}, not {dtype}{list(shape)}"
-        )
-    return array
 
 
 TARGETS = {

@@ -1,10 +1,13 @@
 """`stablehlo.while`, and the buffers that it fills a slice at a time."""
 
+from collections import Counter, deque
 from collections.abc import Sequence
+from functools import cache, partial
 
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.interpreter.body import prepare_region
+from nanpass.interpreter.jumps import Jump, LoopName, Visit, name_of
 from nanpass.interpreter.kernels.gather import dynamic_update_slice
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import Routine, Row
@@ -17,6 +20,8 @@ from nanpass.semantics.roles import Role
 # `lax.scan` stacks its results with one update an iteration, and copying the stack each time is quadratic.
 # Under this key, `Machine.state` holds by `id` the arrays that only their next update will ever read.
 _SPARE = "spare buffers"
+# Under this one, it counts the runs of each loop.
+_TURNS = "turns of loops"
 _MAX_CALL_DEPTH = 4
 
 
@@ -47,18 +52,35 @@ def _while(op: Operation) -> Routine:
         if tested.first_use is None and _returned_at(carried, symbols) == position
     ]
 
+    name = cache(partial(name_of, op))
+
     def routine(machine: Machine, *initial: Value) -> Sequence[Value]:
         values: Sequence[Value] = initial
-        spare = machine.state.setdefault(_SPARE, {})
+        given, spare = values, machine.state.setdefault(_SPARE, {})
+        jumps = deque(_jumps_of(machine, name()) if machine.settings.jumps else ())
+        is_led = bool(jumps)  # the compiled run then says when the loop ends
         with machine.loop() as next_iteration:
-            while machine.use(machine.run_on_tensors(condition, values)[0]):
+            while True:
+                holds = machine.use(machine.run_on_tensors(condition, values)[0])
+                if not (jumps if is_led else holds):
+                    return values
+                if jumps and jumps[0].start == machine.iterations[-1] + 1:
+                    given = values = machine.jump(jumps.popleft(), values)
+                    continue
                 next_iteration()
-                if values is not initial:  # the first update made a copy, which is the loop's own
+                if values is not given:  # the first update made a copy, which is the loop's own
                     spare.update((id(values[position]), values[position]) for position in buffers)
                 values = machine.run(body, values)
-        return values
 
     return routine
+
+
+def _jumps_of(machine: Machine, name: LoopName | None) -> Sequence[Jump]:
+    if name is None:
+        return ()
+    turns, key = machine.state.setdefault(_TURNS, Counter()), (name, machine.running_iterations())
+    turns[key] += 1
+    return machine.settings.jumps.get(Visit(*key, turns[key] - 1), ())
 
 
 def _dynamic_update_slice(

@@ -20,8 +20,8 @@ _ERASE_LINE = "\r\x1b[K"
 class Progress:
     """Also an `Observer`. A thread draws, so the clock moves during one long op and an op costs one count."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
+    def __init__(self, stream: TextIO, quiet_seconds: float | None = None) -> None:
+        self.stream, self._quiet = stream, QUIET_SECONDS if quiet_seconds is None else quiet_seconds
         self.is_shown = is_terminal(stream)
         self.start = time.monotonic()
         self.count = 0
@@ -30,6 +30,11 @@ class Progress:
     def __call__(self, op: "Operation", *_: object) -> None:
         self.count += 1
         self.op = op
+
+    @property
+    def observers(self) -> "tuple[Progress, ...]":
+        """For a run. Off a terminal there is none, so it costs nothing."""
+        return (self,) if self.is_shown else ()
 
     @contextmanager
     def stage(self, activity: str) -> Iterator[None]:
@@ -50,7 +55,7 @@ class Progress:
         has_drawn = False
         with suppress(OSError):
             while not done.wait(_REDRAW_SECONDS):
-                if time.monotonic() - self.start >= QUIET_SECONDS:
+                if time.monotonic() - self.start >= self._quiet:
                     width = os.get_terminal_size(self.stream.fileno()).columns or 80
                     print(
                         _ERASE_LINE + self._line(activity)[: width - 1], end="", file=self.stream, flush=True

@@ -1,0 +1,45 @@
+"""What the text of a `stablehlo.while` tells: how often it runs, and what it leaves unchanged."""
+
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from nanpass.interpreter.rows import function_of, role_of
+from nanpass.ir.attributes import attribute, decoded, enum_case
+from nanpass.ir.ops import terminators
+from nanpass.semantics.arithmetic import ADD
+from nanpass.semantics.roles import Role
+
+
+def trip_count(loop: Operation) -> int | None:
+    """Of a loop that counts up by 1 from one constant to another, as a `scan` does."""
+    answer, step = terminators(loop)
+    test = answer.operands[0].owner
+    if (
+        not isinstance(test, Operation)
+        or enum_case(attribute(test, "comparison_direction") or "none") != "LT"
+    ):
+        return None
+    counter, bound = test.operands
+    if not isinstance(counter, BlockArgument) or counter.block is not answer.parent:
+        return None
+    start, end = constant_integer(loop.operands[counter.index]), constant_integer(bound)
+    after = step.operands[counter.index].owner
+    if start is None or end is None or not isinstance(after, Operation) or function_of(after) is not ADD:
+        return None
+    before = loop.regions[1].block.args[counter.index]
+    counts_up = after.operands[0] is before and constant_integer(after.operands[1]) == 1
+    return max(end - start, 0) if counts_up else None
+
+
+def unchanged_positions(loop: Operation) -> list[int]:
+    """Of the carried values that the body hands on as it got them."""
+    _, step = terminators(loop)
+    return [
+        argument.index for argument in loop.regions[1].block.args if step.operands[argument.index] is argument
+    ]
+
+
+def constant_integer(value: SSAValue) -> int | None:
+    if not isinstance(value.owner, Operation) or role_of(value.owner) is not Role.CONSTANT:
+        return None
+    array = decoded(value.owner, "value", None)
+    return int(array) if getattr(array, "shape", None) == () and array.dtype.kind in "iu" else None

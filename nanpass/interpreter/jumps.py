@@ -1,0 +1,64 @@
+"""States of a compiled run's loops, to which a replay jumps instead of running every iteration."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from nanpass.ir.attributes import decoded
+from nanpass.ir.functions import is_function
+from nanpass.ir.ops import enclosing, op_name, walk
+from nanpass.scalars.elements import Array
+
+LOOP = "stablehlo.while"
+
+
+class LoopName(NamedTuple):
+    """It holds in a copy of the module, also in one with checks."""
+
+    function: str
+    position: int
+    """Among the function's `stablehlo.while` ops."""
+
+
+class Visit(NamedTuple):
+    """One run of a loop."""
+
+    loop: LoopName
+    around: tuple[int, ...]
+    """The iterations of the loops around it."""
+    turn: int
+    """Tells runs apart that are alike in those, as when a function is called twice."""
+
+
+class Jump(NamedTuple):
+    """Once `start` iterations are done, the loop goes on with `state`, which it had after `end`.
+
+    If the two are equal, the jump only corrects the replay's values. The loop ends with its last jump.
+    """
+
+    start: int
+    end: int
+    state: Mapping[int, Array]
+    """The carried values that the loop changes, by position."""
+
+    @property
+    def skips(self) -> bool:
+        return self.end > self.start
+
+
+Jumps = Mapping[Visit, Sequence[Jump]]
+
+
+def skips_any(jumps: Jumps) -> bool:
+    return any(jump.skips for each in jumps.values() for jump in each)
+
+
+def named_loops(function: Operation) -> dict[Operation, LoopName]:
+    loops = (op for op in walk(function) if op_name(op) == LOOP)
+    return {loop: LoopName(decoded(function, "sym_name"), position) for position, loop in enumerate(loops)}
+
+
+def name_of(loop: Operation) -> LoopName | None:
+    function = enclosing(loop, is_function)
+    return None if function is None else named_loops(function)[loop]
