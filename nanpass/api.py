@@ -77,7 +77,7 @@ def trace(run: Run, *, causes: bool = True) -> Report:
     report = Report(tracer.findings(), outputs, tracer.failure, spoilt=spoilt, output_names=names)
     report = report.allowing(run.allow)
     if skips_any(run.jumps):
-        report = replace(report, is_partial=True, remarks=(_PARTIAL,))
+        report = replace(report, is_partial=True, untraced_error=tracer.untraced_error(), remarks=(_PARTIAL,))
     if tracer.limit is not None:
         report = _cut_short(report, tracer.limit)
     # A run that went wrong may be saved later, when the caller has filled its arrays with the next batch.

@@ -1,5 +1,7 @@
 """What the text of a `stablehlo.while` tells: how often it runs, and what it leaves unchanged."""
 
+from typing import NamedTuple
+
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from nanpass.interpreter.rows import function_of, role_of
@@ -9,7 +11,19 @@ from nanpass.semantics.arithmetic import ADD
 from nanpass.semantics.roles import Role
 
 
+class Counter(NamedTuple):
+    position: int
+    """Among the carried values."""
+    start: int
+    end: int
+
+
 def trip_count(loop: Operation) -> int | None:
+    counter = counter_of(loop)
+    return None if counter is None else max(counter.end - counter.start, 0)
+
+
+def counter_of(loop: Operation) -> Counter | None:
     """Of a loop that counts up by 1 from one constant to another, as a `scan` does."""
     answer, step = terminators(loop)
     test = answer.operands[0].owner
@@ -27,7 +41,7 @@ def trip_count(loop: Operation) -> int | None:
         return None
     before = loop.regions[1].block.args[counter.index]
     counts_up = after.operands[0] is before and constant_integer(after.operands[1]) == 1
-    return max(end - start, 0) if counts_up else None
+    return Counter(counter.index, start, end) if counts_up else None
 
 
 def unchanged_positions(loop: Operation) -> list[int]:

@@ -77,7 +77,7 @@ class TapingMachine(Machine):
             values.append(self._recorded(node, result))
         return values
 
-    def restored(self, value: Tensor, array: Array, jump: Jump) -> Tensor:
+    def restored(self, value: Tensor, jump: Jump, position: int, array: Array) -> Tensor:
         """A walk goes on through a slight correction. A shadow does not, since chaos would lead it away."""
         own = cast(Array, value)
         is_slight = not jump.skips and are_alike(array, own)

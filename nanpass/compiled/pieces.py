@@ -1,52 +1,41 @@
-"""A checked program, cut at its long loops into pieces that are compiled and run one at a time.
+"""Compiles and runs one piece of a program: a stretch of a loop, or what lies between loops.
 
-The pieces must compute the very bits that the whole did. So a loop's body is left as it is, a piece ends only
-at values that the whole had in memory too, and whatever follows from constants alone is in each piece that
-uses it, for XLA to fold as it did before.
+The pieces must compute the very bits that the whole did. So a loop's body is left as it is, a piece starts
+only from values that the whole had in memory too, and what the whole did not need is left out again. Whatever
+follows from constants alone is in each piece that uses it, for XLA to fold as it did before.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, TensorType, i32, i64
-from xdsl.ir import Operation, OpResult, SSAValue
-from xdsl.rewriter import Rewriter
+from xdsl.dialects.builtin import TensorType, i32
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
-from nanpass.analysis.loops import trip_count, unchanged_positions
+from nanpass.analysis.loops import counter_of
 from nanpass.backends.jobs import Job
+from nanpass.compiled.flat_program import FlatProgram
 from nanpass.errors import UnsupportedError
-from nanpass.interpreter.jumps import LOOP, LoopName, named_loops
 from nanpass.interpreter.parameters import is_token
-from nanpass.interpreter.rows import facts_of, role_of
+from nanpass.interpreter.rows import role_of
 from nanpass.ir.attributes import decoded
+from nanpass.ir.build.attributes import i64_array
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.stablehlo import StablehloBuilder
-from nanpass.ir.extract import captured, extract_function, free_values, outline
-from nanpass.ir.functions import is_function, set_results
-from nanpass.ir.inlining import inline_calls
-from nanpass.ir.ops import children, op_name, terminators, walk
+from nanpass.ir.extract import free_values, outline
+from nanpass.ir.functions import set_results
+from nanpass.ir.ops import terminators, walk
+from nanpass.ir.types import element_type
 from nanpass.reader import to_text
 from nanpass.scalars.elements import Array
-from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
 from nanpass.transforms.lowering.checks.signatures import add_argument, add_operand, add_result
 
-# A loop of no more iterations is left to the interpreter, which cannot drift far in them.
-FEW_ITERATIONS = 8
-_MOST_LOOPS = 64
-_NAME = "nanpass.loop"
-_COUNT = TensorType(i64, ())
+MOST_STEPS = 1 << 30
+_COUNT = TensorType(i32, ())
 
 Runner = Callable[[Job], Sequence[Array]]
 Known = Mapping[SSAValue, Array]
-
-
-def is_long_loop(op: Operation) -> bool:
-    if op_name(op) != LOOP:
-        return False
-    count = trip_count(op)
-    return count is None or count > FEW_ITERATIONS
 
 
 class Piece(NamedTuple):
@@ -57,74 +46,61 @@ class Piece(NamedTuple):
 
 
 class Pieces:
-    def __init__(self, entry: Operation, runner: Runner) -> None:
-        module, self.entry = extract_function(entry)
-        for function in filter(is_function, children(module)):
-            for loop, name in named_loops(function).items():
-                loop.attributes[_NAME] = ArrayAttr(
-                    [StringAttr(name.function), IntegerAttr(name.position, i32)]
-                )
-        inline_calls(self.entry)
-        for op in list(walk(self.entry)):
-            _simplify(op)
-        self.names = {
-            op: LoopName(*decoded(op, _NAME))
-            for op in walk(self.entry)
-            if op.attributes.get(_NAME) is not None
-        }
-        for loop in self.names:
-            del loop.attributes[_NAME]
-        self.cuts = _cuts(self.entry)
-        """The long loops, and the loops and branches around them."""
-        self._runner, self._order = runner, {op: at for at, op in enumerate(walk(self.entry))}
-        self._constants: set[SSAValue] = set()
-        for op in self._order:
-            if op not in self.cuts and not _has_effects(op) and self._constants.issuperset(free_values(op)):
-                self._constants.update(op.results)
+    def __init__(self, program: FlatProgram, runner: Runner) -> None:
+        self.program, self._runner = program, runner
         self._made: dict[object, tuple[Piece, str]] = {}
 
-    def needs(self, loop: Operation) -> list[SSAValue]:
-        """What must be known for the loop to run: its first state, and all else that is no constant."""
-        others = [value for value in free_values(loop) if self._is_data(value)]
-        return [*(loop.operands[position] for position in changing_positions(loop)), *others]
-
     def evaluate(self, values: Sequence[SSAValue], known: dict[SSAValue, Array]) -> list[Array]:
-        """The values' arrays. Those that are no constants are also added to `known`."""
+        """The values' arrays. Products that later pieces would have to compute again are added to `known`."""
+        values, found = list(map(self.program.source, values)), {}
         if missing := tuple(dict.fromkeys(value for value in values if value not in known)):
-            piece, results = self._run(missing, lambda: self.slice(missing, known, shares=True), known)
+            key = missing, frozenset(known)
+            piece, results = self._run(key, lambda: self.slice(missing, known, shares=True), known)
             found = dict(zip(piece.outputs, results))
-            known.update(item for item in found.items() if item[0] not in self._constants)
+            known.update(item for item in found.items() if self._is_product(item[0]))
         return [known[value] if value in known else found[value] for value in values]
 
     def advance(
         self, loop: Operation, state: Sequence[Array], most: int, known: Known
     ) -> tuple[Sequence[Array], int]:
         """The loop's state after at most so many more iterations, and how many there were."""
-        more = [*state, np.asarray(most, np.int64)]
-        _, (*after, count) = self._run(loop, lambda: self._stepper(loop, known), known, more)
-        return after, int(count)
+
+        def run(limit: Array) -> Sequence[Array]:
+            return self._run(loop, lambda: self._stepper(loop, known), known, [*state, limit])[1]
+
+        if (counter := counter_of(loop)) is None:
+            *after, count = run(np.asarray(most, np.int32))
+            return after, int(count)
+        start = state[self.program.state_positions(loop).index(counter.position)]
+        steps = max(min(most, counter.end - int(start)), 0)
+        return run(np.asarray(int(start) + steps, start.dtype)) if steps else state, steps
+
+    def slice(
+        self, values: Sequence[SSAValue], known: Collection[SSAValue], *, shares: bool = False
+    ) -> Piece:
+        outputs = list(map(self.program.source, values))
+        ops, inputs = self._ancestors(outputs, known)
+        inside = {inner for op in ops for inner in walk(op)}
+        products = (
+            it for op in ops for it in op.results if shares and self._is_product(it) and it not in values
+        )
+        outputs += [it for it in products if any(use.operation not in inside for use in it.uses)]
+        return Piece(self._function(ops, inputs, outputs), inputs, outputs)
+
+    def _is_product(self, value: SSAValue) -> bool:
+        is_computed = isinstance(value, OpResult) and role_of(value.op) is Role.CONTRACT
+        return is_computed and not self.program.is_constant(value)
 
     def _run(
         self, key: object, make: Callable[[], Piece], known: Known, more: Sequence[Array] = ()
     ) -> tuple[Piece, Sequence[Array]]:
         if key not in self._made:
-            function = (piece := make()).function
-            assert (module := function.parent_op()) is not None
+            module = (piece := make()).function.parent_op()
+            assert module is not None
             self._made[key] = piece, to_text(module, generic=True, locations=False)
         piece, text = self._made[key]
         arrays = [*(known[value] for value in piece.inputs), *more]
         return piece, self._runner(Job(text, decoded(piece.function, "sym_name"), arrays))
-
-    def slice(
-        self, values: Sequence[SSAValue], known: Collection[SSAValue], *, shares: bool = False
-    ) -> Piece:
-        """With `shares`, it also gives the products that later pieces would have to compute again."""
-        ops, inputs = self._ancestors(values, known)
-        inside, outputs = {inner for op in ops for inner in walk(op)}, list(values)
-        for op in ops if shares else ():
-            if role_of(op) is Role.CONTRACT and (product := op.results[0]) not in (*values,):
-                outputs += [product] * any(use.operation not in inside for use in product.uses)
-        return Piece(outline(self.entry.regions[0].block, ops, inputs, outputs).function, inputs, outputs)
 
     def _ancestors(
         self, values: Sequence[SSAValue], known: Collection[SSAValue]
@@ -134,89 +110,75 @@ class Pieces:
         inputs: dict[SSAValue, None] = {}
         pending = list(values)
         while pending:
-            value = pending.pop()
+            value = self.program.source(pending.pop())
             if value in known:
                 inputs[value] = None
-            elif not isinstance(value, OpResult) or value.op in self.cuts:
+            elif not isinstance(value, OpResult) or value.op in self.program.cuts:
                 raise UnsupportedError(f"a loop takes a {value.type}")
             elif value.op not in ops:
                 ops.add(value.op)
-                pending += free_values(value.op)
-        return sorted(ops, key=self._order.__getitem__), list(inputs)
+                pending += filter(self.program.is_needed, free_values(value.op))
+        return sorted(ops, key=self.program.order.__getitem__), list(inputs)
+
+    def _function(
+        self, ops: Sequence[Operation], inputs: Sequence[SSAValue | Attribute], outputs: Sequence[SSAValue]
+    ) -> Operation:
+        function, originals = outline(self.program.entry.regions[0].block, ops, inputs, outputs)
+        copies = {
+            it: new for it, new in zip(inputs, function.regions[0].block.args) if isinstance(it, SSAValue)
+        }
+        copies |= {
+            old: new for copy, (op, _) in originals.items() for old, new in zip(op.results, copy.results)
+        }
+        own = {*walk(function), *(block for op in walk(function) for it in op.regions for block in it.blocks)}
+        for top in originals:
+            for op in walk(top):
+                for position, value in enumerate(op.operands):
+                    if value.owner not in own:  # a loop hands it round, or nothing needs it
+                        copy = copies.get(self.program.source(value))
+                        op.operands[position] = copy or _any_value(OpBuilder.before(top), value.type)
+        return function
 
     def _stepper(self, loop: Operation, known: Known) -> Piece:
-        changing = changing_positions(loop)
-        others = [value for position, value in enumerate(loop.operands) if position not in changing]
-        ops, inputs = self._ancestors([*others, *captured(loop)], known)
-        types = [*(loop.operands[position].type for position in changing), _COUNT]
-        results = [loop.results[position] for position in changing]
-        function = outline(self.entry.regions[0].block, [*ops, loop], [*inputs, *types], results).function
-        *state, most = function.regions[0].block.args[len(inputs) :]
+        """It takes the state, and then the counter's end or else the most iterations to run."""
+        positions, counter = self.program.state_positions(loop), counter_of(loop)
+        ops, inputs = self._ancestors(self.program.fixed_values(loop), known)
+        types = [loop.operands[position].type for position in positions]
+        types.append(_COUNT if counter is None else loop.operands[counter.position].type)
+        results = [loop.results[position] for position in positions]
+        function = self._function([*ops, loop], [*inputs, *types], results)
+        *state, limit = function.regions[0].block.args[len(inputs) :]
         end = next(terminators(function))
-        assert (copy := end.prev_op) is not None
-        for position, argument in zip(changing, state):
+        copy = end.prev_op
+        assert copy is not None
+        for position, argument in zip(positions, state):
             copy.operands[position] = argument
-        set_results(function, [*end.operands, _stop_after(copy, most)], None)
+        if counter is None:
+            set_results(function, [*end.operands, _stop_after(copy, limit)], None)
+        else:  # XLA compiles a loop another way once it is no longer tiny, so nothing is added
+            test = next(terminators(copy)).operands[0].owner
+            assert isinstance(test, Operation)
+            test.operands[1] = limit
         return Piece(function, inputs, results)
 
-    def _is_data(self, value: SSAValue) -> bool:
-        return value not in self._constants and not is_token(value.type)
 
-
-def changing_positions(loop: Operation) -> list[int]:
-    unchanged = unchanged_positions(loop)
-    return [at for at, value in enumerate(loop.operands) if at not in unchanged and not is_token(value.type)]
-
-
-def _simplify(op: Operation) -> None:
-    """Takes out what would join the pieces: shardings, tokens, and values that a loop only hands round."""
-    if op_name(op) in ("sdy.sharding_constraint", "sdy.reshard"):
-        Rewriter.replace_op(op, [], op.operands)
-        return
-    if op_name(op) == "sdy.manual_computation":
-        raise UnsupportedError("a part of the program runs on each of several devices")
-    for name in ("sdy.sharding", "mhlo.sharding"):
-        op.attributes.pop(name, None)
-    for position, value in enumerate(op.operands):
-        if is_token(value.type):
-            op.operands[position] = OpBuilder.before(op).value("stablehlo.after_all", [], value.type)
-    if op_name(op) == LOOP:
-        for position in unchanged_positions(op):
-            if not is_token(op.operands[position].type):
-                test, body = (region.block.args[position] for region in op.regions)
-                for alias in (test, op.results[position]):
-                    alias.replace_all_uses_with(op.operands[position])
-                body.replace_all_uses_with(op.operands[position])
-                [*terminators(op)][1].operands[position] = body
-
-
-def _cuts(entry: Operation) -> set[Operation]:
-    cuts: set[Operation] = set()
-    for loop in filter(is_long_loop, walk(entry)):
-        op = loop
-        while op is not entry and op not in cuts:
-            cuts.add(op)
-            assert (around := op.parent_op()) is not None
-            is_body = op_name(around) == LOOP and op.parent is around.regions[1].block
-            if not (around is entry or is_body or facts_of(around).control is Control.BRANCHES):
-                raise UnsupportedError(f"a loop stands where {op_name(around)} cannot be cut")
-            op = around
-    if len(cuts) > _MOST_LOOPS:
-        raise UnsupportedError(f"it has over {_MOST_LOOPS} loops")
-    return cuts
-
-
-def _has_effects(op: Operation) -> bool:
-    return any(decoded(inner, "has_side_effect", False) for inner in walk(op))
+def _any_value(builder: OpBuilder, type_: Attribute) -> SSAValue:
+    if is_token(type_):
+        return builder.value("stablehlo.after_all", [], type_)
+    if not isinstance(type_, TensorType):
+        raise UnsupportedError(f"a loop takes a {type_}")
+    hlo = StablehloBuilder(builder)
+    scalar = hlo.cast("stablehlo.convert", hlo.scalar(0, i32), element_type(type_))
+    return builder.value("stablehlo.broadcast_in_dim", [scalar], type_, broadcast_dimensions=i64_array(()))
 
 
 def _stop_after(loop: Operation, most: SSAValue) -> SSAValue:
     """Makes the loop count its iterations and end after `most`. Gives the count."""
     answer, step = terminators(loop)
     tested, carried = (add_argument(region.block, _COUNT) for region in loop.regions)
-    add_operand(loop, StablehloBuilder(OpBuilder.before(loop)).scalar(0, i64))
+    add_operand(loop, StablehloBuilder(OpBuilder.before(loop)).scalar(0, i32))
     hlo = StablehloBuilder(OpBuilder.before(answer))
     answer.operands = [hlo.and_(answer.operands[0], hlo.compare("slt", tested, most))]
     hlo = StablehloBuilder(OpBuilder.before(step))
-    add_operand(step, hlo.apply("stablehlo.add", carried, hlo.scalar(1, i64)))
+    add_operand(step, hlo.apply("stablehlo.add", carried, hlo.scalar(1, i32)))
     return add_result(loop, _COUNT)

@@ -4,17 +4,17 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult
 
 from nanpass import api
 from nanpass.compare.tolerance import bad_on_one_side
 from nanpass.compiled.compiler_faults import HINT, compiled_origin
-from nanpass.compiled.pieces import Pieces, Runner, is_long_loop
+from nanpass.compiled.flat_program import FlatProgram, is_long_loop
+from nanpass.compiled.pieces import Pieces, Runner
 from nanpass.compiled.retracing import Trail, retrace
 from nanpass.errors import BackendError, LimitError, ProgramError, UnsupportedError
 from nanpass.interpreter.callbacks import Callbacks
-from nanpass.interpreter.jumps import LOOP, named_loops
+from nanpass.interpreter.jumps import LOOP, Carried, named_loops
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.parameters import named_results
 from nanpass.interpreter.run import Run
@@ -40,6 +40,7 @@ _WORDS = {
     "-inf": "-inf",
     "condition": "a NaN, an inf or a number out of range",
 }
+_MOST_SOUGHT = 4
 _DIFFERS = "the replay's results differ from the compiled run's, and its iterations and values may too"
 
 
@@ -86,17 +87,18 @@ def _explained(run: CompiledRun, replay: Run, fail_on: str, is_acquitted: Callab
     if not any(map(is_long_loop, walk(run.program.module))):
         return _completed(run, api.trace(replay, causes=False), run.doubt)
     try:
-        trail = _trail(run, replay.module)
+        trail, near = _near_faults(run, replay)
     except (UnsupportedError, BackendError) as error:
         report = _whole(run, replay)
         remark = (
             f"the loops were replayed from their start, and a chaotic one may take another course: {error}"
         )
         return replace(report, remarks=(*report.remarks, remark)) if report.fails("warning") else report
-    near = api.trace(replace(replay, jumps=trail.jumps), causes=False)
     is_same_run = trail.results is None or _is_same_run(run, trail.results)
     doubt = run.doubt or (None if is_same_run else _DIFFERS)
-    if trail.is_short and not doubt:  # a whole replay has more to say, if it comes to the same
+    if trail.is_short and not (
+        trail.is_chaotic or doubt
+    ):  # a whole replay has more to say, if it comes to the same
         whole = api.trace(replay.again(observers=replay.observers), causes=False)
         if _have_same_faults(near, whole) and have_same_bad_elements(run.outputs, whole.outputs):
             return _completed(run, whole, None, trail)
@@ -106,16 +108,26 @@ def _explained(run: CompiledRun, replay: Run, fail_on: str, is_acquitted: Callab
     return _whole(run, replay)
 
 
-def _trail(run: CompiledRun, module: ModuleOp) -> Trail:
+def _near_faults(run: CompiledRun, replay: Run) -> tuple[Trail, Report]:
+    """A replay of the iterations in which the compiled run went bad, and of a few around them."""
     if run.runner is None:
         raise UnsupportedError("no part of this program can be run again by itself")
-    loops = (item for function in children(module) for item in named_loops(function).items())
+    loops = (item for function in children(replay.module) for item in named_loops(function).items())
     carried = {name: len(loop.results) for loop, name in loops}
     checked = {name for function in children(run.program.module) for name in named_loops(function).values()}
     if not checked <= carried.keys():
         raise UnsupportedError("a loop stands in another's condition")
     is_finished = run.outputs is not None or bool(run.failures)
-    return retrace(Pieces(run.program.entry, run.runner), run.arrays, carried, to_end=is_finished)
+    pieces, sought = Pieces(FlatProgram(run.program.entry), run.runner), list[Carried]()
+    while True:
+        trail = retrace(pieces, run.arrays, carried, sought, to_end=is_finished)
+        report = api.trace(replace(replay, jumps=trail.jumps), causes=False)
+        # The first bad element of a value may be harmless, and a later one not.
+        element = report.untraced_error
+        is_open = element is not None and not report.fails() and not any(it.allowed for it in report.findings)
+        if element is None or not is_open or element in sought or len(sought) == _MOST_SOUGHT:
+            return trail, report
+        sought.append(element)
 
 
 def _whole(run: CompiledRun, replay: Run) -> Report:
@@ -149,10 +161,14 @@ def _completed(run: CompiledRun, report: Report, doubt: str | None, trail: Trail
     """`doubt` says why the replay may not be of the run that happened."""
     if doubt is None:
         report = api.with_causes(report)
-    elif report.fails("warning"):
-        report = replace(report, remarks=(*report.remarks, f"{doubt}, so no cause is given"))
+    report = _with_unseen(run, report, doubt is None, trail)
+    if doubt is not None and report.fails("warning"):
+        return replace(report, remarks=(*report.remarks, f"{doubt}, so no cause is given"))
+    return report
+
+
+def _with_unseen(run: CompiledRun, report: Report, may_search: bool, trail: Trail | None) -> Report:
     report = replace(report, spoilt=_spoilt(report, run.outputs))
-    assert report.run is not None
     # The tracer can only name the loop in which the compiled run has a bad element, and the replay none.
     in_loop = next((it for it in report.findings if it.op == LOOP and it.severity == "error"), None)
     report = replace(report, findings=tuple(it for it in report.findings if it is not in_loop))
@@ -166,7 +182,7 @@ def _completed(run: CompiledRun, report: Report, doubt: str | None, trail: Trail
     if (extra := in_loop or extra) is None:
         return replace(report, outputs=run.outputs)
     # The search compiles many times, and an error that is explained comes first.
-    if not report.fails() and doubt is None:
+    if may_search and not report.fails():
         subject = run.program.subjects[unseen[0].check] if unseen else None
         extra = _compiled_origin(run, replay, subject, trail) or extra
     findings = list(report.findings)

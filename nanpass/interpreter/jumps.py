@@ -47,6 +47,14 @@ class Jump(NamedTuple):
         return self.end > self.start
 
 
+class Carried(NamedTuple):
+    """An element of a loop's state."""
+
+    visit: Visit
+    position: int
+    at: tuple[int, ...]
+
+
 Jumps = Mapping[Visit, Sequence[Jump]]
 
 

@@ -116,7 +116,7 @@ class Machine:
         """The results of a branch, which has run because of `condition`."""
         return results
 
-    def restored(self, value: Tensor, array: Array, jump: Jump) -> Tensor:
+    def restored(self, value: Tensor, jump: Jump, position: int, array: Array) -> Tensor:
         """What takes the place of a loop's carried value at a jump. `array` is the compiled run's."""
         return array
 
@@ -228,7 +228,9 @@ class Machine:
         values = list(carried)
         for position, array in jump.state.items():
             value = cast(Tensor, values[position])
-            values[position] = self.restored(value, as_stored(array, value.shape, value.dtype), jump)
+            values[position] = self.restored(
+                value, jump, position, as_stored(array, value.shape, value.dtype)
+            )
         return values
 
     def _count_step(self) -> None:

@@ -51,6 +51,8 @@ class Ledger:
         self._notes: list[Site] = []
         self._bytes_of_notes = 0
         self._first_note: Origin | None = None
+        self.untraced: Fate | None = None
+        """The first error of an origin that is no finding."""
 
     def knows(self, site: Site) -> bool:
         return site in self._entries
@@ -77,6 +79,8 @@ class Ledger:
                 self._recorded_members[key] = recorded | origin.members
                 continue
             if origin.is_untraced:
+                if severity is Severity.ERROR and self.untraced is None:
+                    self.untraced = Fate(severity, origin, number, chain)
                 continue
             precedence = _Precedence(_RANKS[severity], not chain, origin.order, -number)
             known = self._precedences.get(origin.site)

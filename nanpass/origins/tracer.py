@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.ir import BlockArgument
 
 from nanpass.errors import LimitError, NanCheckError, ProgramError
-from nanpass.interpreter.jumps import Jump
+from nanpass.interpreter.jumps import Carried, Jump
 from nanpass.interpreter.kernels.buffers import contents
 from nanpass.interpreter.parameters import named_results, result_labels
 from nanpass.interpreter.primitives import Primitive
@@ -22,6 +22,7 @@ from nanpass.origins.marks import (
     BAD,
     Event,
     Marks,
+    Origin,
     State,
     Tracked,
     in_state,
@@ -36,6 +37,7 @@ from nanpass.origins.recomputed import without_recomputed
 from nanpass.origins.recorder import Recorder
 from nanpass.origins.replacement import overflows_seen, replace_overflows
 from nanpass.origins.restoring import restored
+from nanpass.origins.samples import sample
 from nanpass.origins.saturation import next_saturated
 from nanpass.origins.shortcut import is_finite, masks_only, shortcut
 from nanpass.origins.sites import Site
@@ -65,6 +67,7 @@ class Tracer(Lineage):
         """What cut the run short, if a limit did."""
         self.spoilt: set[int] = set()
         """The positions of the results that hold a NaN or an inf which is an error."""
+        self._jumped: dict[Origin, tuple[Jump, int]] = {}
         self._misuse = Misuse(self)
         self._unwritten = Unwritten(self, numbered_sites)
 
@@ -190,8 +193,20 @@ class Tracer(Lineage):
         self._jump_is_origin = not jump.skips and not is_bad
         return super().jump(jump, carried)
 
-    def restored(self, value: Tensor, array: Array, jump: Jump) -> Tensor:
-        return restored(self._recorder, value, array, is_origin=self._jump_is_origin)
+    def restored(self, value: Tensor, jump: Jump, position: int, array: Array) -> Tensor:
+        result = restored(self._recorder, value, array, is_origin=self._jump_is_origin)
+        for mark in marks_of(result):
+            if mark.origin.is_untraced:
+                self._jumped.setdefault(mark.origin, (jump, position))
+        return result
+
+    def untraced_error(self) -> Carried | None:
+        """An element that went bad in an iteration which was skipped, and came to an error."""
+        if (fate := self.ledger.untraced) is None:
+            return None
+        jump, position = self._jumped[fate.origin]
+        visit = next(key for key, jumps in self.settings.jumps.items() if any(it is jump for it in jumps))
+        return Carried(visit, position, sample(fate.origin, fate.number).at)
 
     def on_use(self, value: Tracked, end: Event) -> None:
         is_allowed = end.kind is EventKind.RESULT and int(end.detail) in self._allowed_results

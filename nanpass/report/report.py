@@ -11,6 +11,7 @@ from typing import Any
 
 from nanpass.errors import InputError, NanCheckError, ProgramError
 from nanpass.files import whole_file
+from nanpass.interpreter.jumps import Carried
 from nanpass.interpreter.run import Run
 from nanpass.ir.selectors import names_place, names_result, names_scope
 from nanpass.origins.findings import Finding, Where
@@ -51,6 +52,8 @@ class Report:
     """Which step of a loop it is of, counted from 0."""
     is_partial: bool = field(default=False, repr=False)
     """Not public. Some iterations of a loop were not traced."""
+    untraced_error: Carried | None = field(default=None, repr=False)
+    """Not public. An element that went bad in one of those, and did harm."""
     _ranges: list[LayerRanges] = field(default_factory=list, init=False, repr=False)
     """The last that were taken, for the page."""
 
