@@ -14,17 +14,19 @@ from nanpass.semantics.roles import Role
 class Counter(NamedTuple):
     position: int
     """Among the carried values."""
-    start: int
-    end: int
+    end: SSAValue
+    """A constant, or an operand of the loop."""
 
 
 def trip_count(loop: Operation) -> int | None:
-    counter = counter_of(loop)
-    return None if counter is None else max(counter.end - counter.start, 0)
+    if (counter := counter_of(loop)) is None:
+        return None
+    start, end = constant_integer(loop.operands[counter.position]), constant_integer(counter.end)
+    return None if start is None or end is None else max(end - start, 0)
 
 
 def counter_of(loop: Operation) -> Counter | None:
-    """Of a loop that counts up by 1 from one constant to another, as a `scan` does."""
+    """Of a loop that counts up by 1 to a bound that it does not change, as `scan` and `fori_loop` do."""
     answer, step = terminators(loop)
     test = answer.operands[0].owner
     if (
@@ -35,13 +37,20 @@ def counter_of(loop: Operation) -> Counter | None:
     counter, bound = test.operands
     if not isinstance(counter, BlockArgument) or counter.block is not answer.parent:
         return None
-    start, end = constant_integer(loop.operands[counter.index]), constant_integer(bound)
+    if (
+        isinstance(bound, BlockArgument)
+        and bound.block is answer.parent
+        and bound.index in unchanged_positions(loop)
+    ):
+        bound = loop.operands[bound.index]
+    elif constant_integer(bound) is None:
+        return None
     after = step.operands[counter.index].owner
-    if start is None or end is None or not isinstance(after, Operation) or function_of(after) is not ADD:
+    if not isinstance(after, Operation) or function_of(after) is not ADD:
         return None
     before = loop.regions[1].block.args[counter.index]
     counts_up = after.operands[0] is before and constant_integer(after.operands[1]) == 1
-    return Counter(counter.index, start, end) if counts_up else None
+    return Counter(counter.index, bound) if counts_up else None
 
 
 def unchanged_positions(loop: Operation) -> list[int]:

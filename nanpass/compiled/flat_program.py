@@ -1,25 +1,23 @@
 """A copy of a checked program as one function, with what must be known to cut it at its long loops."""
 
-from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, i32
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from xdsl.rewriter import Rewriter
 
 from nanpass.analysis.loops import trip_count, unchanged_positions
 from nanpass.errors import UnsupportedError
-from nanpass.interpreter.jumps import LOOP, LoopName, named_loops
+from nanpass.interpreter.jumps import LOOP, name_loops, name_of
 from nanpass.interpreter.parameters import is_token
 from nanpass.interpreter.rows import facts_of
 from nanpass.ir.attributes import decoded
-from nanpass.ir.extract import extract_function, free_values
-from nanpass.ir.functions import is_function, returned_values
+from nanpass.ir.extract import captured, extract_function, free_values
+from nanpass.ir.functions import returned_values
 from nanpass.ir.inlining import inline_calls
-from nanpass.ir.ops import children, op_name, terminators, walk
+from nanpass.ir.ops import op_name, terminators, walk
 from nanpass.semantics.facts import Control
 
 # A loop of no more iterations is left to the interpreter, which cannot drift far in them.
 FEW_ITERATIONS = 8
 _MOST_LOOPS = 64
-_NAME = "nanpass.loop"
 
 
 def is_long_loop(op: Operation) -> bool:
@@ -33,20 +31,19 @@ class FlatProgram:
     """It is for one device."""
 
     def __init__(self, entry: Operation) -> None:
+        written = extract_function(entry)[0]
+        for op in list(walk(written)):
+            _unshard(op)
+        self._written = {name_of(op): op for op in walk(written) if op_name(op) == LOOP and not captured(op)}
         module, self.entry = extract_function(entry)
-        for function in filter(is_function, children(module)):
-            for loop, name in named_loops(function).items():
-                loop.attributes[_NAME] = ArrayAttr(
-                    [StringAttr(name.function), IntegerAttr(name.position, i32)]
-                )
+        name_loops(module)
         inline_calls(self.entry)
         for op in list(walk(self.entry)):
             _unshard(op)
         self.order = {op: position for position, op in enumerate(walk(self.entry))}
-        self.names = {op: LoopName(*decoded(op, _NAME)) for op in self.order if op_name(op) == LOOP}
+        self.names = {op: name_of(op) for op in self.order if op_name(op) == LOOP}
         self._aliases: dict[SSAValue, SSAValue] = {}
         for loop in self.names:
-            del loop.attributes[_NAME]
             for at in unchanged_positions(loop):
                 aliases = (loop.results[at], *(region.block.args[at] for region in loop.regions))
                 self._aliases.update(dict.fromkeys(aliases, self.source(loop.operands[at])))
@@ -61,6 +58,10 @@ class FlatProgram:
     def source(self, value: SSAValue) -> SSAValue:
         """The value as it was before any loop that only hands it round."""
         return self._aliases.get(value, value)
+
+    def as_written(self, loop: Operation) -> Operation:
+        """The loop with its calls. XLA folds other constants if they are inlined beforehand."""
+        return self._written.get(self.names[loop], loop)
 
     def is_constant(self, value: SSAValue) -> bool:
         return self.source(value) in self._constants
@@ -122,8 +123,9 @@ def _live_values(entry: Operation) -> set[SSAValue]:
             continue
         live.add(value)
         assert isinstance(value, OpResult | BlockArgument)
-        op = value.op if isinstance(value, OpResult) else value.block.parent_op()
-        assert op is not None
+        owner = value.op if isinstance(value, OpResult) else value.block.parent_op()
+        assert owner is not None
+        op = owner
         if op_name(op) == LOOP:
             _, step = terminators(op)
             pending += (

@@ -12,7 +12,7 @@ import numpy as np
 from xdsl.dialects.builtin import TensorType, i32
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
-from nanpass.analysis.loops import counter_of
+from nanpass.analysis.loops import constant_integer, counter_of
 from nanpass.backends.jobs import Job
 from nanpass.compiled.flat_program import FlatProgram
 from nanpass.errors import UnsupportedError
@@ -68,11 +68,14 @@ class Pieces:
         def run(limit: Array) -> Sequence[Array]:
             return self._run(loop, lambda: self._stepper(loop, known), known, [*state, limit])[1]
 
-        if (counter := counter_of(loop)) is None:
+        written = self.program.as_written(loop)
+        if (counter := counter_of(written)) is None:
             *after, count = run(np.asarray(most, np.int32))
             return after, int(count)
         start = state[self.program.state_positions(loop).index(counter.position)]
-        steps = max(min(most, counter.end - int(start)), 0)
+        if (end := constant_integer(counter.end)) is None:
+            end = int(self.evaluate([loop.operands[[*written.operands].index(counter.end)]], dict(known))[0])
+        steps = max(min(most, end - int(start)), 0)
         return run(np.asarray(int(start) + steps, start.dtype)) if steps else state, steps
 
     def slice(
@@ -121,10 +124,16 @@ class Pieces:
         return sorted(ops, key=self.program.order.__getitem__), list(inputs)
 
     def _function(
-        self, ops: Sequence[Operation], inputs: Sequence[SSAValue | Attribute], outputs: Sequence[SSAValue]
+        self,
+        ops: Sequence[Operation],
+        inputs: Sequence[SSAValue | Attribute],
+        outputs: Sequence[SSAValue],
+        stand_ins: Mapping[SSAValue, SSAValue] = {},
     ) -> Operation:
-        function, originals = outline(self.program.entry.regions[0].block, ops, inputs, outputs)
-        copies = {
+        block = ops[-1].parent if ops else self.program.entry.regions[0].block
+        assert block is not None
+        function, originals = outline(block, ops, inputs, outputs)
+        copies: dict[SSAValue, SSAValue] = {
             it: new for it, new in zip(inputs, function.regions[0].block.args) if isinstance(it, SSAValue)
         }
         copies |= {
@@ -135,18 +144,23 @@ class Pieces:
             for op in walk(top):
                 for position, value in enumerate(op.operands):
                     if value.owner not in own:  # a loop hands it round, or nothing needs it
-                        copy = copies.get(self.program.source(value))
+                        copy = copies.get(self.program.source(stand_ins.get(value, value)))
                         op.operands[position] = copy or _any_value(OpBuilder.before(top), value.type)
         return function
 
     def _stepper(self, loop: Operation, known: Known) -> Piece:
         """It takes the state, and then the counter's end or else the most iterations to run."""
-        positions, counter = self.program.state_positions(loop), counter_of(loop)
+        written = self.program.as_written(loop)
+        positions, counter = self.program.state_positions(loop), counter_of(written)
         ops, inputs = self._ancestors(self.program.fixed_values(loop), known)
         types = [loop.operands[position].type for position in positions]
         types.append(_COUNT if counter is None else loop.operands[counter.position].type)
         results = [loop.results[position] for position in positions]
-        function = self._function([*ops, loop], [*inputs, *types], results)
+        outputs, operands = (
+            [written.results[at] for at in positions],
+            dict(zip(written.operands, loop.operands)),
+        )
+        function = self._function([*ops, written], [*inputs, *types], outputs, operands)
         *state, limit = function.regions[0].block.args[len(inputs) :]
         end = next(terminators(function))
         copy = end.prev_op

@@ -14,13 +14,13 @@ from nanpass.compiled.pieces import Pieces, Runner
 from nanpass.compiled.retracing import Trail, retrace
 from nanpass.errors import BackendError, LimitError, ProgramError, UnsupportedError
 from nanpass.interpreter.callbacks import Callbacks
-from nanpass.interpreter.jumps import LOOP, Carried, named_loops
+from nanpass.interpreter.jumps import LOOP, Carried, name_of
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.parameters import named_results
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import peek
 from nanpass.ir.functions import is_function
-from nanpass.ir.ops import children, terminators, walk
+from nanpass.ir.ops import op_name, terminators, walk
 from nanpass.origins.findings import Finding
 from nanpass.origins.sites import Site
 from nanpass.report.numbers import counted
@@ -112,11 +112,7 @@ def _near_faults(run: CompiledRun, replay: Run) -> tuple[Trail, Report]:
     """A replay of the iterations in which the compiled run went bad, and of a few around them."""
     if run.runner is None:
         raise UnsupportedError("no part of this program can be run again by itself")
-    loops = (item for function in children(replay.module) for item in named_loops(function).items())
-    carried = {name: len(loop.results) for loop, name in loops}
-    checked = {name for function in children(run.program.module) for name in named_loops(function).values()}
-    if not checked <= carried.keys():
-        raise UnsupportedError("a loop stands in another's condition")
+    carried = {name_of(op): len(op.results) for op in walk(replay.module) if op_name(op) == LOOP}
     is_finished = run.outputs is not None or bool(run.failures)
     pieces, sought = Pieces(FlatProgram(run.program.entry), run.runner), list[Carried]()
     while True:

@@ -295,7 +295,7 @@ class _Search:
         for at, (array, is_status) in enumerate(zip(state, self._is_status)):
             if can_be_bad(array.dtype):
                 signs.update((at, kind) for kind in bad_kinds(array))
-            elif is_status and array.ndim:
+            elif is_status and array.dtype != bool:  # that is the loop's condition
                 signs.update((at, (check, int(array.flat[check]))) for check in np.flatnonzero(array))
         return signs
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, i32
 from xdsl.ir import Operation
 
 from nanpass.ir.attributes import decoded
@@ -11,11 +12,10 @@ from nanpass.ir.ops import enclosing, op_name, walk
 from nanpass.scalars.elements import Array
 
 LOOP = "stablehlo.while"
+_NAME = "nanpass.loop"
 
 
 class LoopName(NamedTuple):
-    """It holds in a copy of the module, also in one with checks."""
-
     function: str
     position: int
     """Among the function's `stablehlo.while` ops."""
@@ -62,11 +62,17 @@ def skips_any(jumps: Jumps) -> bool:
     return any(jump.skips for each in jumps.values() for jump in each)
 
 
-def named_loops(function: Operation) -> dict[Operation, LoopName]:
-    loops = (op for op in walk(function) if op_name(op) == LOOP)
-    return {loop: LoopName(decoded(function, "sym_name"), position) for position, loop in enumerate(loops)}
-
-
-def name_of(loop: Operation) -> LoopName | None:
+def name_of(loop: Operation) -> LoopName:
+    if _NAME in loop.attributes:
+        return LoopName(*decoded(loop, _NAME))
     function = enclosing(loop, is_function)
-    return None if function is None else named_loops(function)[loop]
+    assert function is not None
+    loops = [op for op in walk(function) if op_name(op) == LOOP]
+    return LoopName(decoded(function, "sym_name"), loops.index(loop))
+
+
+def name_loops(module: Operation) -> None:
+    """Writes each loop's name on it, so that it stays when the loop is copied to another function."""
+    for loop in (op for op in walk(module) if op_name(op) == LOOP):
+        function, position = name_of(loop)
+        loop.attributes[_NAME] = ArrayAttr([StringAttr(function), IntegerAttr(position, i32)])

@@ -22,43 +22,21 @@ from nanpass.jax.launches import NOT_RECOVERED, Launch, infinite_leaves
 from nanpass.jax.lowering import refuse_transformation, replay_progress, without_debugging
 from nanpass.jax.stateful import apply_changes, replace_arrays, stateful_objects, tied, untied
 from nanpass.jax.statics import Statics
-from nanpass.limits import Limits
-from nanpass.report.policy import Policy
 from nanpass.report.report import Report
 
 
 class Checker:
-    def __init__(
-        self, executables: Executables, statics: Statics, policy: Policy, limits: Limits | None, waits: bool
-    ) -> None:
-        self.executables, self.statics, self.policy, self.limits, self.waits = (
-            executables,
-            statics,
-            policy,
-            limits,
-            waits,
-        )
+    def __init__(self, executables: Executables, statics: Statics, waits: bool) -> None:
+        self.executables, self.statics, self.waits = executables, statics, waits
+        self.policy = executables.policy
         self._chosen: dict[Hashable, Executable] = {}
         """For each kind of call, the executable that it runs."""
-        self._muted: dict[Executable, Executable] = {}
         self._was_plain = True
         self._unread: list[Launch] = []
         self._steps, self._journal = itertools.count(), Journal()
         self._lock, self._journal_lock = threading.Lock(), threading.RLock()
         if not waits:
             weakref.finalize(self, _warn_of_unread, self._unread)
-
-    def program(self, variant: Variant, call: StepCall) -> Executable:
-        return self.executables.get(variant, call.args, call.kwargs)
-
-    def compiler_options(self) -> dict[str, Any]:
-        return self.executables.compiler_options
-
-    def muted(self, executable: Executable, call: StepCall) -> Executable:
-        if executable.has_side_effects and executable not in self._muted:
-            with self._lock:
-                self._muted[executable] = self.program(replace(executable.variant, is_muted=True), call)
-        return self._muted.get(executable, executable)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         refuse_transformation("checked")
@@ -67,7 +45,11 @@ class Checker:
             with without_debugging():
                 return self.call(args, kwargs)
         executable, call, objects = self._prepare(args, kwargs)
-        launch = self._donate(executable, call) if executable.donated else Launch(self, executable, call)
+        launch = (
+            self._donate(executable, call)
+            if executable.donated
+            else Launch(self.executables, executable, call)
+        )
         launch.step = next(self._steps)
         result, changes = released(launch.outcome) if executable.holds_values else launch.outcome
         try:
@@ -117,7 +99,7 @@ class Checker:
             call = replace(self._call(args, kwargs), is_plain=is_plain)
             executable = self._chosen.get((call.kind, is_plain))
         except TypeError:
-            self.executables.get(Variant(), args, kwargs)  # JAX says which argument is wrong
+            self.executables.for_call(Variant(), args, kwargs)  # JAX says which argument is wrong
             raise
         if executable is None:
             executable = self._choose(call, Variant())
@@ -135,8 +117,9 @@ class Checker:
         return call
 
     def _choose(self, call: StepCall, variant: Variant) -> Executable:
-        with self._lock:
-            executable = self._chosen[call.kind, call.is_plain] = self.program(variant, call)
+        executable = self._chosen[call.kind, call.is_plain] = self.executables.for_call(
+            variant, call.args, call.kwargs
+        )
         return executable
 
     def _donate(self, executable: Executable, call: StepCall) -> Launch:
@@ -145,7 +128,7 @@ class Checker:
                 self._judge_unread()  # or it would keep the old copies beside the new
                 self._journal.close()
             entry = self._journal.entry(call, executable)
-            launch = Launch(self, executable, call, entry)
+            launch = Launch(self.executables, executable, call, entry)
             outputs = launch.outputs()
             if entry is not None:
                 self._journal.add(entry, call, outputs)
@@ -212,7 +195,7 @@ class Checker:
             """Or at least left to a program that does not fire for what this replay has shown."""
             if (executable := learn(report)) is None or not executable.is_repeatable:
                 return False
-            again = launch.again(self.muted(executable, call))
+            again = launch.again(self.executables.muted(executable, call))
             retries.extend([] if again.is_clean else [again])
             return bool(retries) or have_same_bad_elements(launch.host_outputs(), again.host_outputs())
 

@@ -44,7 +44,7 @@ def checked(
 
     def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
         statics = Statics(function, static_argnums, static_argnames)
-        checker = Checker(Executables(function, statics, jit_options, policy), statics, policy, limits, wait)
+        checker = Checker(Executables(function, statics, jit_options, policy, limits), statics, wait)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -7,8 +7,9 @@ result becomes their status. So JAX still does all the rest: pytrees, shardings,
 import copy
 import functools
 import math
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -27,11 +28,13 @@ from nanpass.ir.functions import returned_values, set_results
 from nanpass.ir.locations import describe
 from nanpass.ir.ops import terminators, walk
 from nanpass.jax import internals
+from nanpass.jax.calls import StepCall
 from nanpass.jax.held import holds_any
 from nanpass.jax.hosts import HostFunctions
-from nanpass.jax.lowering import for_tracing, read
+from nanpass.jax.lowering import for_tracing, platform_of, read, without_debugging
 from nanpass.jax.refs import ref_arguments, remove_ref_results
 from nanpass.jax.statics import Statics
+from nanpass.limits import Limits
 from nanpass.reader import to_text
 from nanpass.report.policy import Policy
 from nanpass.scalars.elements import Array
@@ -77,7 +80,7 @@ class Executable:
         self.compiler_options: dict[str, Any] | None = None
         self._take(lowered, outcome)
 
-    def for_call(self, lowered: Any, outcome: Any) -> "Executable":
+    def for_lowering(self, lowered: Any, outcome: Any) -> "Executable":
         """For another call that lowers to the same module. Its pytrees may differ."""
         other = copy.copy(self)
         other.__dict__.pop("compiled", None)
@@ -85,7 +88,7 @@ class Executable:
         return other
 
     def with_options(self, options: dict[str, Any] | None) -> "Executable":
-        other = self.for_call(self.lowered, self._outcome)
+        other = self.for_lowering(self.lowered, self._outcome)
         other.compiler_options = options
         return other
 
@@ -112,7 +115,7 @@ class Executable:
     @property
     def device(self) -> Any:
         """The first of this process that it runs on."""
-        return min(self.compiled.output_shardings[1].addressable_devices, key=lambda device: device.id)
+        return min(self.compiled.runtime_executable().local_devices(), key=lambda device: device.id)
 
     def failures(self, flags: Array) -> list[Failure]:
         if flags[0] == _UNCHECKED:
@@ -125,15 +128,24 @@ def _has_side_effects(op: Operation) -> bool:
 
 
 class Executables:
+    """The programs of one checked function, and its options."""
+
+    _fixed: Callable[[Variant], Executable] | None = None
+
     def __init__(
-        self, function: Callable[..., Any], statics: Statics, jit_options: dict[str, Any], policy: Policy
+        self,
+        function: Callable[..., Any],
+        statics: Statics,
+        jit_options: dict[str, Any],
+        policy: Policy,
+        limits: Limits | None,
     ) -> None:
         static = {"static_argnums": statics.positions, "static_argnames": statics.names}
         jax.jit(function, **static, **jit_options)  # refuses wrong options now, in its own words
         # As a jit of its own, the function is traced once however many programs are made of it.
         donated = Statics(function, jit_options.get("donate_argnums"), jit_options.get("donate_argnames"))
         self._traced_once = jax.jit(for_tracing(function, statics, donated), **static)
-        self._function, self._policy = function, policy
+        self._function, self.policy, self.limits = function, policy, limits
         self._options = jit_options | static | {"keep_unused": True}
         self.compiler_options: dict[str, Any] = jit_options.get("compiler_options") or {}
         if "out_shardings" in jit_options:
@@ -142,12 +154,40 @@ class Executables:
         self._jitted: dict[tuple[Variant, int], Any] = {}
         # JAX gives the same module again for calls that differ in nothing that matters. It is checked by now.
         self._by_module: dict[Any, Executable] = {}
+        self._muted: dict[Executable, Executable] = {}
+        self._lock = threading.RLock()
+
+    def fixed(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], options: dict[str, Any] | None
+    ) -> "Executables":
+        """The same, but each program is for these arguments whatever the call, as after `.compile(options)`."""
+        other = copy.copy(self)
+        other._fixed, other._muted = (
+            functools.cache(lambda it: self.get(it, args, kwargs).with_options(options)),
+            {},
+        )
+        other.compiler_options = self.compiler_options | (options or {})
+        return other
+
+    def for_call(self, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Executable:
+        return self.get(variant, args, kwargs) if self._fixed is None else self._fixed(variant)
+
+    def muted(self, executable: Executable, call: StepCall) -> Executable:
+        if executable.has_side_effects and executable not in self._muted:
+            self._muted[executable] = self.for_call(
+                replace(executable.variant, is_muted=True), call.args, call.kwargs
+            )
+        return self._muted.get(executable, executable)
 
     def get(self, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Executable:
+        with self._lock, without_debugging():
+            return self._get(variant, args, kwargs)
+
+    def _get(self, variant: Variant, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Executable:
         traced = self._with_status(variant, self._capacity).trace(*args, **kwargs)
         lowered, outcome = traced.lower(), traced.out_info[0]
         if (known := self._by_module.get(internals.module_of(lowered))) is not None:
-            return known.for_call(lowered, outcome)
+            return known.for_lowering(lowered, outcome)
         module = read(lowered, outcome)
         entry = find_entry(module)
         result_attributes = entry.properties.get("res_attrs")
@@ -158,11 +198,12 @@ class Executables:
         given = Parameters(entry).all[len(internals.hoisted_constants(lowered)) :]
         program = with_watches(
             entry,
-            warnings=self._policy.fail_on == "warning",
+            warnings=self.policy.fail_on == "warning",
             infinite_arguments=[given[at].argument.index for at in variant.arguments],
             pessimistic=variant.pessimistic,
             allowed=variant.allowed,
-            allowed_results=named_results(entry, self._policy.allow),
+            allowed_results=named_results(entry, self.policy.allow),
+            for_cpu=platform_of(jax.tree.leaves((args, kwargs))) == "cpu",
         )
         if len(program.subjects) >= self._capacity:
             self._capacity = 2 * len(program.subjects)

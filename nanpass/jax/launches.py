@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,12 +16,10 @@ from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.run import Observer, Run
 from nanpass.jax.calls import StepCall
 from nanpass.jax.donation import Entry, HostCopy, recover
-from nanpass.jax.executables import Executable
+from nanpass.jax.executables import Executable, Executables
 from nanpass.jax.hosts import Record
 from nanpass.jax.lowering import arrays_for, is_deleted, on_host, own_transfers
 from nanpass.jax.refs import dereferenced
-from nanpass.limits import Limits
-from nanpass.report.policy import Policy
 from nanpass.report.report import Report, with_sources
 from nanpass.scalars.closeness import are_alike
 from nanpass.scalars.elements import Array
@@ -31,17 +29,6 @@ NOT_RECOVERED = (
     "the donated arguments were computed again from an earlier copy, and did not come out the same"
 )
 _OTHER_RUN = "the call was made again with other checks, and its results did not come out the same"
-
-
-class Owner(Protocol):
-    """What a launch needs of the checked function."""
-
-    policy: Policy
-    limits: Limits | None
-
-    def muted(self, executable: Executable, call: StepCall) -> Executable: ...
-
-    def compiler_options(self) -> dict[str, Any]: ...
 
 
 class Launch:
@@ -55,10 +42,10 @@ class Launch:
     _outputs: list[Any] | None = None
 
     def __init__(
-        self, owner: Owner, executable: Executable, call: StepCall, entry: Entry | None = None
+        self, programs: Executables, executable: Executable, call: StepCall, entry: Entry | None = None
     ) -> None:
         """`entry` is the call's in the journal, if it donates."""
-        self._owner, self.executable, self.call, self.entry = owner, executable, call, entry
+        self._programs, self.executable, self.call, self.entry = programs, executable, call, entry
         try:
             if not executable.hosts.keep_records:
                 self.outcome, self._status = executable.compiled(*call.arrays, **call.keyword_arrays)
@@ -115,7 +102,7 @@ class Launch:
         if self.entry is None:
             return None
         try:
-            copies, is_same = recover(self.entry, self._owner.muted, self._outputs or ())
+            copies, is_same = recover(self.entry, self._programs.muted, self._outputs or ())
         except RuntimeError:  # the device has no room for a second state
             return None
         self.doubt = self.doubt or (None if is_same else NOT_RECOVERED)
@@ -140,7 +127,7 @@ class Launch:
         """The same call of another program. The arguments must not be gone."""
         call = self.living_call()
         assert call is not None
-        other = Launch(self._owner, executable, call)
+        other = Launch(self._programs, executable, call)
         other.__dict__["_copies"] = self._copies
         is_same = all(map(are_alike, self.host_outputs() or (), other.host_outputs() or ()))
         other.doubt = self.doubt or (None if is_same else _OTHER_RUN)
@@ -166,11 +153,11 @@ class Launch:
         observers: tuple[Observer, ...] = (),
         is_acquitted: Callable[[Report], bool] = lambda report: False,
     ) -> Report:
-        executable, hosts, policy = self.executable, self.executable.hosts, self._owner.policy
+        executable, hosts, policy = self.executable, self.executable.hosts, self._programs.policy
         inputs = self._with_closure(leaves)
         if self._inputs is not None:  # a Ref may have changed since
             inputs = [new if is_deleted(old) else old for old, new in zip(self._inputs, inputs)]
-        device, options = executable.device, tuple(self._owner.compiler_options().items())
+        device, options = executable.device, tuple(self._programs.compiler_options.items())
         run = CompiledRun(
             backend="XLA",
             program=executable.program,
@@ -183,7 +170,11 @@ class Launch:
             doubt=self.doubt,
         )
         replay = Run(
-            executable.module, run.arrays, limits=self._owner.limits, allow=policy.allow, observers=observers
+            executable.module,
+            run.arrays,
+            limits=self._programs.limits,
+            allow=policy.allow,
+            observers=observers,
         )
         return with_sources(explain_run(run, replay, fail_on=policy.fail_on, is_acquitted=is_acquitted))
 

@@ -4,11 +4,9 @@ from typing import Any
 
 import jax
 
-from nanpass.jax.calls import StepCall
 from nanpass.jax.checker import Checker
-from nanpass.jax.executables import Executable, Variant
+from nanpass.jax.executables import Variant
 from nanpass.jax.held import released
-from nanpass.jax.lowering import without_debugging
 from nanpass.jax.statics import Statics
 
 
@@ -36,40 +34,20 @@ class Lowered(_Stage):
         args, kwargs, _ = checker.traceable(args, kwargs)
         _, values = checker.statics.dynamic(args, kwargs)
         self._checker = checker
-        self._args, self._kwargs = checker.statics.with_dynamic(args, kwargs, jax.tree.map(_abstract, values))
-        super().__init__(self.program(Variant()).lowered)
-
-    def program(self, variant: Variant) -> Executable:
-        with without_debugging():
-            return self._checker.executables.get(variant, self._args, self._kwargs)
+        self._arguments = checker.statics.with_dynamic(args, kwargs, jax.tree.map(_abstract, values))
+        super().__init__(checker.executables.get(Variant(), *self._arguments).lowered)
 
     def compile(self, compiler_options: dict[str, Any] | None = None) -> "Compiled":
-        return Compiled(_CompiledChecker(self._checker, self, compiler_options))
-
-
-class _CompiledChecker(Checker):
-    """It has one program for all calls, which leave out the static arguments."""
-
-    def __init__(self, checker: Checker, lowered: Lowered, options: dict[str, Any] | None) -> None:
-        no_statics = Statics(lowered.program, (), ())
-        super().__init__(checker.executables, no_statics, checker.policy, checker.limits, checker.waits)
-        self._lowered, self._options = lowered, options
-        self._programs: dict[Variant, Executable] = {}
-
-    def program(self, variant: Variant, call: StepCall | None = None) -> Executable:
-        if variant not in self._programs:
-            self._programs[variant] = self._lowered.program(variant).with_options(self._options)
-        return self._programs[variant]
-
-    def compiler_options(self) -> dict[str, Any]:
-        return super().compiler_options() | (self._options or {})
+        programs = self._checker.executables.fixed(*self._arguments, compiler_options)
+        no_statics = Statics(self.compile, (), ())  # a call leaves them out
+        return Compiled(Checker(programs, no_statics, self._checker.waits))
 
 
 class Compiled(_Stage):
     """As `jax.stages.Compiled`. Its calls are checked."""
 
-    def __init__(self, checker: _CompiledChecker) -> None:
-        super().__init__(checker.program(Variant()).compiled)
+    def __init__(self, checker: Checker) -> None:
+        super().__init__(checker.executables.for_call(Variant(), (), {}).compiled)
         self._checker, self.wait = checker, checker.wait
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

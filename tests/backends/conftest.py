@@ -1,6 +1,8 @@
 import pytest
 from support import need_module
 
+import nanpass.api
+
 
 @pytest.fixture
 def compilations():
@@ -13,3 +15,11 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """One item for each run of the tracer."""
+    calls, trace = [], nanpass.api.trace
+    monkeypatch.setattr(nanpass.api, "trace", lambda *a, **k: (calls.append(1), trace(*a, **k))[1])
+    return calls

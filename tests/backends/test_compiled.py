@@ -193,7 +193,7 @@ def test_what_iree_cannot_compile_is_said(iree):
 
 
 def test_what_xla_cannot_compile_is_said(xla):
-    with pytest.raises(BackendError, match=r"XLA itself cannot compile .*linalg.*--backend iree"):
+    with pytest.raises(BackendError, match='XLA itself cannot compile .*linalg.*backend="iree"'):
         explain_compiled(*sample(FAULTS / "torch_clamp_hides_nan"), backend=xla)
 
 

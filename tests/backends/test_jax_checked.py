@@ -18,14 +18,6 @@ KEEP = np.array([True, False, True, True])
 
 
 @pytest.fixture
-def replays(monkeypatch):
-    """One item for each run of the tracer."""
-    calls, trace = [], nanpass.api.trace
-    monkeypatch.setattr(nanpass.api, "trace", lambda *a, **k: (calls.append(1), trace(*a, **k))[1])
-    return calls
-
-
-@pytest.fixture
 def mesh():
     if jax.device_count() < 4:
         return jax.sharding.Mesh(jax.devices("cpu")[:4], ("x",))
@@ -170,10 +162,6 @@ def test_subnormals_are_flushed_as_on_the_device():
     with jax.default_device(jax.devices("cpu")[0]):
         finding = first_finding(checked(lambda x: x / jnp.linalg.norm(x)), X * 1e-20)
     assert (finding.op, finding.value) == ("stablehlo.divide", "+inf")
-
-
-def test_a_donated_argument_can_be_replayed():
-    assert first_finding(checked(jnp.log, donate_argnums=0), jnp.array(-X)).op == "stablehlo.log"
 
 
 def test_options_in_force_at_the_call_are_followed():

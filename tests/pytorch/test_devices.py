@@ -155,7 +155,7 @@ HUGE = 1 << 40
     ],
 )
 def test_a_call_is_held_to_the_limit_whatever_its_type_says(name, arguments):
-    with pytest.raises(nanpass.LimitError, match="--max-tensor-bytes"):
+    with pytest.raises(nanpass.LimitError, match="max_tensor_bytes="):
         nanpass.run(*program(name, arguments, {0: "tensor<1xf32>"}))
 
 

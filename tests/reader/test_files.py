@@ -166,7 +166,7 @@ def test_a_file_cut_inside_its_weights():
 @pytest.mark.parametrize("depth", [64, 20_000])
 def test_regions_that_nest_too_deeply(opening, depth):
     body = "".join(opening.replace("%i", f"%i{level}") + "\n" for level in range(depth))
-    with pytest.raises(LimitError, match=r"<string>:65:.*--max-region-depth"):
+    with pytest.raises(LimitError, match=r"<string>:65:.*max_region_depth="):
         parse(f"func.func @f(%c: i1) {{\n{body}{'}' * depth} return }}")
 
 

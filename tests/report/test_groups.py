@@ -32,7 +32,7 @@ def test_a_diverged_checkpoint_gives_a_short_text_and_a_whole_json():
     headlines = [line for line in str(report).splitlines() if line.startswith(("error", "…"))]
     assert headlines == [
         *(f"error: argument {n} (`w{n}`) holds NaN" for n in range(3)),
-        "… and 97 more arguments hold NaN (`w3`, `w4`, `w5`, …); --verbose lists all",
+        "… and 97 more arguments hold NaN (`w3`, `w4`, `w5`, …); render(verbose=True) lists all",
     ]
     assert str(report).endswith("\n100 errors") and str(pickle.loads(pickle.dumps(report))) == str(report)
     assert (
@@ -86,4 +86,4 @@ def test_the_default_text_is_under_80_lines_and_leads_with_the_first_finding(see
     failure, remarks = pick([None, ProgramError("a check\nfailed")]), ("a remark",) * pick([0, 1, 5, 90])
     text = str(nanpass.Report(tuple(findings), None, failure, remarks=remarks))
     assert len(text.splitlines()) < 80 and "error: finding 0\n" in text
-    assert "--verbose" in text or all(f"error: {finding.message}\n" in text for finding in findings)
+    assert "verbose=True" in text or all(f"error: {finding.message}\n" in text for finding in findings)

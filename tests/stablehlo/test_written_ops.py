@@ -206,7 +206,7 @@ def test_refuses_what_needs_other_devices():
 
 
 def test_a_computed_size_is_limited():
-    with pytest.raises(LimitError, match="--max-tensor-bytes"):
+    with pytest.raises(LimitError, match="max_tensor_bytes="):
         run_op("stablehlo.dynamic_iota", [np.int64([1 << 40])], ["tensor<?xf32>"], "iota_dimension = 0")
 
 

@@ -76,7 +76,7 @@ def test_the_program_is_at_fault(op, message):
     ],
 )
 def test_a_size_past_the_limits_is_refused_at_once(op):
-    with pytest.raises(LimitError, match=f"bad.mlir:{LINE}:.*--max-"):
+    with pytest.raises(LimitError, match=f"bad.mlir:{LINE}:.*limits=nanpass.Limits"):
         run(op)
 
 

@@ -1,6 +1,6 @@
 """The values that may hold a bad element which the user has allowed, and so cannot simply be checked."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from xdsl.ir import Operation, OpResult, SSAValue
@@ -33,7 +33,7 @@ def find_allowed(
     calls: Mapping[Operation, tuple[Operation, ...]],
     origins: Collection[AllowedOrigin],
 ) -> Allowed:
-    """In a function whose calls are inlined. `calls` is what `inline_calls` gave."""
+    """`calls` is what `specialise_calls` gave."""
 
     def is_allowed(site: Site) -> bool:
         return site.name in names and AllowedOrigin(site.name, site.locations, site.scope) in origins
@@ -44,7 +44,7 @@ def find_allowed(
     for op, path in calls.items():
         if role_of(op) is Role.CONSTANT:
             # JAX makes one constant of many, so it is allowed only for the ops that read it there.
-            readers = [use.operation for use in op.results[0].uses]
+            readers = list(_readers(op.results[0], flow))
             sites = (Site(op, path, reader=Site(reader, calls.get(reader, ()))) for reader in readers)
             ops.update(
                 reader for reader, site in zip(readers, sites) if is_allowed(site) and _only_places(reader)
@@ -60,16 +60,33 @@ def find_allowed(
     return Allowed(ops, values)
 
 
+def _readers(value: SSAValue, flow: Flow) -> Iterator[Operation]:
+    for use in value.uses:
+        if flow.references.callee(use.operation) is None:
+            yield use.operation
+        else:
+            for argument in flow.targets(use.operation, use.index):
+                yield from _readers(argument, flow)
+
+
 def _only_places(op: Operation) -> bool:
     return role_of(op) in (Role.MOVE, Role.SELECT, Role.CAST)
 
 
-def is_literal(value: SSAValue) -> bool:
+def is_literal(value: SSAValue, flow: Flow) -> bool:
     """Whether it is a constant, perhaps broadcast or converted."""
+    value = _as_passed(value, flow)
     while isinstance(value, OpResult) and len(value.op.operands) == 1 and _only_places(value.op):
-        value = value.op.operands[0]
-    return is_constant(value)
+        value = _as_passed(value.op.operands[0], flow)
+    return is_constant(value, flow)
 
 
-def is_constant(value: SSAValue) -> bool:
+def is_constant(value: SSAValue, flow: Flow) -> bool:
+    value = _as_passed(value, flow)
     return isinstance(value, OpResult) and role_of(value.op) is Role.CONSTANT
+
+
+def _as_passed(value: SSAValue, flow: Flow) -> SSAValue:
+    while len(sources := flow.sources(value)) == 1:
+        value = sources[0]
+    return value

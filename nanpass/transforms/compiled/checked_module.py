@@ -7,12 +7,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from nanpass.analysis.nan_tests import nan_tests
+from nanpass.interpreter.jumps import name_loops
 from nanpass.ir.attributes import decoded
 from nanpass.ir.extract import extract_function
 from nanpass.ir.ops import children, op_name, walk
 from nanpass.scalars.elements import Array
 from nanpass.status import Failure, decode_status
 from nanpass.transforms.compiled.allowed import AllowedOrigin
+from nanpass.transforms.compiled.hoisting import hoist_checks
 from nanpass.transforms.compiled.instrument import insert_watches
 from nanpass.transforms.compiled.watches import plan_watches
 from nanpass.transforms.keep_nans import keep_nans
@@ -51,9 +53,11 @@ def with_watches(
     pessimistic: bool = False,
     allowed: Collection[AllowedOrigin] = (),
     allowed_results: Collection[int] = (),
+    for_cpu: bool = False,
 ) -> CheckedModule:
     """The reduced set of checks, besides those that the program holds. See `plan_watches`."""
     module, entry = _stock_copy(entry)
+    name_loops(module)
     watches = plan_watches(
         entry,
         warnings=warnings,
@@ -63,7 +67,8 @@ def with_watches(
         allowed_results=allowed_results,
     )
     about = insert_watches(watches)
-    return _lowered(module, entry, about, watches.unchecked)
+    hoist_checks(module, about)
+    return _lowered(module, entry, about, watches.unchecked, for_cpu)
 
 
 def with_own_checks(entry: Operation) -> CheckedModule:
@@ -72,7 +77,11 @@ def with_own_checks(entry: Operation) -> CheckedModule:
 
 
 def _lowered(
-    module: ModuleOp, entry: Operation, about: dict[Operation, Operation], unchecked: list[Operation]
+    module: ModuleOp,
+    entry: Operation,
+    about: dict[Operation, Operation],
+    unchecked: list[Operation],
+    for_cpu: bool = False,
 ) -> CheckedModule:
     name = decoded(entry, "sym_name")
     for op in walk(module):
@@ -80,7 +89,10 @@ def _lowered(
             about[op] = op.operands[0].owner
     _keep_nans(module, about)
     return CheckedModule(
-        module, name, [about.get(check, check) for check in lower_to_status(module)], unchecked
+        module,
+        name,
+        [about.get(check, check) for check in lower_to_status(module, for_cpu=for_cpu)],
+        unchecked,
     )
 
 

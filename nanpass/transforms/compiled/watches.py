@@ -24,7 +24,7 @@ from nanpass.analysis.flow import Flow
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import fastmath_flags
-from nanpass.ir.inlining import inline_calls
+from nanpass.ir.inlining import specialise_calls
 from nanpass.ir.ops import entry_block, op_name, terminators
 from nanpass.ir.types import dtype_of, optional_dtype
 from nanpass.scalars.elements import is_float
@@ -86,7 +86,7 @@ def plan_watches(
     """
     module = entry.parent_op()
     assert module is not None
-    calls = inline_calls(entry) if allowed else {}  # an op may be allowed under one call and not another
+    calls = specialise_calls(entry) if allowed else {}  # an op may be allowed under one call and not another
     flow = Flow(module)
     constants, arguments = BadConstants(flow.references), entry.regions[0].blocks[0].args
     intended = values_with_intended_inf(
@@ -176,7 +176,7 @@ class _Planner:
         op, role = value.op, role_of(value.op)
         is_allowed, kinds = op in self._allowed.ops, kind | _UNINTENDED  # an inf may turn into a NaN
         if role is Role.MOVE or role is Role.CONSTANT:
-            inputs = (it for it in float_inputs(op) if not (is_allowed and is_constant(it)))
+            inputs = (it for it in float_inputs(op) if not (is_allowed and is_constant(it, self._flow)))
             return [(source, kind) for source in inputs]
         masks = {
             at: proper_signs(op, at, self._dependence)
@@ -186,7 +186,9 @@ class _Planner:
         if is_allowed and role is not Role.SELECT:
             if any(signs is not Signs.BOTH for signs in masks.values()):
                 return None
-            inputs = (it for it in float_inputs(op) if not (role is Role.CAST and is_constant(it)))
+            inputs = (
+                it for it in float_inputs(op) if not (role is Role.CAST and is_constant(it, self._flow))
+            )
             return [(source, each) for source in inputs for each in kinds]
         if not self._can_repeat(value):
             return None
@@ -194,7 +196,7 @@ class _Planner:
         earlier: list[tuple[SSAValue, CheckFor]] = []
         for position, operand in enumerate(op.operands):
             signs = masks.get(position, Signs.NONE) if kind is CheckFor.COMPUTED_INF else Signs.NONE
-            if is_allowed and may_be_bad(operand) and is_literal(operand):
+            if is_allowed and may_be_bad(operand) and is_literal(operand, self._flow):
                 removed[position] = signs | Signs.NAN
                 continue
             if operand in self._allowed.values:

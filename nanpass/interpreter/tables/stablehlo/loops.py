@@ -75,9 +75,7 @@ def _while(op: Operation) -> Routine:
     return routine
 
 
-def _jumps_of(machine: Machine, name: LoopName | None) -> Sequence[Jump]:
-    if name is None:
-        return ()
+def _jumps_of(machine: Machine, name: LoopName) -> Sequence[Jump]:
     turns, key = machine.state.setdefault(_TURNS, Counter()), (name, machine.running_iterations())
     turns[key] += 1
     return machine.settings.jumps.get(Visit(*key, turns[key] - 1), ())

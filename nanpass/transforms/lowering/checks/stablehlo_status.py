@@ -8,13 +8,14 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType, i32
+from xdsl.dialects.builtin import TensorType, f32, f64, i32
 from xdsl.ir import SSAValue
 
 from nanpass.ir.build.attributes import i64_array
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.stablehlo import StablehloBuilder
-from nanpass.ir.types import shape_of
+from nanpass.ir.ops import op_name
+from nanpass.ir.types import element_type, is_static, shape_of
 from nanpass.status import KIND_NAMES, first_failure_base
 from nanpass.transforms.lowering.checks.bit_tests import element_kinds, new_kinds, possible_kinds
 from nanpass.transforms.lowering.checks.runtime import Runtime
@@ -24,16 +25,20 @@ _INT32_MAX = 2**31 - 1
 # XLA's CPU compiler makes three kernels, and an array of kinds, of a reduction over a longer axis.
 _LONGEST_AXIS = 32
 _MOST_PARTIALS = 32
+_LEAST_SCREENED = 1 << 15
 
 
 class StablehloStatus(StatusWriter):
     """A value's kinds are the union of a short vector."""
 
-    def __init__(self, runtime: Runtime, checks: int, *, sharded: bool) -> None:
+    def __init__(self, runtime: Runtime, checks: int, *, sharded: bool, for_cpu: bool = False) -> None:
         super().__init__(runtime, checks)
         self._scan = _scan_across_devices if sharded else _scan
+        self._screens = for_cpu and not sharded
 
     def kinds_of(self, builder: OpBuilder, value: SSAValue) -> SSAValue:
+        if self._screens and _is_large_result(value):
+            return self.runtime.call(builder, "screened_kinds", [value], _screened_scan).results[0]
         return self.runtime.call(builder, "kinds", [value], self._scan).results[0]
 
     def known_kinds(self, builder: OpBuilder, kinds: int) -> SSAValue:
@@ -89,6 +94,32 @@ def _scan(builder: OpBuilder, value: SSAValue) -> list[SSAValue]:
     # Without the barrier, XLA folds the scan of a large constant element by element, for seconds.
     zero = hlo.apply("stablehlo.optimization_barrier", hlo.scalar(0, i32))
     return [hlo.reduce("stablehlo.or", hlo.reshape(kinds, [partials, *axes]), zero, range(1, 1 + len(axes)))]
+
+
+def _is_large_result(value: SSAValue) -> bool:
+    """One that is returned is in memory anyway, so to look at it twice undoes no fusion."""
+    is_large = element_type(value.type) in (f32, f64) and math.prod(shape_of(value.type)) >= _LEAST_SCREENED
+    return (
+        is_large
+        and is_static(value.type)
+        and any(op_name(use.operation) == "func.return" for use in value.uses)
+    )
+
+
+def _screened_scan(builder: OpBuilder, value: SSAValue) -> list[SSAValue]:
+    """A CPU adds floats several times as fast as it tells their kinds. A GPU would wait at the branch."""
+    hlo = StablehloBuilder(builder)
+    flat = hlo.apply("stablehlo.optimization_barrier", hlo.reshape(value, [math.prod(shape_of(value.type))]))
+    total = hlo.reduce("stablehlo.add", flat, 0, [0])
+    is_suspect = hlo.compare("ne", element_kinds(hlo, total, i32), 0)
+
+    def scan(inner: OpBuilder) -> list[SSAValue]:
+        own = StablehloBuilder(inner)
+        return [own.reshape(own.reduce("stablehlo.or", _scan(inner, flat)[0], 0, [0]), [1])]
+
+    bodies = scan, lambda inner: [_zeros(StablehloBuilder(inner), 1)]
+    regions = [builder.new_region([], "stablehlo.return", body) for body in bodies]
+    return list(builder.op("stablehlo.if", [is_suspect], [TensorType(i32, [1])], regions).results)
 
 
 def _scan_across_devices(builder: OpBuilder, value: SSAValue) -> list[SSAValue]:

@@ -27,15 +27,15 @@ from nanpass.transforms.lowering.scopes import is_sharded, is_stablehlo, modules
 _Users = dict[str, list[Operation]]
 
 
-def lower_to_status(root: Operation) -> list[Operation]:
+def lower_to_status(root: Operation, *, for_cpu: bool = False) -> list[Operation]:
     """Lowers the checks and flag ops in place, and gives them in the order of the table of labels.
 
     Each nested module has its own table; their checks are given one module after the other.
     """
-    return [check for module, ops in modules(root) for check in _lower_module(module, ops)]
+    return [check for module, ops in modules(root) for check in _lower_module(module, ops, for_cpu)]
 
 
-def _lower_module(module: Operation, ops: list[Operation]) -> list[Operation]:
+def _lower_module(module: Operation, ops: list[Operation], for_cpu: bool) -> list[Operation]:
     checks, runtime = [op for op in ops if is_check(op)], Runtime(module)
     if checks and status.LABELS_ATTRIBUTE in module.attributes:
         raise UnsupportedError("the module already returns a status; add all checks before lowering it")
@@ -44,7 +44,7 @@ def _lower_module(module: Operation, ops: list[Operation]) -> list[Operation]:
     if not on_tensors and is_stablehlo(ops):
         _refuse_unranked(checks)
     if on_tensors and is_stablehlo(ops):
-        writer = StablehloStatus(runtime, len(checks), sharded=is_sharded(module, ops))
+        writer = StablehloStatus(runtime, len(checks), sharded=is_sharded(module, ops), for_cpu=for_cpu)
     functions = [op for op in children(module) if op_name(op) == "func.func" and op.regions[0].blocks]
     carrier = StatusCarrier(writer, Prober(ops), checks)
     for op in ops:
