@@ -160,7 +160,7 @@ class Executables:
     def fixed(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], options: dict[str, Any] | None
     ) -> "Executables":
-        """The same, but each program is for these arguments whatever the call, as after `.compile(options)`."""
+        """The same, but each program is for these arguments, as after `.lower(...).compile(options)`."""
         other = copy.copy(self)
         other._fixed, other._muted = (
             functools.cache(lambda it: self.get(it, args, kwargs).with_options(options)),

@@ -10,6 +10,7 @@ import pytest
 from support import FAULTS, MODELS, need_module
 
 import nanpass
+from nanpass.compiled.replay import allowed_origins
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.run import Run
@@ -94,6 +95,11 @@ def jax_steps(jax):
         lambda a, b: lax.fori_loop(0, 2, lambda i, pair: (pair[1] * pair[0], pair[0]), (a, b))[0],
         lambda a, b: lax.cond(a[0] > 1, jnp.square, jnp.reciprocal, b),
         lambda a, b: jnp.concatenate([a[:2], b[2:]]),
+        lambda a, b: lax.scan(lambda c, x: (c * x, jnp.log(c).argmax() + x.astype(jnp.int8) / x), a, b)[1],
+        lambda a, b: lax.fori_loop(
+            0, 2, lambda i, x: lax.cond(i == 0, lambda: b[x.astype(int)], lambda: x / a), a
+        ),
+        lambda a, b: jnp.where(keep, a, jnp.nan),
     ]
 
 
@@ -151,6 +157,25 @@ def test_random_stablehlo_programs(programs=30, seed=0):
     for _ in range(programs):
         seen += assert_sound(lowered(jax, random_function(chance, jax_steps(jax))), chance, 2)
     assert_varied(seen)
+
+
+def test_an_allowed_origin_hides_no_other(programs=25, seed=0):
+    jax, chance, quiet = need_module("jax"), random.Random(seed), 0
+    for _ in range(programs):
+        steps = [jax.named_call(step, name=f"step{at}") for at, step in enumerate(jax_steps(jax))]
+        module = lowered(jax, random_function(chance, steps))
+        inputs = [awkward_arrays(chance, 2) for _ in range(6)]
+        findings = [it for arrays in inputs for it in nanpass.explain(module, *arrays).findings]
+        allow = [chance.choice([it.op, it.scope or it.op]) for it in findings if chance.random() < 0.3]
+        reports = [nanpass.explain(module, *arrays, allow=allow) for arrays in inputs]
+        allowed = frozenset().union(*map(allowed_origins, reports))
+        for level in ("error", "warning") if allowed else ():
+            program = with_watches(find_entry(module), warnings=level == "warning", allowed=allowed)
+            for arrays, report in zip(inputs, reports):
+                fired = fires(program, arrays)
+                assert fired or not report.fails(level), f"{allow} {arrays}\n{report.render(verbose=True)}"
+                quiet += not fired and any(it.allowed for it in report.findings)
+    assert quiet > programs / 2
 
 
 # Each makes {0} from {1} and {2}.

@@ -2,12 +2,13 @@
 
 import ml_dtypes
 import numpy as np
-from xdsl.ir import Operation, OpResult
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from nanpass.analysis.checkable import (
     may_be_bad,
     scalar_suspects,
 )
+from nanpass.analysis.flow import Flow
 from nanpass.errors import NanpassError
 from nanpass.interpreter.body import prepare_step
 from nanpass.interpreter.primitives import Primitive
@@ -86,3 +87,20 @@ def farthest_held(cast: Primitive, dtype: DType, sign: int) -> float:
         middle = (held + beyond) // 2
         held, beyond = (middle, beyond) if cast.holds(np.array(number(middle), dtype)) else (held, middle)
     return number(held)
+
+
+def condition_sources(
+    condition: SSAValue, flow: Flow, seen: set[SSAValue]
+) -> tuple[list[SSAValue], list[Operation]]:
+    """The floats that it is computed from, and the casts on the way. It does not look behind those `seen`."""
+    pending, floats, casts = [condition], [], []
+    while pending:
+        value = pending.pop()
+        if may_be_bad(value):
+            floats.append(value)
+        elif value not in seen:
+            seen.add(value)
+            op = value.op if isinstance(value, OpResult) else None
+            casts += [op] if op is not None and role_of(op) is Role.CAST else []
+            pending += flow.sources(value) or (() if op is None else op.operands)
+    return floats, casts

@@ -33,6 +33,7 @@ from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
 from nanpass.transforms.compiled.allowed import Allowed, AllowedOrigin, find_allowed, is_constant, is_literal
 from nanpass.transforms.compiled.hazards import (
+    condition_sources,
     farthest_held,
     is_used_integer,
     may_be_elided,
@@ -169,45 +170,68 @@ class _Planner:
         %score = add %mean, %bonus      check a second add, without the bad elements of %mean,
                                         and ask of %mean
         """
-        if not isinstance(value, OpResult) or role_of(value.op) is Role.CONTROL:
-            sources = self._flow.sources(value)
-            is_argument = value.owner is entry_block(self._entry)
-            return [(source, kind) for source in sources] if sources or is_argument else None
+        is_nan = kind is CheckFor.NAN  # an inf that is given is no fault yet, so it cannot be allowed yet
+        if not isinstance(value, OpResult) or role_of(value.op) in (Role.CONTROL, Role.CONSTANT):
+            if sources := self._flow.sources(value):
+                return [*((source, kind) for source in sources), *self._replaced_by(value, kind)]
+            is_given = value.owner is entry_block(self._entry) or is_constant(value, self._flow)
+            return [] if is_given and is_nan else None
         op, role = value.op, role_of(value.op)
-        is_allowed, kinds = op in self._allowed.ops, kind | _UNINTENDED  # an inf may turn into a NaN
-        if role is Role.MOVE or role is Role.CONSTANT:
-            inputs = (it for it in float_inputs(op) if not (is_allowed and is_constant(it, self._flow)))
+        is_allowed = op in self._allowed.ops
+        inputs = [
+            it for it in float_inputs(op) if not (is_allowed and is_nan and is_constant(it, self._flow))
+        ]
+        if role is Role.MOVE:
             return [(source, kind) for source in inputs]
-        masks = {
-            at: proper_signs(op, at, self._dependence)
-            for at, it in enumerate(op.operands)
-            if it in self._intended
-        }
+        masked = (at for at, operand in enumerate(op.operands) if operand in self._intended)
+        masks = {at: proper_signs(op, at, self._dependence) for at in masked}
         if is_allowed and role is not Role.SELECT:
             if any(signs is not Signs.BOTH for signs in masks.values()):
                 return None
-            inputs = (
-                it for it in float_inputs(op) if not (role is Role.CAST and is_constant(it, self._flow))
-            )
-            return [(source, each) for source in inputs for each in kinds]
+            is_read = role is Role.CAST  # as a constant is by its first reader
+            return [
+                each for it in (inputs if is_read else float_inputs(op)) for each in self._all_of(it, kind)
+            ]
         if not self._can_repeat(value):
             return None
         removed: dict[int, Signs] = {}
-        earlier: list[tuple[SSAValue, CheckFor]] = []
+        earlier = self._replaced_by(value, kind)
         for position, operand in enumerate(op.operands):
             signs = masks.get(position, Signs.NONE) if kind is CheckFor.COMPUTED_INF else Signs.NONE
             if is_allowed and may_be_bad(operand) and is_literal(operand, self._flow):
                 removed[position] = signs | Signs.NAN
+                earlier += self._faults_behind_choice(op)
                 continue
             if operand in self._allowed.values:
                 signs |= Signs.NAN if position in masks else Signs.NAN | Signs.BOTH
             if signs:
                 removed[position] = signs
-                earlier += ((operand, each) for each in kinds)
-        if kind is CheckFor.COMPUTED_INF and value in self._intended:
-            earlier += ((tested, each) for tested in self._tested_for(op, role) for each in _UNINTENDED)
-        self.watches.repeats.append((value, Bad.NAN if kind is CheckFor.NAN else Bad.INF, removed))
+                earlier += self._all_of(operand, kind)
+        self.watches.repeats.append((value, Bad.NAN if is_nan else Bad.INF, removed))
         return earlier
+
+    def _all_of(self, value: SSAValue, kind: CheckFor) -> list[tuple[SSAValue, CheckFor]]:
+        """Of a value whose bad elements no later check will see."""
+        kinds = kind | _UNINTENDED if value in self._intended else _BAD
+        return [(value, each) for each in kinds]
+
+    def _replaced_by(self, value: SSAValue, kind: CheckFor) -> list[tuple[SSAValue, CheckFor]]:
+        """An intended inf may have been put in the place of an overflow."""
+        if (
+            kind is not CheckFor.COMPUTED_INF
+            or value not in self._intended
+            or not isinstance(value, OpResult)
+        ):
+            return []
+        return [(it, each) for it in self._tested_for(value.op, role_of(value.op)) for each in _UNINTENDED]
+
+    def _faults_behind_choice(self, select: Operation) -> list[tuple[SSAValue, CheckFor]]:
+        """A select that may pick a NaN must not do so because of another fault."""
+        floats, casts = condition_sources(select.operands[0], self._flow, set())
+        for cast in casts:
+            if (primitive := primitive_of(cast)) and primitive.holds and cast not in self._allowed.ops:
+                self._watch_range(cast, primitive)
+        return [(value, kind) for value in floats for kind in _UNINTENDED]
 
     def _can_repeat(self, value: OpResult) -> bool:
         role, inputs = role_of(value.op), float_inputs(value.op)
@@ -259,16 +283,7 @@ class _Planner:
     def _tested_for(self, op: Operation, role: Role) -> list[SSAValue]:
         """The floats from which the condition of a select or a branch is computed."""
         chooses = role is Role.SELECT or facts_of(op).control is Control.BRANCHES
-        pending, floats = list(op.operands[:1] if chooses else ()), []
-        while pending:
-            value = pending.pop()
-            if may_be_bad(value):
-                floats.append(value)
-            elif value not in self._conditions:
-                self._conditions.add(value)
-                operands = value.op.operands if isinstance(value, OpResult) else ()
-                pending += self._flow.sources(value) or operands
-        return floats
+        return condition_sources(op.operands[0], self._flow, self._conditions)[0] if chooses else []
 
     def _proper_infs(self, op: Operation) -> dict[int, Signs]:
         """The intended infs that the op may be given, and uses as masks are used."""
