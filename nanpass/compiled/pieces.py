@@ -31,7 +31,6 @@ from nanpass.scalars.elements import Array
 from nanpass.semantics.roles import Role
 from nanpass.transforms.lowering.checks.signatures import add_argument, add_operand, add_result
 
-MOST_STEPS = 1 << 30
 _COUNT = TensorType(i32, ())
 
 Runner = Callable[[Job], Sequence[Array]]

@@ -1,5 +1,6 @@
 """Explains what a compiled program's checks saw, by running it again on the interpreter."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +15,7 @@ from nanpass.compiled.pieces import Pieces, Runner
 from nanpass.compiled.retracing import Trail, retrace
 from nanpass.errors import BackendError, LimitError, ProgramError, UnsupportedError
 from nanpass.interpreter.callbacks import Callbacks
-from nanpass.interpreter.jumps import LOOP, Carried, name_of
+from nanpass.interpreter.jumps import LOOP, Carried, name_of, straight_to
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.parameters import named_results
 from nanpass.interpreter.run import Run
@@ -117,7 +118,7 @@ def _near_faults(run: CompiledRun, replay: Run) -> tuple[Trail, Report]:
     pieces, sought = Pieces(FlatProgram(run.program.entry), run.runner), list[Carried]()
     while True:
         trail = retrace(pieces, run.arrays, carried, sought, to_end=is_finished)
-        report = api.trace(replace(replay, jumps=trail.jumps), causes=False)
+        report = api.trace(replace(replay, jumps=trail.near), causes=False)
         # The first bad element of a value may be harmless, and a later one not.
         element = report.untraced_error
         is_open = element is not None and not report.fails() and not any(it.allowed for it in report.findings)
@@ -156,11 +157,25 @@ def have_same_bad_elements(first: Sequence[Array] | None, second: Sequence[Array
 def _completed(run: CompiledRun, report: Report, doubt: str | None, trail: Trail | None = None) -> Report:
     """`doubt` says why the replay may not be of the run that happened."""
     if doubt is None:
-        report = api.with_causes(report)
+        report = _with_causes(report, trail)
     report = _with_unseen(run, report, doubt is None, trail)
     if doubt is not None and report.fails("warning"):
         return replace(report, remarks=(*report.remarks, f"{doubt}, so no cause is given"))
     return report
+
+
+def _with_causes(report: Report, trail: Trail | None) -> Report:
+    """They are looked for in the iterations of the origins, and only then in some before."""
+    if trail is None or report.run is None or not report.run.jumps:
+        return api.with_causes(report)
+    run = report.run
+    places = [finding.iterations for finding in report.findings if finding.severity != "note"]
+    first = min((place[0] if place else math.inf for place in places), default=0)
+    found = api.with_causes(report, run.again(jumps=straight_to(run.jumps, first)))
+    if far := [finding.iterations for finding in found.findings if finding.no_cause]:
+        run = replace(run, jumps=trail.leading_to(far))
+        found = api.with_causes(replace(report, run=run), run.again(jumps=straight_to(run.jumps, first)))
+    return found
 
 
 def _with_unseen(run: CompiledRun, report: Report, may_search: bool, trail: Trail | None) -> Report:
@@ -170,7 +185,8 @@ def _with_unseen(run: CompiledRun, report: Report, may_search: bool, trail: Trai
     report = replace(report, findings=tuple(it for it in report.findings if it is not in_loop))
     replay = report.run
     assert replay is not None
-    if unseen := _unseen_failures(run, replay):
+    # A report that says it is partial need not account for every check.
+    if unseen := [] if report.is_partial and report.fails() else _unseen_failures(run, replay):
         why = "the replay on the interpreter cannot explain it"
         extra: Finding | None = _about_check(run.program, unseen, run.backend, why)
     else:

@@ -76,3 +76,13 @@ def name_loops(module: Operation) -> None:
     for loop in (op for op in walk(module) if op_name(op) == LOOP):
         function, position = name_of(loop)
         loop.attributes[_NAME] = ArrayAttr([StringAttr(function), IntegerAttr(position, i32)])
+
+
+def straight_to(jumps: Jumps, count: float) -> Jumps:
+    """The same, but the outermost loops skip all that they can before the iteration `count`."""
+
+    def shortened(own: Sequence[Jump]) -> Sequence[Jump]:
+        last = max((at for at, jump in enumerate(own) if jump.skips and jump.end <= count), default=None)
+        return own if last is None else [own[last]._replace(start=0), *own[last + 1 :]]
+
+    return {visit: own if visit.around else shortened(own) for visit, own in jumps.items()}
