@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from nanpass.scalars.elements import Array
 
 COMMAND = "nanpass-run"
+_FROM_THE_START = "the loops were run from their start, and a chaotic one may have left the saved run"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -162,7 +163,7 @@ def _take_saved_step(options: argparse.Namespace) -> None:
     options.model = str(folder / saved_step.PROGRAM)
     if not options.inputs and options.random_inputs is None:
         options.inputs, options.callbacks = [str(folder / saved_step.INPUTS)], step.callbacks
-        options.jumps = {} if options.fix or options.ranges else step.jumps  # those are about the whole run
+        options.jumps = step.jumps
     options.entry = options.entry or step.entry
     options.backend = options.backend or ("numpy" if options.ranges or options.fix else step.backend)
     options.flush_subnormals |= step.flush_subnormals and options.backend == "numpy"
@@ -314,13 +315,14 @@ def _run(
         allow=allow,
         callbacks=callbacks,
         observers=observers,
-        jumps=options.jumps,
+        jumps={} if options.fix or options.ranges else options.jumps,  # those are about the whole run
     )
     if not options.first:
         report = api.trace(run)
         # Some iterations can show a fault, but not that there is none.
-        is_open = report.is_partial and not report.fails("warning")
-        return api.trace(replace(run, jumps={})) if is_open else report
+        if report.is_partial and not report.fails("warning"):
+            report = api.trace(run := replace(run, jumps={}))
+        return replace(report, remarks=(_FROM_THE_START,)) if options.jumps and not run.jumps else report
     try:
         return Report((), api.results_of(run), run=run)
     except ProgramError as failure:

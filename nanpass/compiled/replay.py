@@ -22,6 +22,7 @@ from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import peek
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import op_name, terminators, walk
+from nanpass.limits import Limits
 from nanpass.origins.findings import Finding
 from nanpass.origins.sites import Site
 from nanpass.report.numbers import counted
@@ -106,6 +107,8 @@ def _explained(run: CompiledRun, replay: Run, fail_on: str, is_acquitted: Callab
     report = _completed(run, near, doubt, trail)
     if not report.is_partial or report.fails(fail_on) or is_acquitted(report):
         return report
+    if trail.longest > (limits := replay.limits or Limits()).max_loop_steps:
+        raise limits.exceeded("max_loop_steps", "only all the iterations of a long loop could explain it")
     return _whole(run, replay)
 
 
@@ -118,12 +121,17 @@ def _near_faults(run: CompiledRun, replay: Run) -> tuple[Trail, Report]:
     pieces, sought = Pieces(FlatProgram(run.program.entry), run.runner), list[Carried]()
     while True:
         trail = retrace(pieces, run.arrays, carried, sought, to_end=is_finished)
-        report = api.trace(replace(replay, jumps=trail.near), causes=False)
+        # A run that was stopped, as a solver is that gives up, may have been dropping NaNs to the last.
+        jumps = trail.near if is_finished else trail.leading_to([()])
+        report = api.trace(replace(replay, jumps=jumps), causes=False)
         # The first bad element of a value may be harmless, and a later one not.
         element = report.untraced_error
         is_open = element is not None and not report.fails() and not any(it.allowed for it in report.findings)
-        if element is None or not is_open or element in sought or len(sought) == _MOST_SOUGHT:
+        if element is None or not is_open:
             return trail, report
+        if len(sought) == _MOST_SOUGHT or any(it[:2] == element[:2] for it in sought):
+            trail.note_spreading(element)  # the element that was sought came from another beside it
+            return trail, api.trace(replace(replay, jumps=trail.near), causes=False)
         sought.append(element)
 
 

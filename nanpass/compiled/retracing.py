@@ -65,6 +65,15 @@ class Trail:
     def is_short(self) -> bool:
         return self.work <= _BUDGET or (self.iterations <= _MOST_LAYERS and self.work <= _MOST_WORK)
 
+    @property
+    def longest(self) -> int:
+        """The most iterations of one loop."""
+        return max((jumps[-1].end for jumps in self.near.values()), default=0)
+
+    def note_spreading(self, element: Carried) -> None:
+        for jumps in (self.near, self.wide):
+            jumps[element.visit] = [it._replace(spreading=(element.position,)) for it in jumps[element.visit]]
+
     def leading_to(self, places: Collection[Iterations]) -> Jumps:
         """`near`, but `wide` for the loops on the way to these places, and for the other loops there."""
         ways = {place[:depth] for place in places for depth in range(len(place) + 1)}

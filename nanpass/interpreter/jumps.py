@@ -41,6 +41,8 @@ class Jump(NamedTuple):
     end: int
     state: Mapping[int, Array]
     """The carried values that the loop changes, by position."""
+    spreading: tuple[int, ...] = ()
+    """Those in which bad elements were seen to pass from place to place, as on a grid."""
 
     @property
     def skips(self) -> bool:

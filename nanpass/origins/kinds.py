@@ -48,6 +48,7 @@ class EventKind(StrEnum):
     RANKED = "ranked"
     ORDERS = "orders"
     FASTMATH = "fastmath"
+    SPREADS = "spreads"
 
     # These end a chain: the element is used.
     RESULT = "result"

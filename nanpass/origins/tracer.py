@@ -194,7 +194,9 @@ class Tracer(Lineage):
         return super().jump(jump, carried)
 
     def restored(self, value: Tensor, jump: Jump, position: int, array: Array) -> Tensor:
-        result = restored(self._recorder, value, array, is_origin=self._jump_is_origin)
+        result = restored(
+            self._recorder, value, array, is_origin=self._jump_is_origin, spreads=position in jump.spreading
+        )
         for mark in marks_of(result):
             if mark.origin.is_untraced:
                 self._jumped.setdefault(mark.origin, (jump, position))

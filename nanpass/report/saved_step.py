@@ -77,7 +77,10 @@ def _write_files(folder: Path, run: Run, report: str) -> None:
                 **visit.loop._asdict(),
                 "around": visit.around,
                 "turn": visit.turn,
-                "jumps": [{"start": start, "end": end, "values": list(state)} for start, end, state in jumps],
+                "jumps": [
+                    {"start": it.start, "end": it.end, "values": list(it.state), "spreading": it.spreading}
+                    for it in jumps
+                ],
             }
             for visit, jumps in run.jumps.items()
         ],
@@ -159,7 +162,8 @@ def _read_jumps(folder: Path, loops: Any, limits: Limits) -> Jumps:
     arrays = iter(_read_arrays(folder / _STATES, count, limits))
     return {
         Visit(LoopName(loop["function"], loop["position"]), tuple(loop["around"]), loop["turn"]): [
-            Jump(jump["start"], jump["end"], dict(zip(jump["values"], arrays))) for jump in loop["jumps"]
+            Jump(jump["start"], jump["end"], dict(zip(jump["values"], arrays)), tuple(jump["spreading"]))
+            for jump in loop["jumps"]
         ]
         for loop in loops
     }
@@ -176,7 +180,9 @@ def _is_loop(item: object) -> bool:
         }:
             counts: list[object] = [0]
             for jump in jumps:
-                if not isinstance(jump, dict) or not _are_counts(jump.get("values")):
+                if not isinstance(jump, dict) or not all(
+                    _are_counts(jump.get(it)) for it in ("values", "spreading")
+                ):
                     return False
                 counts += jump.get("start"), jump.get("end")
             return _are_counts(around) and _are_counts(counts) and counts == sorted(counts)  # type: ignore[type-var]

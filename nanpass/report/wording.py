@@ -169,6 +169,7 @@ _EVENTS: dict[EventKind, tuple[str | None, str]] = {
     EventKind.RANKED: ("finite", "{op} ranks the NaN, so its index is arbitrary"),
     EventKind.ORDERS: ("finite", "{op} ranks the NaN, and its rank decides which values are used"),
     EventKind.FASTMATH: ("poison", "{op} is flagged `{detail}`, so {value} makes its result poison"),
+    EventKind.SPREADS: (None, "it seems to spread through its array, in iterations that were not traced"),
     EventKind.RESULT: (None, "{value} reaches {detail}"),
     EventKind.ARGUMENT: (None, "{value} is left in argument {detail}"),
     EventKind.INDEX: (None, "{value} is an index of {op}"),

@@ -143,6 +143,18 @@ def test_a_harmless_nan_does_not_hide_a_later_one_in_the_same_value():
     assert (finding.message, finding.iterations) == ("log(-7) is NaN", (20_005,))
 
 
+def test_a_nan_that_travels_along_a_grid(tmp_path, capsys):
+    def step(t, grid):
+        source = jnp.log(jnp.where(t == 9700, -1.0, 1.0))
+        return jnp.append(source, grid[:-1])
+
+    _, report = run(lambda grid: lax.fori_loop(0, 10_000, step, grid).sum(), np.ones(400, "f"), save=tmp_path)
+    (finding,) = report.findings
+    assert (finding.severity, finding.iterations, finding.chain[0].event) == ("error", (9700,), "spreads")
+    assert nanpass_run([str(report.saved_to), "--max-loop-steps", "200"]) == 1
+    assert "seems to spread" in capsys.readouterr().out
+
+
 def test_a_growing_value():
     _, report = run(lambda x: lax.fori_loop(0, 10_000, lambda _, x: x * 1.0625, x), 1.0)
     overflows = int(np.log(float(np.finfo(np.float32).max)) / np.log(1.0625))
