@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 DEVELOP := $(VENV)/.installed-dev,$(EXTRAS)
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo develop test test-training lint bench
+.PHONY: demo develop test test-training test-docs lint bench
 
 # Status 1 means a finding, which is what the demo is there to show.
 demo: $(VENV)/.installed-mlir
@@ -19,12 +19,16 @@ demo: $(VENV)/.installed-mlir
 develop: $(DEVELOP)
 
 test: $(DEVELOP)
-	$(BIN)/python -m pytest -q $(PYTEST_FLAGS) --ignore=tests/training
+	$(BIN)/python -m pytest -q $(PYTEST_FLAGS) --ignore=tests/training --ignore=tests/test_docs.py
 	$(BIN)/lit -sv filecheck
 
 # These compile with Inductor, start ranks and run other libraries' trainers.
 test-training: $(DEVELOP)
 	$(BIN)/python -m pytest -q tests/training
+
+# Runs the examples in the README and in docs/.
+test-docs: $(DEVELOP)
+	$(BIN)/python -m pytest -q tests/test_docs.py
 
 lint: $(DEVELOP)
 	$(BIN)/ruff check

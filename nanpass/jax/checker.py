@@ -110,7 +110,7 @@ class Checker:
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> StepCall:
         arrays, keyword_arrays, static_key = self.statics.split(args, kwargs)
         leaves, tree = jax.tree.flatten((arrays, keyword_arrays))
-        kind = (static_key, tree, tuple(map(_kind, leaves)), internals.tracing_context())
+        kind = (static_key, tree, tuple(map(internals.kind_of, leaves)), internals.tracing_context())
         call = StepCall(kind, args, kwargs, arrays, keyword_arrays, leaves, tree, self.statics)
         if not self.waits and np.ndarray in map(type, leaves):  # a loader may refill it before the replay
             return call.with_leaves([leaf.copy() if type(leaf) is np.ndarray else leaf for leaf in leaves])
@@ -208,11 +208,6 @@ class Checker:
 
 def _is_cheap_to_repeat(executable: Executable) -> bool:
     return executable.is_repeatable and not executable.has_side_effects and not executable.donated
-
-
-def _kind(leaf: Any) -> Hashable:
-    is_placed = isinstance(leaf, jax.Array | jax.Ref) and leaf.committed
-    return jax.typeof(leaf), leaf.sharding if is_placed else None
 
 
 def _warn_of_unread(unread: Sequence[Launch]) -> None:

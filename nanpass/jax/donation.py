@@ -21,7 +21,7 @@ from nanpass.jax.executables import Executable
 from nanpass.jax.lowering import is_deleted, on_host, own_transfers, platform_of
 
 # A new journal is begun once the calls have taken so many times as long as the first copy did,
-_TIMES_THE_COPY = 50
+_TIMES_THE_COPY = 100
 # or once the later copies take this many bytes, or this share of the first if that is more.
 _MOST_BYTES, _MOST_SHARE = 256 << 20, 0.25
 _MOST_CALLS = 10_000

@@ -17,6 +17,7 @@ def _private(module: str, name: str) -> Any:
 
 _trace_context = _private("jax._src.config", "trace_context")
 _trace_state_clean = _private("jax._src.core", "trace_state_clean")
+_ArrayImpl = _private("jax._src.array", "ArrayImpl")
 
 
 def tracing_context() -> Hashable:
@@ -25,6 +26,16 @@ def tracing_context() -> Hashable:
         return repr(jax.config.values), jax.sharding.get_abstract_mesh()
     context: Hashable = _trace_context()
     return context
+
+
+def kind_of(leaf: Any) -> Hashable:
+    """Leaves of one kind run one program. Each call asks, and `jax.typeof` would take most of its time."""
+    if type(leaf) is _ArrayImpl:
+        return leaf.aval, leaf.sharding if leaf.committed else None
+    if type(bits := getattr(leaf, "_base_array", None)) is _ArrayImpl:  # of a key
+        return leaf.dtype, kind_of(bits)
+    is_placed = isinstance(leaf, jax.Array | jax.Ref) and leaf.committed
+    return jax.typeof(leaf), leaf.sharding if is_placed else None
 
 
 def is_being_traced() -> bool:
