@@ -164,6 +164,17 @@ def test_subnormals_are_flushed_as_on_the_device():
     assert (finding.op, finding.value) == ("stablehlo.divide", "+inf")
 
 
+@pytest.mark.parametrize("shape", [(300, 128), (32771,)])
+def test_one_bad_element_of_a_large_result(shape, replays):
+    f, x = checked(lambda x: x * 2), np.full(shape, 1e38, np.float32)
+    f(x)  # whose sum overflows
+    assert not replays
+    for value, kind in ((np.nan, "nan"), (3e38, "+inf"), (-3e38, "-inf")):
+        x = np.zeros(shape, np.float32)
+        x.flat[-1] = value
+        assert first_finding(f, x).value == kind
+
+
 def test_options_in_force_at_the_call_are_followed():
     f = checked(lambda x: x * jnp.ones(1))
     assert f(X).dtype == np.float32

@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.dialects.builtin import TensorType, f32, f64, i32
 from xdsl.ir import SSAValue
 
-from nanpass.ir.build.attributes import i64_array
+from nanpass.ir.build.attributes import foreign_attribute, i64_array
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.stablehlo import StablehloBuilder
 from nanpass.ir.ops import op_name
@@ -25,7 +25,7 @@ _INT32_MAX = 2**31 - 1
 # XLA's CPU compiler makes three kernels, and an array of kinds, of a reduction over a longer axis.
 _LONGEST_AXIS = 32
 _MOST_PARTIALS = 32
-_LEAST_SCREENED = 1 << 15
+_LEAST_SCREENED, _MOST_COLUMNS = 1 << 15, 1024
 
 
 class StablehloStatus(StatusWriter):
@@ -109,8 +109,19 @@ def _is_large_result(value: SSAValue) -> bool:
 def _screened_scan(builder: OpBuilder, value: SSAValue) -> list[SSAValue]:
     """A CPU adds floats several times as fast as it tells their kinds. A GPU would wait at the branch."""
     hlo = StablehloBuilder(builder)
-    flat = hlo.apply("stablehlo.optimization_barrier", hlo.reshape(value, [math.prod(shape_of(value.type))]))
-    total = hlo.reduce("stablehlo.add", flat, 0, [0])
+    size = math.prod(shape_of(value.type))
+    columns = next(count for count in range(_MOST_COLUMNS, 0, -1) if size % count == 0)
+    flat = hlo.apply("stablehlo.optimization_barrier", hlo.reshape(value, [size // columns, columns]))
+    # A product with a vector is quicker than a reduction, as long as XLA cannot see that it is one.
+    ones = hlo.apply(
+        "stablehlo.optimization_barrier", hlo.constant(1, TensorType(element_type(value.type), [columns]))
+    )
+    axes = foreign_attribute(
+        "#stablehlo.dot<lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]>"
+    )
+    type_ = TensorType(element_type(value.type), [size // columns])
+    sums = builder.value("stablehlo.dot_general", [flat, ones], type_, dot_dimension_numbers=axes)
+    total = hlo.reduce("stablehlo.add", sums, 0, [0])
     is_suspect = hlo.compare("ne", element_kinds(hlo, total, i32), 0)
 
     def scan(inner: OpBuilder) -> list[SSAValue]:
