@@ -13,6 +13,7 @@ from nanpass.ir.extract import captured, extract_function, free_values
 from nanpass.ir.functions import returned_values
 from nanpass.ir.inlining import inline_calls
 from nanpass.ir.ops import op_name, terminators, walk
+from nanpass.ir.types import optional_dtype
 from nanpass.semantics.facts import Control
 
 # A loop of no more iterations is left to the interpreter, which cannot drift far in them.
@@ -98,6 +99,9 @@ def _cuts(entry: Operation) -> set[Operation]:
         op: Operation = loop
         while op is not entry and op not in cuts:
             cuts.add(op)
+            for type_ in op.result_types:
+                if optional_dtype(type_) is None and not is_token(type_):
+                    raise UnsupportedError(f"a loop carries a {type_}")
             around = op.parent_op()
             assert around is not None
             is_body = op_name(around) == LOOP and op.parent is around.regions[1].block

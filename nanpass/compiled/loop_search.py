@@ -17,6 +17,7 @@ from nanpass.scalars.scan import all_finite, bad_kinds
 _MOST_FAULTS, _MOST_WITH_CHECKS = 6, 32
 # Of a larger state, fewer copies are kept.
 _LARGE_BYTES, _MOST_FAULTS_IF_LARGE, _MOST_LEAD_IF_LARGE = 64 << 20, 2, 4
+_MOST_NUDGED = 4096
 _MOST_STEPS, _MOST_ITERATIONS = 1 << 30, 1 << 40
 
 State = Sequence[Array]
@@ -63,7 +64,7 @@ class LoopSearch:
 
     def is_chaotic(self) -> bool:
         """Whether the loop makes much of a change in the last bit, before its first fault."""
-        end = next(iter(self.faults), self.total)
+        end = min(next(iter(self.faults), self.total), _MOST_NUDGED)
         if end <= FEW_ITERATIONS:
             return False
         state = self.state(1)  # the first is often 0

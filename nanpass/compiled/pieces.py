@@ -89,6 +89,10 @@ class Pieces:
         outputs += [it for it in products if any(use.operation not in inside for use in it.uses)]
         return Piece(self._function(ops, inputs, outputs), inputs, outputs)
 
+    def follows_loop(self, value: SSAValue, known: Collection[SSAValue]) -> bool:
+        """Whether it is computed from a long loop's results."""
+        return any(source.owner in self.program.cuts for source in self._ancestors([value], known)[1])
+
     def _is_product(self, value: SSAValue) -> bool:
         is_computed = isinstance(value, OpResult) and role_of(value.op) is Role.CONTRACT
         return is_computed and not self.program.is_constant(value)

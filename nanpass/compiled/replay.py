@@ -43,6 +43,10 @@ _WORDS = {
     "condition": "a NaN, an inf or a number out of range",
 }
 _MOST_SOUGHT = 4
+_FROM_THE_START = "the loops were replayed from their start, and a chaotic one may take another course"
+_UNCONFIRMED = (
+    "the loop is chaotic, and no finite result confirms that it took the same course when run again"
+)
 _DIFFERS = "the replay's results differ from the compiled run's, and its iterations and values may too"
 
 
@@ -91,25 +95,27 @@ def _explained(run: CompiledRun, replay: Run, fail_on: str, is_acquitted: Callab
     try:
         trail, near = _near_faults(run, replay)
     except (UnsupportedError, BackendError) as error:
-        report = _whole(run, replay)
-        remark = (
-            f"the loops were replayed from their start, and a chaotic one may take another course: {error}"
-        )
-        return replace(report, remarks=(*report.remarks, remark)) if report.fails("warning") else report
+        return _remarked(_whole(run, replay, is_acquitted), f"{_FROM_THE_START}: {error}")
     is_same_run = trail.results is None or _is_same_run(run, trail.results)
     doubt = run.doubt or (None if is_same_run else _DIFFERS)
-    if trail.is_short and not (
-        trail.is_chaotic or doubt
-    ):  # a whole replay has more to say, if it comes to the same
+    # A whole replay has more to say, if it comes to the same.
+    if trail.is_short and not trail.is_chaotic and doubt is None:
         whole = api.trace(replay.again(observers=replay.observers), causes=False)
         if _have_same_faults(near, whole) and have_same_bad_elements(run.outputs, whole.outputs):
             return _completed(run, whole, None, trail)
+    if (near.is_partial or doubt is not None) and not near.fails(fail_on) and is_acquitted(near):
+        return replace(_with_causes(near, doubt, trail), outputs=run.outputs)
     report = _completed(run, near, doubt, trail)
-    if not report.is_partial or report.fails(fail_on) or is_acquitted(report):
-        return report
+    if not report.is_partial or report.fails(fail_on):
+        is_unconfirmed = doubt is None and trail.is_chaotic and not trail.has_witness
+        return _remarked(report, _UNCONFIRMED) if is_unconfirmed else report
     if trail.longest > (limits := replay.limits or Limits()).max_loop_steps:
         raise limits.exceeded("max_loop_steps", "only all the iterations of a long loop could explain it")
     return _whole(run, replay)
+
+
+def _remarked(report: Report, remark: str) -> Report:
+    return replace(report, remarks=(*report.remarks, remark)) if report.fails("warning") else report
 
 
 def _near_faults(run: CompiledRun, replay: Run) -> tuple[Trail, Report]:
@@ -135,9 +141,13 @@ def _near_faults(run: CompiledRun, replay: Run) -> tuple[Trail, Report]:
         sought.append(element)
 
 
-def _whole(run: CompiledRun, replay: Run) -> Report:
+def _whole(
+    run: CompiledRun, replay: Run, is_acquitted: Callable[[Report], bool] = lambda report: False
+) -> Report:
     report = api.trace(replay, causes=False)
     is_alike = all(map(are_alike, run.outputs or (), report.outputs or ()))
+    if not is_alike and not report.fails() and is_acquitted(report):
+        return replace(_with_causes(report, _DIFFERS, None), outputs=run.outputs)
     return _completed(run, report, run.doubt or (None if is_alike else _DIFFERS))
 
 
@@ -165,15 +175,14 @@ def have_same_bad_elements(first: Sequence[Array] | None, second: Sequence[Array
 def _completed(run: CompiledRun, report: Report, doubt: str | None, trail: Trail | None = None) -> Report:
     """`doubt` says why the replay may not be of the run that happened."""
     if doubt is None:
-        report = _with_causes(report, trail)
-    report = _with_unseen(run, report, doubt is None, trail)
-    if doubt is not None and report.fails("warning"):
-        return replace(report, remarks=(*report.remarks, f"{doubt}, so no cause is given"))
-    return report
+        return _with_unseen(run, _with_causes(report, None, trail), trail, may_search=True)
+    return _with_causes(_with_unseen(run, report, trail, may_search=False), doubt, trail)
 
 
-def _with_causes(report: Report, trail: Trail | None) -> Report:
+def _with_causes(report: Report, doubt: str | None, trail: Trail | None) -> Report:
     """They are looked for in the iterations of the origins, and only then in some before."""
+    if doubt is not None:
+        return _remarked(report, f"{doubt}, so no cause is given")
     if trail is None or report.run is None or not report.run.jumps:
         return api.with_causes(report)
     run = report.run
@@ -186,7 +195,7 @@ def _with_causes(report: Report, trail: Trail | None) -> Report:
     return found
 
 
-def _with_unseen(run: CompiledRun, report: Report, may_search: bool, trail: Trail | None) -> Report:
+def _with_unseen(run: CompiledRun, report: Report, trail: Trail | None, *, may_search: bool) -> Report:
     report = replace(report, spoilt=_spoilt(report, run.outputs))
     # The tracer can only name the loop in which the compiled run has a bad element, and the replay none.
     in_loop = next((it for it in report.findings if it.op == LOOP and it.severity == "error"), None)
@@ -194,7 +203,8 @@ def _with_unseen(run: CompiledRun, report: Report, may_search: bool, trail: Trai
     replay = report.run
     assert replay is not None
     # A report that says it is partial need not account for every check.
-    if unseen := [] if report.is_partial and report.fails() else _unseen_failures(run, replay):
+    unseen = [] if report.is_partial and report.fails() else _unseen_failures(run, replay)
+    if unseen:
         why = "the replay on the interpreter cannot explain it"
         extra: Finding | None = _about_check(run.program, unseen, run.backend, why)
     else:

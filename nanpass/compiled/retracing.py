@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -21,6 +22,7 @@ from nanpass.interpreter.parameters import is_token
 from nanpass.interpreter.rows import role_of
 from nanpass.ir.functions import returned_values
 from nanpass.ir.ops import op_name, terminators
+from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, can_be_bad
 from nanpass.scalars.scan import first_bad
 
@@ -56,7 +58,9 @@ class Trail:
     results: Sequence[Array] | None = None
     """Of the program, with its status."""
     is_chaotic: bool = False
-    """Of short loops only."""
+    """Only short loops are tried, and those of few ops, which XLA may compile in more than one way."""
+    has_witness: bool = False
+    """A result of a loop has finite elements, which would show if it had taken another course."""
     iterations: int = 0
     work: float = 0
     """These two are of a replay without jumps, as far as the loops tell."""
@@ -99,6 +103,8 @@ def retrace(
     if to_end:
         results = [value for value in returned_values(entry) if not is_token(value.type)]
         survey.trail.results = pieces.evaluate(results, known)
+        finite = (it for it, array in zip(results, survey.trail.results) if _has_finite_floats(array))
+        survey.trail.has_witness = any(pieces.follows_loop(result, known) for result in finite)
     return survey.trail
 
 
@@ -154,7 +160,7 @@ class _Survey:
                     op, inside, (*around, count), search.state(count + 1)
                 )
         known.update(zip((op.results[position] for position in positions), search.state(search.total)))
-        if is_wide and search.total * work <= _MOST_WORK:
+        if is_wide and (plan.is_cheap or search.total * work <= _MOST_WORK):
             self.trail.is_chaotic |= search.is_chaotic()
         if not around:
             self.trail.iterations += search.total
@@ -175,7 +181,7 @@ class _Plan:
         self, search: LoopSearch, own: Mapping[int, int], fixed: Iterable[Array], *, is_cheap: bool
     ) -> None:
         """`own` gives the position in the unchecked loop of each value of the state that it has."""
-        self._search, self._own, total = search, own, search.total
+        self._search, self._own, self.is_cheap, total = search, own, is_cheap, search.total
         # A gradient's loop reads the stacks that the forward one has filled, from the other end.
         rows = sorted({row for it in fixed if (row := _first_bad_row(it, total)) is not None})[:_MOST_ROWS]
         starts = {*search.faults, *rows, *(total - 1 - row for row in rows)}
@@ -199,6 +205,10 @@ class _Plan:
                 jumps.append(Jump(done, count, {position: state[at] for at, position in self._own.items()}))
             done = count + (count in replayed)
         return jumps
+
+
+def _has_finite_floats(array: Array) -> bool:
+    return can_be_bad(array.dtype) and bool(np.isfinite(widen(array)).any())
 
 
 def _first_bad_row(array: Array, rows: int) -> int | None:

@@ -186,9 +186,8 @@ class Checker:
             if not (allowed := allowed_origins(report)) <= variant.allowed:
                 return self._choose(call, replace(variant, allowed=variant.allowed | allowed))
             if launch.saw_only_infs and not variant.pessimistic and not report.fails(self.policy.fail_on):
-                return self._choose(
-                    call, replace(variant, pessimistic=True)
-                )  # a mask went further than was guessed
+                # A mask went further than was guessed.
+                return self._choose(call, replace(variant, pessimistic=True))
             return None
 
         def is_acquitted(report: Report) -> bool:

@@ -82,7 +82,9 @@ def replay_progress() -> Progress:
 
 
 def platform_of(leaves: Sequence[Any]) -> str:
-    devices = (device for leaf in leaves if isinstance(leaf, jax.Array) for device in leaf.devices())
+    devices = (
+        device for leaf in leaves if isinstance(leaf, jax.Array) for device in leaf.sharding.device_set
+    )
     platform: str = next((device.platform for device in devices), None) or jax.default_backend()
     return platform
 

@@ -69,6 +69,20 @@ def test_a_fault_late_in_the_first_call_is_found_too():
     assert failing(step, X, -X) == ["stablehlo.sqrt"]
 
 
+def test_with_donation_and_a_print(capfd):
+    def f(w, y):
+        jax.debug.print("step")
+        return w + 1, in_a_long_loop(X, y)
+
+    step, w = checked(f, allow="metric", donate_argnums=0), jnp.zeros(2)
+    for _ in range(3):
+        w, _ = step(w, X)
+    assert w.tolist() == [3, 3]
+    assert failing(step, w, -X) == ["stablehlo.sqrt"]
+    jax.effects_barrier()
+    assert capfd.readouterr().out == "step\n" * 4
+
+
 def with_metrics(x, y):
     roots = jnp.sqrt(y)
     return roots[0], {"mean_return": empty_mean(x), "roots": roots}

@@ -208,6 +208,14 @@ def test_a_replay_that_leaves_the_real_run_says_so_and_gives_no_cause(monkeypatc
     assert report.fails() and not any(finding.cause for finding in report.findings)
 
 
+def test_a_chaotic_loop_that_leaves_only_nans_cannot_be_confirmed():
+    def last_state(s):
+        return lax.fori_loop(0, 20_000, lambda t, s: lorenz(s) + 0 * height(s, t), s)
+
+    assert "no finite result confirms" in run(last_state, START)[1].remarks[-1]
+    assert len(run(scanned, START)[1].remarks) == 1
+
+
 def test_to_allow_the_only_finding_afterwards_does_not_make_the_run_clean():
     assert run(scanned, START)[1].allowing(["stablehlo.log"]).fails()
 
@@ -227,6 +235,20 @@ def test_a_saved_step_and_the_back_end_show_the_same_iteration(tmp_path, capsys)
     capsys.readouterr()
     assert nanpass_run([str(report.saved_to)]) == 2
     assert "is damaged" in capsys.readouterr().err
+
+
+def test_the_back_end_rules_out_errors_after_a_late_warning(tmp_path, capsys):
+    def f(x):
+        return lax.fori_loop(0, 9000, lambda t, y: y + lax.rsqrt(jnp.where(t == 7000, 1e30, x) ** 2), x)
+
+    step = run(f, 2.0, fail_on="warning", save=tmp_path)[1].saved_to
+    assert nanpass_run([str(step), "--backend", "xla", "--json", "-", "--max-loop-steps", "200"]) == 0
+    (finding,) = json.loads(capsys.readouterr().out)["findings"]
+    assert (finding["severity"], finding["iterations"], finding["cause"]["kind"]) == (
+        "warning",
+        [7000],
+        "exact",
+    )
 
 
 def test_a_limit_is_named_as_python_sets_it():
