@@ -73,6 +73,7 @@ def _donating(rows: int) -> Iterator[Result]:
         for _ in range(count):
             states[side], _ = jax.block_until_ready(steps[side](states[side], batch))
 
+    run(0, 1), run(1, 1)
     turns = [[seconds(lambda side=side: run(side, 10)) for side in (0, 1)] for _ in range(STEPS // 10)]
     work = f"{STEPS} donating steps of Adam on 8M weights, batches of {rows}"
     yield summarise(work, "`jax.jit`", [tuple(map(sum, zip(*turns)))], target=1.1)
