@@ -218,9 +218,10 @@ def _with_unseen(run: CompiledRun, report: Report, trail: Trail | None, *, may_s
     findings = list(report.findings)
     findings.insert(sum(finding.severity == "error" for finding in findings), extra)
     replay = replace(replay, backend=run.backend.lower(), jumps={})
+    whole = replace(report, findings=tuple(findings), outputs=run.outputs, run=replay, is_partial=False)
     return replace(
-        report, findings=tuple(findings), outputs=run.outputs, run=replay, is_partial=False
-    ).allowing(replay.allow)
+        whole.allowing(replay.allow), is_partial=report.is_partial
+    )  # the caller goes on if it passes
 
 
 def _compiled_origin(

@@ -162,10 +162,8 @@ class Executables:
     ) -> "Executables":
         """The same, but each program is for these arguments, as after `.lower(...).compile(options)`."""
         other = copy.copy(self)
-        other._fixed, other._muted = (
-            functools.cache(lambda it: self.get(it, args, kwargs).with_options(options)),
-            {},
-        )
+        other._fixed = functools.cache(lambda variant: self.get(variant, args, kwargs).with_options(options))
+        other._muted = {}
         other.compiler_options = self.compiler_options | (options or {})
         return other
 

@@ -103,7 +103,7 @@ class Launch:
             return None
         try:
             copies, is_same = recover(self.entry, self._programs.muted, self._outputs or ())
-        except RuntimeError:  # the device has no room for a second state
+        except (RuntimeError, ValueError):  # as when the device has no room for a second state
             return None
         self.doubt = self.doubt or (None if is_same else NOT_RECOVERED)
         return copies
@@ -114,7 +114,11 @@ class Launch:
         if (copies := self._copies) is None:
             return None if any(map(is_deleted, self.call.leaves)) else self.call.with_leaves(self.call.leaves)
         donated = self.executable.donated
-        return self.call.with_leaves([it.leaf(may_share=at not in donated) for at, it in enumerate(copies)])
+        leaves = [
+            own if at not in donated and isinstance(own, jax.Array) and not own.is_deleted() else copy.leaf()
+            for at, (own, copy) in enumerate(zip(self.call.leaves, copies))
+        ]
+        return self.call.with_leaves(leaves)
 
     def leaves(self) -> Sequence[Any] | None:
         """As they were before the call, on the host or the device. None if they are gone."""

@@ -29,8 +29,8 @@ def restored(recorder: Recorder, value: Tensor, array: Array, *, is_origin: bool
     """`array`, with the marks of `value` where an element is still of the same kind.
 
     Any other bad element comes from the loop itself. Unless `is_origin`, that is no finding: the element
-    may have come from another, in an iteration that was skipped. With `spreads`, new NaNs
-    are put down to the origin of the old, if those have only one.
+    may have come from another, in an iteration that was skipped. With `spreads`, new NaNs are put down to
+    the origin of the old, if those have only one.
     """
     if not can_be_bad(array.dtype):
         return tracked(array, marks_of(value))

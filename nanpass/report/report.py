@@ -84,7 +84,7 @@ class Report:
         findings.sort(key=lambda finding: severity_rank(finding.severity))
         run = self.run and replace(self.run, allow=(*self.run.allow, *patterns))
         report = replace(self, findings=tuple(findings), run=run)
-        if self.is_partial and self.fails() and not report.fails():
+        if self.is_partial and any(self.fails(it) and not report.fails(it) for it in ("error", "warning")):
             report = replace(report, failure=ProgramError(_UNTRACED))
         report._ranges[:] = self._ranges
         return report

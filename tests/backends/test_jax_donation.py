@@ -9,6 +9,7 @@ from support import need_module
 
 import nanpass
 from nanpass import NanCheckError
+from nanpass.cli.run import main as nanpass_run
 
 jax = need_module("jax")
 jnp, checked = jax.numpy, nanpass.jax.checked
@@ -138,6 +139,14 @@ def test_a_step_that_stands_is_donated_by_the_next():
     step(w, np.float32([1, 1]))
     assert w.is_deleted()
     assert [report.outputs[0][0] for report in reports] == [1, 2]
+
+
+def test_a_saved_step_runs_on_xla_again(tmp_path, capsys):
+    step, w = checked(lambda w, x: w + jnp.sqrt(x), donate_argnums=0, save=tmp_path), jnp.zeros(2)
+    saved = failure(step, step(w, 4.0), -1.0).report.saved_to
+    assert np.load(saved / "inputs.npz")["arg0"].tolist() == [2, 2]
+    assert nanpass_run([str(saved), "--backend", "xla"]) == 1
+    assert "sqrt(-1) is NaN" in capsys.readouterr().out
 
 
 def test_sharded_state_comes_back_sharded():

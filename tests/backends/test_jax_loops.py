@@ -198,6 +198,8 @@ def test_a_nan_that_only_xla_makes_in_a_late_iteration():
     assert np.isnan(total).any(), "this processor has no FMA"
     assert (report.findings[0].op, report.findings[0].iterations) == ("stablehlo.sqrt", (7000,))
     assert "XLA" in report.findings[0].message
+    # To allow it does not clear the iterations after it.
+    assert run(f, x, x * x, allow="stablehlo.sqrt")[1].fails()
 
 
 def test_a_replay_that_leaves_the_real_run_says_so_and_gives_no_cause(monkeypatch):
