@@ -147,7 +147,7 @@ def test_changes_of_shape(way, element):
             ProgramError,
             "the shape is 1x3",
         ),
-        ("fill %s, %n, %n : (f32, index, index) -> tensor<?x?xf32>", LimitError, "max-tensor-bytes"),
+        ("fill %s, %n, %n : (f32, index, index) -> tensor<?x?xf32>", LimitError, "max_tensor_bytes"),
     ],
 )
 def test_sizes_that_do_not_fit(op, error, message):
