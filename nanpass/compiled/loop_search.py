@@ -46,7 +46,7 @@ class LoopSearch:
         before each fault, and before the end, are quick to reach afterwards.
         """
         self._advance, self._statuses, self._sought, self._expected = advance, statuses, sought, expected
-        is_large = sum(array.nbytes for array in first) > _LARGE_BYTES
+        self.is_large = is_large = sum(array.nbytes for array in first) > _LARGE_BYTES
         self._most_faults = _MOST_FAULTS_IF_LARGE if is_large else _MOST_FAULTS
         self.lead = min(lead, _MOST_LEAD_IF_LARGE) if is_large else lead
         self._states, self._kept, self._seen = {0: first}, {0}, self._signs(first)
@@ -58,6 +58,7 @@ class LoopSearch:
             self._kept |= {self._reach(max(fault - self.lead, 0)), fault, fault + 1}
         if self.total == _MOST_ITERATIONS:
             raise UnsupportedError("a loop does not end")
+        self._forget(self.total, self.total)
 
     def state(self, count: int) -> State:
         return self._states[self._reach(count)]
@@ -67,11 +68,11 @@ class LoopSearch:
         end = min(next(iter(self.faults), self.total), _MOST_NUDGED)
         if end <= FEW_ITERATIONS:
             return False
-        state = self.state(1)  # the first is often 0
+        state, _ = self._advance(self._states[0], 1)  # the first is often 0
         nudged = [
             np.asarray(it * (1 + epsilon(it.dtype)), it.dtype) if is_float(it.dtype) else it for it in state
         ]
-        return not all(map(are_alike, self.state(end), self._advance(nudged, end - 1)[0]))
+        return not all(map(are_alike, *(self._advance(it, end - 1)[0] for it in (state, nudged))))
 
     def _next_fault(self, low: int) -> int | None:
         """The first iteration from `low` on whose state shows something new."""

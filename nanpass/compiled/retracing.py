@@ -182,14 +182,15 @@ class _Plan:
     ) -> None:
         """`own` gives the position in the unchecked loop of each value of the state that it has."""
         self._search, self._own, self.is_cheap, total = search, own, is_cheap, search.total
+        spare = int(is_cheap and not search.is_large)  # one more iteration at each place
         # A gradient's loop reads the stacks that the forward one has filled, from the other end.
         rows = sorted({row for it in fixed if (row := _first_bad_row(it, total)) is not None})[:_MOST_ROWS]
         starts = {*search.faults, *rows, *(total - 1 - row for row in rows)}
         # What the last iterations overwrite has its origin there.
         is_bad = search.faults or any(can_be_bad(it.dtype) and first_bad(it) for it in search.state(total))
-        starts.update([total - 1 - is_cheap] if is_bad else [])
+        starts.update([total - 1 - spare] if is_bad else [])
         self.near = {
-            count for start in starts for count in range(start, start + 1 + is_cheap) if 0 <= count < total
+            count for start in starts for count in range(start, start + 1 + spare) if 0 <= count < total
         }
         leads = (range(max(end - search.lead, 0), end) for end in (*search.faults, total))
         self.wide = self.near.union(*leads)

@@ -8,6 +8,7 @@ from nanpass.scalars.conversion import as_double, round_to, widen
 from nanpass.scalars.elements import Array, DType, can_be_bad, is_float
 
 _ALIKE, _ALIKE_STEPS = 1e-3, 4
+_BLOCK = 1 << 16
 
 
 def epsilon(dtype: DType) -> float:
@@ -33,11 +34,17 @@ def are_alike(first: Array, second: Array) -> bool:
     if not can_be_bad(first.dtype):
         return bool(np.array_equal(first, second))
     share = max(_ALIKE, _ALIKE_STEPS * epsilon(first.dtype) if is_float(first.dtype) else 0)
-    first, second = as_double(first), as_double(second)
-    sizes = np.abs(first[np.isfinite(first)])
-    typical = float(np.median(sizes)) if sizes.size else 0.0  # an element near 0 has the errors of the others
+    first, second = first.ravel(), second.ravel()
     with np.errstate(all="ignore"):
-        return bool(np.allclose(second, first, rtol=share, atol=share * typical, equal_nan=True))
+        # An element near 0 has the errors of the others.
+        sizes = np.abs(as_double(first[:: 1 + first.size // _BLOCK]))
+        typical = float(np.median(finite)) if (finite := sizes[np.isfinite(sizes)]).size else 0.0
+        blocks = ((first[at : at + _BLOCK], second[at : at + _BLOCK]) for at in range(0, first.size, _BLOCK))
+        return all(
+            one.tobytes() == other.tobytes()
+            or np.allclose(as_double(other), as_double(one), rtol=share, atol=share * typical, equal_nan=True)
+            for one, other in blocks
+        )
 
 
 def _integers_close(first: Array, second: Array, tolerance: float) -> Array:
