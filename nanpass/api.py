@@ -74,7 +74,9 @@ def trace(run: Run, *, causes: bool = True) -> Report:
     outputs = None if outputs is None else _own(outputs, run.arguments)
     names = tuple(tracer.result_names)
     spoilt = Spoilt.of([names[at] for at in sorted(tracer.spoilt)], parameter_results(run.program.entry))
-    report = Report(tracer.findings(), outputs, tracer.failure, spoilt=spoilt, output_names=names)
+    report = Report(
+        tracer.findings(), outputs, tracer.failure, spoilt=spoilt, output_names=names, history=run.history
+    )
     report = report.allowing(run.allow)
     if skips_any(run.jumps):
         report = replace(report, is_partial=True, untraced_error=tracer.untraced_error(), remarks=(_PARTIAL,))
@@ -91,9 +93,15 @@ def with_causes(report: Report, prepared: Run | None = None) -> Report:
     """A report of `trace`, with the cause of each error and warning. `prepared` is its run again."""
     if report.run is None or all(it.severity == "note" and not it.selects for it in report.findings):
         return report
-    from nanpass.causes.search import find_causes  # a healthy run does not even import it
+    # A healthy run does not even import these.
+    from nanpass.causes.divergence import with_divergence
+    from nanpass.causes.loop_growth import with_onset
+    from nanpass.causes.search import find_causes
 
-    return replace(report, findings=find_causes(report.findings, prepared or report.run.again()))
+    run = prepared or report.run.again()
+    whole = run.again(jumps=report.run.jumps)
+    findings = [with_onset(finding, whole) for finding in find_causes(report.findings, run)]
+    return replace(report, findings=tuple(with_divergence(findings, whole)))
 
 
 def _cut_short(report: Report, limit: LimitError) -> Report:

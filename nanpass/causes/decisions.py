@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 from nanpass.causes.elements import Element
+from nanpass.history.series import History
 
 
 class CauseKind(StrEnum):
@@ -15,6 +16,7 @@ class CauseKind(StrEnum):
     WRAPAROUND = "wraparound"
     CONSTANT = "constant"
     EXACT = "exact"
+    DIVERGENCE = "divergence"
 
 
 class Symptom(Enum):
@@ -46,8 +48,8 @@ class Blame:
     symptom: Symptom
     lost: Element | None = None
     """The addend that a sum has lost, or the literal that was rounded."""
-    earlier: Element | None = None
-    """Of a value that grows in a loop: the same element some iterations before."""
+    rounds: History | None = None
+    """Of a value that grows in a loop: its size in the iterations that the walk has seen."""
     is_unreached: bool = False
     """The op is a scatter, and none of its updates goes to this element."""
 

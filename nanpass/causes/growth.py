@@ -111,7 +111,7 @@ def steepest(elements: Sequence[Element]) -> int | None:
 
 def with_greatest_leap(blame: Blame, elements: Sequence[Element]) -> Blame:
     """Where a value leaps matters more than where it first grew large. `elements` lead there."""
-    at = None if blame.earlier or blame.element.given else steepest(elements)
+    at = None if blame.rounds or blame.element.given else steepest(elements)
     if (
         at is None
         or not abs(elements[at].computed / elements[at + 1].computed) > 2 * abs(blame.element.computed) > 2

@@ -4,6 +4,7 @@ import ml_dtypes
 
 from nanpass.causes.decisions import CauseKind, Symptom
 from nanpass.causes.elements import Element
+from nanpass.causes.growth_words import LOOP_HINT
 from nanpass.causes.local_losses import follows_overflow, is_square, sigmoid_operand
 from nanpass.causes.terms import is_sum
 from nanpass.causes.walk import CausePath
@@ -46,7 +47,7 @@ def keeps_origins_hint(path: CausePath) -> bool:
     """An origin's own hint guesses at the cause. It stands only for an exact one, if not yet taken."""
     origin = path.origin
     if origin.node.role is Role.CAST and path.blame.kind in (CauseKind.EXACT, CauseKind.ROUNDING):
-        return path.blame.earlier is None and origin.operands[0].uncast.node.role is not Role.PICK
+        return path.blame.rounds is None and origin.operands[0].uncast.node.role is not Role.PICK
     if path.blame.kind is not CauseKind.EXACT or cause_hint(path) is not None:
         return False
     if origin.computes(EXP):
@@ -56,8 +57,8 @@ def keeps_origins_hint(path: CausePath) -> bool:
 
 def _exact(path: CausePath) -> str | None:
     element, origin = path.blame.element, path.origin
-    if path.blame.earlier is not None:
-        return "the loop diverges, and a wider type would only delay that; check its step size or weights"
+    if path.blame.rounds is not None:
+        return LOOP_HINT
     if path.blame.is_unreached:
         return "a segment, a bin or a class is empty; leave it out, or give it a value of its own"
     if not any(each.computed == 0 for each in origin.operands) or origin.node.function is None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nanpass.causes import complex_zeros, exact_values, growth, lost_precision
+from nanpass.causes import complex_zeros, exact_values, growth, loop_growth, lost_precision
 from nanpass.causes.decisions import Blame, CauseKind, Continue, Decision, Symptom, is_inaccurate
 from nanpass.causes.elements import Element
 from nanpass.causes.epsilons import lost_epsilon
@@ -191,17 +191,25 @@ class Walk:
         latest, earlier = map(self.path.index, visits[-3:-1])
         cycle = [each for each in self.path[latest : earlier + 1] if not each.node.only_moves]
         steepest = cycle[growth.steepest(cycle) or 0]
-        earliest = self.visits[steepest.node.statement][-1:]
-        if earliest in ([], [steepest]):
-            steepest, earliest = visits[-3], [element]
-        return Blame(CauseKind.EXACT, steepest, symptom, earlier=earliest[0])
+        if len(own := self.visits[steepest.node.statement]) < 2:
+            steepest, own = visits[-3], visits
+        rounds = loop_growth.looped_history(own[own.index(steepest) :])
+        return Blame(CauseKind.EXACT, steepest, symptom, rounds=rounds)
+
+    def _unrolled(self, elements: Sequence[Element]) -> Blame | None:
+        """A value that grows with each round of a loop that Python has run."""
+        if not (cycle := loop_growth.unrolled_cycle(elements)):
+            return None
+        if loop_growth.exponential_growth(rounds := loop_growth.unrolled_history(elements, cycle)) is None:
+            return None
+        return Blame(CauseKind.EXACT, cycle[growth.steepest(cycle) or 0], Symptom.LARGE, rounds=rounds)
 
     def _path_to(self, blame: Blame) -> CausePath:
         if blame.element not in self.path:  # the origin itself, or a place in its matrix
             return CausePath(blame, [], self.origin)
         if blame.kind is CauseKind.EXACT and blame.symptom is Symptom.LARGE:
             elements = [x for x in self.path[: self.path.index(blame.element) + 1] if not x.node.only_moves]
-            blame = growth.with_greatest_leap(blame, elements)
+            blame = self._unrolled(elements) or growth.with_greatest_leap(blame, elements)
         elif blame.kind is CauseKind.EXACT and blame.symptom in (Symptom.NEGATIVE, Symptom.OUTSIDE):
             # The user can make nothing of a sign that only a decomposition has.
             outer = (x for x in self.fused if x.site.op in blame.element.site.calls[:1])

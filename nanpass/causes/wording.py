@@ -7,7 +7,6 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from nanpass.causes import growth
 from nanpass.causes.decisions import Blame, CauseKind, Symptom
 from nanpass.causes.elements import Element, Number
 from nanpass.causes.hints import cause_hint, keeps_origins_hint
@@ -19,7 +18,7 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
 from nanpass.origins.findings import Cause, Finding, Link
 from nanpass.origins.kinds import EventKind
-from nanpass.report.numbers import counted, number, roughly
+from nanpass.report.numbers import counted, number, roughly, significant
 from nanpass.scalars.elements import BOOL, FLOATS, is_float, mlir_name
 from nanpass.semantics.arithmetic import MULTIPLY, POWER
 from nanpass.semantics.roles import Role
@@ -55,6 +54,7 @@ def explained(finding: Finding, path: CausePath) -> Finding:
         value=shown(element),
         hint=None if is_about_where and path.blame.kind is CauseKind.EXACT else cause_hint(path),
         iterations=element.node.iterations,
+        rounds=path.blame.rounds,
         sites=tuple(dict.fromkeys((site, *sites))),
     )
     keeps_hint = is_about_where or keeps_origins_hint(path)
@@ -226,10 +226,10 @@ def _exact(blame: Blame) -> str:
     if element.node.role is Role.SELECT:
         return f"a select picks the constant {shown(element)}"
     text = step_message(element)
-    if blame.earlier is not None:
-        now, then = growth.iteration(element), growth.iteration(blame.earlier)
-        course = f"{shown(blame.earlier)} in iteration {then:,} to {shown(element)} in iteration {now:,}"
-        return f"this value grows with each iteration, from {course}{_from_arguments(element)}"
+    if blame.rounds is not None:
+        steps, sizes = blame.rounds.known(blame.rounds.series[0])
+        first, last = (f"{roughly(sizes[at])} in iteration {steps[at]:,}" for at in (0, -1))
+        return f"this value grows with each iteration, from {first} to {last}{_from_arguments(element)}"
     if blame.symptom is Symptom.LARGE:
         if not np.isfinite(element.computed) and (terms := terms_of(element)) is not None:
             largest = roughly(np.abs(terms.computed).max())
@@ -300,7 +300,7 @@ def _given(element: Element, symptom: Symptom) -> str:
     if symptom is Symptom.LARGE and element.node.size > 1 and is_float(element.node.dtype):
         sizes = np.abs(as_type(element.machine.cache.computed(element.node), FLOATS["f64"]))
         sizes = sizes[np.isfinite(sizes)]
-        median = roughly(float(f"{np.median(sizes):.3g}"))
+        median = significant(float(np.median(sizes)))
         if abs(element.computed) > _OUTLIER * np.median(sizes):
             return f"{text}, where the median size is {median}"
         return f"{name} holds large values: up to {roughly(sizes.max())}, with a median size of {median}"

@@ -139,7 +139,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         if sys.stdin is None or sys.stdin.isatty():
             flags.error("no model is given")
         options.model = "-"
-    options.callbacks, options.saved_allow, options.jumps = None, (), {}
+    options.callbacks, options.saved_allow, options.jumps, options.history = None, (), {}, None
     if os.path.isdir(options.model):
         _take_saved_step(options)
     options.backend = options.backend or "numpy"
@@ -163,7 +163,7 @@ def _take_saved_step(options: argparse.Namespace) -> None:
     options.model = str(folder / saved_step.PROGRAM)
     if not options.inputs and options.random_inputs is None:
         options.inputs, options.callbacks = [str(folder / saved_step.INPUTS)], step.callbacks
-        options.jumps = step.jumps
+        options.jumps, options.history = step.jumps, step.history
     options.entry = options.entry or step.entry
     options.backend = options.backend or ("numpy" if options.ranges or options.fix else step.backend)
     options.flush_subnormals |= step.flush_subnormals and options.backend == "numpy"
@@ -302,7 +302,13 @@ def _run(
         if options.first:
             return Report((), *run_first(module, arrays, backend=options.backend, **running))
         return explain_compiled(
-            module, arrays, backend=options.backend, **running, allow=allow, observers=observers
+            module,
+            arrays,
+            backend=options.backend,
+            **running,
+            allow=allow,
+            observers=observers,
+            history=options.history,
         )
     for array in arrays:
         array.flags.writeable = False  # so the report keeps no copy
@@ -315,6 +321,7 @@ def _run(
         allow=allow,
         callbacks=callbacks,
         observers=observers,
+        history=options.history,
         jumps={} if options.fix or options.ranges else options.jumps,  # those are about the whole run
     )
     if not options.first:

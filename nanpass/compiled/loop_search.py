@@ -10,6 +10,7 @@ import numpy as np
 
 from nanpass.compiled.flat_program import FEW_ITERATIONS
 from nanpass.errors import UnsupportedError
+from nanpass.history.series import magnitude
 from nanpass.scalars.closeness import are_alike, epsilon
 from nanpass.scalars.elements import Array, can_be_bad, is_float
 from nanpass.scalars.scan import all_finite, bad_kinds
@@ -18,6 +19,7 @@ _MOST_FAULTS, _MOST_WITH_CHECKS = 6, 32
 # Of a larger state, fewer copies are kept.
 _LARGE_BYTES, _MOST_FAULTS_IF_LARGE, _MOST_LEAD_IF_LARGE = 64 << 20, 2, 4
 _MOST_NUDGED = 4096
+_LEAST_GROWN, _LEAST_SAMPLES, _MOST_SAMPLES = 1e3, 2, 200
 _MOST_STEPS, _MOST_ITERATIONS = 1 << 30, 1 << 40
 
 State = Sequence[Array]
@@ -62,6 +64,22 @@ class LoopSearch:
 
     def state(self, count: int) -> State:
         return self._states[self._reach(count)]
+
+    def states_of_growth(self) -> dict[int, State]:
+        """If a value has been growing up to the first fault: states before that, ever further apart."""
+        end = next(iter(self.faults), self.total)
+        if end <= self.lead + 1:
+            return {}
+        pairs = zip(self.state(end - self.lead), self.state(end))
+        sizes = ((magnitude(early), magnitude(late)) for early, late in pairs if can_be_bad(late.dtype))
+        if not any(max(early, _LEAST_GROWN) < late < np.inf for early, late in sizes):
+            return {}
+        state, done, states = self._states[0], 0, {}
+        room = min(max(_LARGE_BYTES // sum(array.nbytes for array in state), _LEAST_SAMPLES), _MOST_SAMPLES)
+        for age in np.unique(np.geomspace(self.lead + 1, end - 1, room).round().astype(int))[::-1].tolist():
+            state, done = self._advance(state, end - age - done)[0], end - age
+            states[done] = state
+        return states
 
     def is_chaotic(self) -> bool:
         """Whether the loop makes much of a change in the last bit, before its first fault."""

@@ -150,7 +150,8 @@ class _Survey:
         own = {at: position for at, position in enumerate(positions) if position < self._carried[name]}
         plan = _Plan(search, own, fixed.values(), is_cheap=work < _BUDGET / 16)
         replayed = plan.wide if is_wide else plan.near
-        self.trail.wide[visit], self.trail.near[visit] = plan.jumps(replayed), plan.jumps(plan.near)
+        self.trail.wide[visit] = plan.jumps(replayed, search.states_of_growth() if is_wide else {})
+        self.trail.near[visit] = plan.jumps(plan.near, {})
         has_loops = any(inner in program.cuts for inner in body.ops)
         for count in sorted(replayed if has_loops else search.faults[:1]):
             inside = fixed | dict(zip((body.args[position] for position in positions), search.state(count)))
@@ -196,13 +197,16 @@ class _Plan:
         self.wide = self.near.union(*leads)
         self._corrected = {total, *self.near, *(fault + 1 for fault in search.faults)}
 
-    def jumps(self, replayed: Collection[int]) -> list[Jump]:
-        """The replay also takes the compiled run's state around each fault, and before it can drift far."""
+    def jumps(self, replayed: Collection[int], passed: Mapping[int, State]) -> list[Jump]:
+        """The replay also takes the compiled run's state around each fault, and before it can drift far.
+
+        It only passes through the states `passed`, so that a saved step has them.
+        """
         jumps, done = [], 0
-        for count in sorted({*replayed, *(it + 1 for it in replayed), self._search.total}):
+        for count in sorted({*replayed, *(it + 1 for it in replayed), *passed, self._search.total}):
             is_corrected = count in self._corrected or count % FEW_ITERATIONS == 0
             if count > done or (is_corrected and count) or count == self._search.total:
-                state = self._search.state(count)
+                state = passed.get(count) or self._search.state(count)
                 jumps.append(Jump(done, count, {position: state[at] for at, position in self._own.items()}))
             done = count + (count in replayed)
         return jumps

@@ -19,6 +19,7 @@ from nanpass.compiled.replay import (
     have_same_bad_elements,
 )
 from nanpass.errors import BackendError, LimitError, NanCheckError, ProgramError, UnsupportedError
+from nanpass.history.series import History
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.parameters import fit_arrays, named_results
 from nanpass.interpreter.program import Program
@@ -39,6 +40,7 @@ def explain_compiled(
     limits: Limits | None = None,
     allow: Sequence[str] = (),
     observers: tuple[Observer, ...] = (),
+    history: History | None = None,
 ) -> Report:
     """`nanpass.explain` on "xla" or "iree". Notes are reported only if something else causes a replay."""
     function, fitted = _prepare(module, arrays, backend, entry, limits)
@@ -60,7 +62,15 @@ def explain_compiled(
                 run.outputs, again.outputs
             )
 
-        replay = Run(module, fitted, entry=entry, limits=limits, allow=tuple(allow), observers=observers)
+        replay = Run(
+            module,
+            fitted,
+            entry=entry,
+            limits=limits,
+            allow=tuple(allow),
+            observers=observers,
+            history=history,
+        )
         report = explain_run(run, replay, is_acquitted=is_acquitted)
     if stopped is not None and not report.fails():
         raise stopped

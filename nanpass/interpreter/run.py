@@ -9,6 +9,7 @@ from typing import Any, TextIO
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from nanpass.history.series import History
 from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.jumps import Jumps
@@ -45,6 +46,8 @@ class Run:
     backend: str = "numpy"
     """Another only if a finding is that back end's own."""
     jumps: Jumps = field(default_factory=dict)
+    history: History | None = None
+    """Of the steps that led to this one, which is the last in it."""
 
     @cached_property
     def program(self) -> Program:

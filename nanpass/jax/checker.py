@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,6 +13,8 @@ import numpy as np
 
 from nanpass.compiled.replay import allowed_origins, have_same_bad_elements
 from nanpass.errors import NanCheckError, warn_user
+from nanpass.history.log import Label, Log
+from nanpass.history.series import History
 from nanpass.interpreter.run import Observer
 from nanpass.jax import internals
 from nanpass.jax.calls import StepCall
@@ -20,6 +23,7 @@ from nanpass.jax.executables import Executable, Executables, Variant
 from nanpass.jax.held import held, needs_holding, released
 from nanpass.jax.launches import NOT_RECOVERED, Launch, infinite_leaves
 from nanpass.jax.lowering import refuse_transformation, replay_progress, without_debugging
+from nanpass.jax.skips import Skips
 from nanpass.jax.stateful import apply_changes, replace_arrays, stateful_objects, tied, untied
 from nanpass.jax.statics import Statics
 from nanpass.report.report import Report
@@ -31,9 +35,11 @@ class Checker:
         self.policy = executables.policy
         self._chosen: dict[Hashable, Executable] = {}
         """For each kind of call, the executable that it runs."""
+        self._strict_programs: dict[Hashable, Executable] = {}
         self._was_plain = True
         self._unread: list[Launch] = []
         self._steps, self._journal = itertools.count(), Journal()
+        self._log, self._skips, self._history_lock = Log[Label](), Skips(), threading.RLock()
         self._lock, self._journal_lock = threading.Lock(), threading.RLock()
         if not waits:
             weakref.finalize(self, _warn_of_unread, self._unread)
@@ -141,11 +147,17 @@ class Checker:
             self._judge(launch)
 
     def _judge(self, launch: Launch, objects: Sequence[Any] = ()) -> None:
-        if launch.is_clean:
-            return
-        with (progress := replay_progress()).stage("nanpass is replaying a call"):
-            report = self._report(launch, progress.observers)
-        if launch.entry is not None:
+        is_clean, report = launch.is_clean, None
+        with self._history_lock:
+            self._log.add(launch.step, launch.executable.measures.labels, launch.sizes)
+        launch.history = partial(self._history, launch.step)
+        if not is_clean:
+            with (progress := replay_progress()).stage("nanpass is replaying a call"):
+                report = self._report(launch, progress.observers)
+        if report is None or not report.fails(self.policy.fail_on):
+            with self._history_lock:
+                report = self._skips.note(launch, self._strict) or report
+        if launch.has_recovered:
             with self._journal_lock:
                 self._journal.close()
         if report is None:
@@ -153,6 +165,8 @@ class Checker:
         try:
             self.policy.handle(replace(report, step=launch.step))
         except NanCheckError as error:
+            with self._history_lock:
+                self._log.drop(launch.step)  # the loop goes on without it, if at all
             if (call := launch.living_call()) is not None:
                 replace_arrays(
                     objects,
@@ -165,6 +179,20 @@ class Checker:
             if launch.doubt == NOT_RECOVERED:
                 error.add_note(f"error.arguments are not exact: {NOT_RECOVERED}")
             raise
+
+    def _history(self, step: int) -> History:
+        with self._history_lock:
+            return self._log.history(lambda label: label, step)
+
+    def _strict(self, launch: Launch) -> Executable:
+        """The program of the call, with checks on what its guards test."""
+        call, variant = launch.call.with_leaves(launch.call.leaves), launch.executable.variant
+        strict = replace(variant, checks_guards=True, is_muted=launch.executable.is_repeatable)
+        if (call.kind, strict) not in self._strict_programs:
+            self._strict_programs[call.kind, strict] = self.executables.for_call(
+                strict, call.args, call.kwargs
+            )
+        return self._strict_programs[call.kind, strict]
 
     def _report(self, launch: Launch, observers: tuple[Observer, ...]) -> Report | None:
         """None if the call is clean after all. What was harmless in it is expected from now on."""

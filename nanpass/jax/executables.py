@@ -17,6 +17,8 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp, TensorType, i32
 from xdsl.ir import Operation
 
+from nanpass.analysis.update_guards import update_guards
+from nanpass.dialects.checks import CheckOp
 from nanpass.errors import BackendError, UnsupportedError
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.parameters import Parameters, is_token, named_results
@@ -24,6 +26,7 @@ from nanpass.interpreter.program import Program
 from nanpass.ir.attributes import decoded
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.stablehlo import StablehloBuilder
+from nanpass.ir.extract import extract_function
 from nanpass.ir.functions import returned_values, set_results
 from nanpass.ir.locations import describe
 from nanpass.ir.ops import terminators, walk
@@ -32,6 +35,7 @@ from nanpass.jax.calls import StepCall
 from nanpass.jax.held import holds_any
 from nanpass.jax.hosts import HostFunctions
 from nanpass.jax.lowering import for_tracing, platform_of, read, without_debugging
+from nanpass.jax.measures import Measures
 from nanpass.jax.refs import ref_arguments, remove_ref_results
 from nanpass.jax.statics import Statics
 from nanpass.limits import Limits
@@ -41,11 +45,13 @@ from nanpass.scalars.elements import Array
 from nanpass.status import Failure
 from nanpass.transforms.compiled.allowed import AllowedOrigin
 from nanpass.transforms.compiled.checked_module import CheckedModule, with_watches
+from nanpass.transforms.lowering.scopes import is_sharded
 
 # JAX must know the status's size before the checks can be counted. A program with more is traced again.
-_USUAL_CAPACITY = 1024
+_USUAL_CAPACITY = 2048
 # What the status holds if JAX compiled the module without the checks.
 _UNCHECKED = -1
+_GUARD = "the guard of the update"
 _NO_CHECKS = f"nanpass cannot add its checks under JAX {jax.__version__}"
 
 
@@ -57,15 +63,23 @@ class Variant:
     """Those that may hold an intended inf."""
     pessimistic: bool = False
     allowed: frozenset[AllowedOrigin] = frozenset()
+    checks_guards: bool = False
+    """What a guard of the update tests must be finite."""
     is_muted: bool = False
     """It is for a call that has been made before, so it has no side effects."""
 
 
 class Executable:
     def __init__(
-        self, lowered: Any, outcome: Any, module: ModuleOp, program: CheckedModule, variant: Variant
+        self,
+        lowered: Any,
+        outcome: Any,
+        module: ModuleOp,
+        program: CheckedModule,
+        variant: Variant,
+        measures: Measures,
     ) -> None:
-        self.program, self.variant = program, variant
+        self.program, self.variant, self.measures = program, variant, measures
         self.module = module
         """The function without checks, to replay."""
         self.hosts = HostFunctions(lowered, module)
@@ -111,6 +125,11 @@ class Executable:
     def compiled(self) -> Any:
         """Takes the arguments that are not static. Gives what `for_tracing` does, and the status."""
         return self.lowered.compile(self.compiler_options)
+
+    @functools.cached_property
+    def guarded(self) -> set[int]:
+        """The positions of the results whose update a guard may skip."""
+        return update_guards(extract_function(find_entry(self.module))[1]).results
 
     @property
     def device(self) -> Any:
@@ -193,7 +212,12 @@ class Executables:
         if returned_values(entry)[-1].type != TensorType(i32, [self._capacity]):
             raise BackendError(_NO_CHECKS)
         set_results(entry, returned_values(entry)[:-1], result_attributes)
-        given = Parameters(entry).all[len(internals.hoisted_constants(lowered)) :]
+        if variant.checks_guards:
+            for test, value in update_guards(entry).tests.items():
+                OpBuilder.before(test).add(CheckOp(value, _GUARD))
+        hoisted = len(internals.hoisted_constants(lowered))
+        given, measures = Parameters(entry).all[hoisted:], Measures(entry, hoisted)
+        is_on_cpu = platform_of(jax.tree.leaves((args, kwargs))) == "cpu"
         program = with_watches(
             entry,
             warnings=self.policy.fail_on == "warning",
@@ -201,16 +225,16 @@ class Executables:
             pessimistic=variant.pessimistic,
             allowed=variant.allowed,
             allowed_results=named_results(entry, self.policy.allow),
-            for_cpu=platform_of(jax.tree.leaves((args, kwargs))) == "cpu",
+            for_cpu=is_on_cpu,
         )
-        if len(program.subjects) >= self._capacity:
-            self._capacity = 2 * len(program.subjects)
+        if (needed := len(program.subjects) + len(measures.labels)) >= self._capacity:
+            self._capacity = 2 * needed
             return self.get(variant, args, kwargs)
-        _pad_status(program, self._capacity, result_attributes)
+        _fill_status(program, measures, self._capacity, result_attributes, is_on_cpu)
         _refuse_unchecked(program, entry)
         internals.replace_module(lowered, _text_with_refs(program, lowered, result_attributes))
         executable = self._by_module[internals.module_of(lowered)] = Executable(
-            lowered, outcome, module, program, variant
+            lowered, outcome, module, program, variant, measures
         )
         return executable
 
@@ -229,12 +253,16 @@ class Executables:
         return self._jitted[variant, capacity]
 
 
-def _pad_status(program: CheckedModule, capacity: int, result_attributes: Any) -> None:
+def _fill_status(
+    program: CheckedModule, measures: Measures, capacity: int, result_attributes: Any, is_on_cpu: bool
+) -> None:
     results = returned_values(program.entry)
     hlo = StablehloBuilder(OpBuilder.before(next(terminators(program.entry))))
     results, parts = (results[:-1], [results[-1]]) if program.subjects else (results, [hlo.array([0], i32)])
-    padding = hlo.array([0] * (capacity - 1 - len(program.subjects)), i32)
-    set_results(program.entry, [*results, hlo.concatenate([*parts, padding])], result_attributes)
+    padding = hlo.array([0] * (capacity - 1 - len(program.subjects) - len(measures.labels)), i32)
+    for_cpu = is_on_cpu and not is_sharded(program.module, walk(program.module))
+    status = hlo.concatenate([*parts, padding, *measures.build(hlo, program.entry, for_cpu=for_cpu)])
+    set_results(program.entry, [*results, status], result_attributes)
 
 
 def _text_with_refs(program: CheckedModule, lowered: Any, result_attributes: Any) -> str:

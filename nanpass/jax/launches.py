@@ -1,5 +1,6 @@
 """One run of a compiled function: its results, what its checks saw, and its replay."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ import numpy as np
 from nanpass.backends import xla
 from nanpass.compiled.replay import CompiledRun, explain_run, unexplained
 from nanpass.errors import NanpassError
+from nanpass.history.series import History
 from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.run import Observer, Run
 from nanpass.jax.calls import StepCall
@@ -20,6 +22,7 @@ from nanpass.jax.executables import Executable, Executables
 from nanpass.jax.hosts import Record
 from nanpass.jax.lowering import arrays_for, is_deleted, on_host, own_transfers
 from nanpass.jax.refs import dereferenced
+from nanpass.report.carried import with_history
 from nanpass.report.report import Report, with_sources
 from nanpass.scalars.closeness import are_alike
 from nanpass.scalars.elements import Array
@@ -35,6 +38,7 @@ class Launch:
     """It runs on after it is made, until its checks are asked for."""
 
     step = 0
+    history: Callable[[], History | None] = staticmethod(lambda: None)
     doubt: str | None = None
     """Why a replay may not be of the user's run."""
     _records: Sequence[Record] = ()
@@ -58,14 +62,21 @@ class Launch:
             raise
 
     @cached_property
-    def failures(self) -> list[Failure]:
+    def _flags(self) -> Array:
         try:
             with jax.transfer_guard_device_to_host("allow"):
-                flags = np.asarray(self._status)
+                return np.asarray(self._status)
         except (RuntimeError, ValueError) as error:
             self._annotate(error)
             raise
-        return self.executable.failures(flags)
+
+    @cached_property
+    def failures(self) -> list[Failure]:
+        return self.executable.failures(self._flags)
+
+    @cached_property
+    def sizes(self) -> Array:
+        return self.executable.measures.read(self._flags)
 
     @property
     def is_clean(self) -> bool:
@@ -108,6 +119,11 @@ class Launch:
         self.doubt = self.doubt or (None if is_same else NOT_RECOVERED)
         return copies
 
+    @property
+    def has_recovered(self) -> bool:
+        """Whether donated arguments have been computed again."""
+        return self.entry is not None and "_copies" in vars(self)
+
     @own_transfers
     def living_call(self) -> StepCall | None:
         """The call, with a new array for each that it has donated. None if its arguments are gone."""
@@ -115,15 +131,15 @@ class Launch:
             return None if any(map(is_deleted, self.call.leaves)) else self.call.with_leaves(self.call.leaves)
         donated = self.executable.donated
         leaves = [
-            own if at not in donated and isinstance(own, jax.Array) and not own.is_deleted() else copy.leaf()
-            for at, (own, copy) in enumerate(zip(self.call.leaves, copies))
+            own if at not in donated and isinstance(own, jax.Array) and not own.is_deleted() else host.leaf()
+            for at, (own, host) in enumerate(zip(self.call.leaves, copies))
         ]
         return self.call.with_leaves(leaves)
 
     def leaves(self) -> Sequence[Any] | None:
         """As they were before the call, on the host or the device. None if they are gone."""
         if self._copies is not None:
-            return [copy.value for copy in self._copies]
+            return [host.value for host in self._copies]
         return None if any(map(is_deleted, self.call.leaves)) else self.call.leaves
 
     @own_transfers
@@ -132,9 +148,15 @@ class Launch:
         call = self.living_call()
         assert call is not None
         other = Launch(self._programs, executable, call)
-        other.__dict__["_copies"] = self._copies
+        other.__dict__["_copies"], other.history = self._copies, self.history
         is_same = all(map(are_alike, self.host_outputs() or (), other.host_outputs() or ()))
         other.doubt = self.doubt or (None if is_same else _OTHER_RUN)
+        return other
+
+    def as_if_of(self, executable: Executable) -> "Launch":
+        """For a replay of another program, where the call cannot be made again."""
+        other = copy.copy(self)
+        other.executable = executable
         return other
 
     def replay(self, observers: tuple[Observer, ...], is_acquitted: Callable[[Report], bool]) -> Report:
@@ -180,6 +202,7 @@ class Launch:
             allow=policy.allow,
             observers=observers,
         )
+        replay = with_history(replay, self.history())
         return with_sources(explain_run(run, replay, fail_on=policy.fail_on, is_acquitted=is_acquitted))
 
     def _annotate(self, error: Exception) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
+from nanpass.history.series import History
 from nanpass.ir.locations import Place
 from nanpass.origins.marks import Origin
 from nanpass.origins.samples import Sample
@@ -55,7 +56,7 @@ class Link(Where):
 class Cause(Where):
     """The finite value that made an origin's operand what it was."""
 
-    PUBLIC = "kind op message locations scope path value hint within iterations backward"
+    PUBLIC = "kind op message locations scope path value hint within iterations backward since leaders"
 
     kind: str
     message: str
@@ -65,6 +66,12 @@ class Cause(Where):
     """The element that `op` gave."""
     hint: str | None = None
     iterations: tuple[int, ...] = ()
+    since: int | None = None
+    """Of a growth: the step or the iteration at which it began."""
+    leaders: tuple[str, ...] = ()
+    """The first series of the history to grow."""
+    rounds: History | None = field(default=None, repr=False, compare=False)
+    """Of a value that grows within the call: its size in each iteration."""
     sites: tuple[Site, ...] = field(default=(), repr=False, compare=False)
     """Of `op` and of each step. Empty in a report that was unpickled."""
 
@@ -120,3 +127,8 @@ class Finding(Where):
     """None if the interpreter did not see the finding."""
     selects: Selects | None = field(default=None, repr=False, compare=False)
     """None once the causes have been looked for."""
+
+    @property
+    def origin(self) -> object:
+        """Not public. It is the same in another run of the program."""
+        return self.op, self.locations, self.scope, self.backward

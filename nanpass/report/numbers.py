@@ -37,5 +37,10 @@ def roughly(value: np.longdouble | float, digits: int = 3) -> str:
     return tidy(np.format_float_scientific(value, digits - 1))
 
 
+def significant(value: float) -> str:
+    """To three digits, for a size that is only a guide."""
+    return roughly(float(f"{value:.3g}"))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -11,6 +11,8 @@ from typing import Any
 
 from nanpass.errors import InputError, NanCheckError, ProgramError
 from nanpass.files import whole_file
+from nanpass.history.document import to_document
+from nanpass.history.series import History
 from nanpass.interpreter.jumps import Carried
 from nanpass.interpreter.run import Run
 from nanpass.ir.selectors import names_place, names_result, names_scope
@@ -50,6 +52,8 @@ class Report:
     """As the findings call the outputs."""
     step: int | None = field(default=None, repr=False)
     """Which step of a loop it is of, counted from 0."""
+    history: History | None = field(default=None, repr=False)
+    """How large the tensors of a loop were in its steps so far."""
     is_partial: bool = field(default=False, repr=False)
     """Not public. Some iterations of a loop were not traced."""
     untraced_error: Carried | None = field(default=None, repr=False)
@@ -77,7 +81,7 @@ class Report:
         findings = [
             replace(finding, severity="note", allowed=True, cause=None, no_cause=None)
             if finding.severity != "note"
-            and (_origin(finding) in harmless or any(matches(finding, pattern) for pattern in patterns))
+            and (finding.origin in harmless or any(matches(finding, pattern) for pattern in patterns))
             else finding
             for finding in self.findings
         ]
@@ -97,8 +101,8 @@ class Report:
         tracer = Tracer(self.run.again(allow=(*self.run.allow, *new)), describe)
         tracer.trace()
         findings = tracer.findings()
-        failing = {_origin(finding) for finding in findings if finding.severity != "note"}
-        return set() if tracer.limit else set(map(_origin, findings)) - failing
+        failing = {finding.origin for finding in findings if finding.severity != "note"}
+        return set() if tracer.limit else {finding.origin for finding in findings} - failing
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the program and the inputs that it ran on, so that `nanpass-run FOLDER` runs it again."""
@@ -152,6 +156,8 @@ class Report:
             document["spoilt"] = self.spoilt
         if self.step is not None:
             document["step"] = self.step
+        if self.history is not None:
+            document["history"] = to_document(self.history)
         return as_json(document)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
@@ -166,6 +172,7 @@ class Report:
             spoilt=self._spoilt_beyond_chains(),
             outputs=list(zip(chain(self.output_names, map("result {}".format, count())), self.outputs or ())),
             ranges=next(iter(self._ranges), None),
+            history=self.history,
         )
         if path is not None:
             with whole_file(os.path.abspath(path)) as stream:
@@ -202,10 +209,6 @@ def public_fields(item: Any) -> dict[str, Any]:
     if isinstance(item, Where):
         return {name: getattr(item, name) for name in item.PUBLIC.split()}
     return {field.name: getattr(item, field.name) for field in fields(item) if field.repr}
-
-
-def _origin(finding: Finding) -> object:
-    return finding.op, finding.locations, finding.scope, finding.backward
 
 
 def matches(finding: Finding, pattern: str) -> bool:

@@ -11,6 +11,8 @@ from typing import Any
 
 from nanpass.errors import InputError
 from nanpass.files import whole_files
+from nanpass.history.document import from_document, to_document
+from nanpass.history.series import History
 from nanpass.interpreter.array_files import open_arrays, write_arrays
 from nanpass.interpreter.callbacks import Answer, Callbacks
 from nanpass.interpreter.jumps import Jump, Jumps, LoopName, Visit
@@ -21,8 +23,8 @@ from nanpass.scalars.elements import Array
 
 FORMAT, VERSION = "nanpass-step", 1
 MANIFEST, PROGRAM, INPUTS = "step.json", "program.mlir", "inputs.npz"
-_ANSWERS, _STATES, _REPORT = "callbacks.npz", "loops.npz", "report.txt"
-FILES = (PROGRAM, INPUTS, _ANSWERS, _STATES, _REPORT, MANIFEST)
+_ANSWERS, _STATES, _HISTORY, _REPORT = "callbacks.npz", "loops.npz", "history.json", "report.txt"
+FILES = (PROGRAM, INPUTS, _ANSWERS, _STATES, _HISTORY, _REPORT, MANIFEST)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,7 @@ class SavedStep:
     backend: str
     callbacks: Callbacks
     jumps: Jumps
+    history: History | None
 
 
 def write_step(folder: Path, run: Run, report: str) -> None:
@@ -61,6 +64,8 @@ def _write_files(folder: Path, run: Run, report: str) -> None:
     if states := [array for jumps in run.jumps.values() for jump in jumps for array in jump.state.values()]:
         with open(folder / _STATES, "wb") as stream:
             write_arrays(stream, "out", states)
+    if run.history is not None:
+        (folder / _HISTORY).write_text(json.dumps(to_document(run.history)) + "\n", "utf-8")
     (folder / _REPORT).write_text(report + "\n", "utf-8", "backslashreplace")
     manifest = {
         "format": FORMAT,
@@ -69,6 +74,7 @@ def _write_files(folder: Path, run: Run, report: str) -> None:
         "flush_subnormals": bool(run.flush_subnormals),
         "allow": list(dict.fromkeys(run.allow)),
         "backend": run.backend,
+        "history": run.history is not None,
         "callbacks": [
             {"index": index, "results": len(arrays), "error": error} for index, arrays, error in answers
         ],
@@ -135,12 +141,22 @@ def read_step(folder: Path, limits: Limits) -> SavedStep:
                 backend=backend,
                 callbacks=callbacks,
                 jumps=_read_jumps(folder, manifest.get("loops", []), limits),
+                history=_read_history(folder / _HISTORY) if manifest.get("history") else None,
             )
     raise _damaged(folder)
 
 
 def _damaged(folder: Path) -> InputError:
     return InputError(f"{folder / MANIFEST} is damaged: a field is missing or has the wrong type")
+
+
+def _read_history(path: Path) -> History:
+    try:
+        return from_document(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing, although {MANIFEST} lists it") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({error})") from None
 
 
 def _is_call(item: object) -> bool:

@@ -38,4 +38,11 @@ def result_words(name: str) -> str:
     """A name from the user's code is quoted, and a description is not."""
     if re.fullmatch(r"result( read out.*)?", name):
         return f"the {name}"
-    return name if re.match(r"result\b|an? (tensor|operand|gradient) of|the loss$", name) else f"`{name}`"
+    return (
+        name
+        if re.match(
+            r"result\b|an? (tensor|operand|gradient|parameter) of|the (loss|learning rate|tested value)\b",
+            name,
+        )
+        else f"`{name}`"
+    )

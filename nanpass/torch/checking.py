@@ -79,7 +79,11 @@ def _check(step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, An
     if monitor.recording.error is not None:
         monitor.note_on_error()
         raise monitor.recording.take_error()
+    monitor.fail_if(monitor.guards.end_round())
+    if loop.scaled:
+        monitor.hold_reports_for_scaler()
     recording = monitor.chosen(Choice())
+    recording.finite = internals.unobserved(loop.sizes.at_return)(monitor.step, recording)
     report = monitor.failure or monitor.judge(recording)
     state, monitor.failure = monitor.agree(Verdict(State.CLEAN if report is None else State.FAILED, report))
     if state is State.FAILED:

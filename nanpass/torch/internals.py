@@ -230,6 +230,11 @@ def has_step_hooks(optimizer: Any) -> bool:
     return bool(others or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
 
 
+def scale_of(scaler: Any) -> Any:
+    """As a tensor. `get_scale` would wait for the device."""
+    return scaler._scale
+
+
 def forget_step(scaler: Any, optimizer: Any) -> None:
     """Leaves a `GradScaler` whose `step` has raised ready for the next one."""
     scaler._per_optimizer_states.clear()

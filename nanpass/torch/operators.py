@@ -28,6 +28,11 @@ _UNMARKED_VIEWS = (
 )
 # They write no element, although their schemas say so.
 _BOOKKEEPING = ("record_stream",)
+_TESTS, _EQUALITIES, _ORDERS = (
+    ("isnan", "isinf", "isposinf", "isneginf"),
+    ("eq", "ne"),
+    ("lt", "le", "gt", "ge"),
+)
 _CAST_OPERANDS = {
     **dict.fromkeys(("sum", "nansum", "prod", "cumsum", "cumprod"), "self"),
     **dict.fromkeys(("slice_scatter", "select_scatter", "diagonal_scatter", "as_strided_scatter"), "src"),
@@ -56,6 +61,7 @@ class Operator:
         self.is_literal = self.name == "aten.lift_fresh"
         """It hands on a tensor that was just made of Python's numbers or of a NumPy array."""
         self.is_readout = self.name == "aten._local_scalar_dense"
+        self.may_test = namespace == "aten" and name in (*_TESTS, *_EQUALITIES, *_ORDERS)
         self.draws_bits = namespace == "aten" and self.base == "bernoulli"
         self.draws_from_seed = self.name in ("prims.inductor_random", "prims.inductor_randint")
         self.allocates = namespace == "aten" and name in _ALLOCATE.split()
@@ -107,6 +113,14 @@ class Operator:
         overwrites = self.base in _OVERWRITE.split() and (self.in_place or self.base in ("copy", "fill"))
         by_example = self.base.endswith("_like") or self.base.startswith("new_")
         return self.names[:1] if namespace == "aten" and (overwrites or by_example) else ()
+
+    def tests(self, args: Sequence[Any]) -> bool:
+        """Whether it may ask if its first argument is bad: as `isnan(x)`, `x == x` or `norm < bound` do."""
+        if not self.may_test or self.base in _TESTS:
+            return self.may_test
+        if self.base in _EQUALITIES:
+            return args[0] is args[1]
+        return not torch.is_tensor(args[1]) and not args[0].dim()
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The given arguments by name, in the schema's order."""

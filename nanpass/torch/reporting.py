@@ -13,6 +13,7 @@ from nanpass import api
 from nanpass.errors import LimitError, NanpassError, UnsupportedError
 from nanpass.interpreter.run import Run
 from nanpass.limits import Limits
+from nanpass.report.carried import with_history
 from nanpass.report.report import Report, with_sources
 from nanpass.report.spoilt import Spoilt
 from nanpass.scalars.conversion import widen
@@ -99,9 +100,8 @@ def _traced(recording: Recording, guard: Guard) -> Report:
 
 def _trace(recording: Recording, calls: Sequence[Call], real: dict[int, Array], guard: Guard) -> Report:
     need(bytes_to_trace(calls))
-    report = api.trace(
-        Run(*build_module(recording, calls, real), limits=_LIMITS, observers=(guard,)), causes=False
-    )
+    run = Run(*build_module(recording, calls, real), limits=_LIMITS, observers=(guard,))
+    report = api.trace(with_history(run, recording.history(recording.names)), causes=False)
     if report.outputs is None and _OUT_OF_MEMORY.search(str(report.failure)):
         raise MemoryError
     return report
@@ -133,7 +133,8 @@ def _without_replay(recording: Recording, reason: str) -> Report:
     sizes = {at: view.layout.size * view.layout.dtype.itemsize for at, view in views.items()}
     fitting = sizes if 16 * sum(sizes.values()) < free_bytes() else sorted(sizes, key=sizes.__getitem__)[:1]
     bad = {at: copy_of(views[at].now()) for at in fitting}
-    report = api.trace(Run(*results_alone(recording, bad), limits=_LIMITS), causes=False)
+    run = Run(*results_alone(recording, bad), limits=_LIMITS)
+    report = api.trace(with_history(run, recording.history(recording.names)), causes=False)
     if not report.fails():
         raise UnsupportedError(f"the run cannot be replayed: {reason}")
     names = [recording.results[at][0] for at in views]

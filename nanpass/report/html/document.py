@@ -8,11 +8,13 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from nanpass.errors import ProgramError
+from nanpass.history.series import History
 from nanpass.origins.findings import Finding
 from nanpass.report.html.headroom import headroom_chart
 from nanpass.report.html.listing import listing
 from nanpass.report.html.markup import folded, prose, tag, to_markup
 from nanpass.report.html.picture import patterns
+from nanpass.report.html.timeline import timeline
 from nanpass.report.layer_ranges import LayerRanges
 from nanpass.report.numbers import counted, number
 from nanpass.report.sources import Sources
@@ -39,6 +41,7 @@ def page(
     spoilt: Spoilt | None,
     outputs: Sequence[tuple[str, Array]],
     ranges: LayerRanges | None,
+    history: History | None,
 ) -> str:
     verdict = summary(findings, failure, True)
     worst = "error" if failure else findings[0].severity if findings else "note"
@@ -62,6 +65,7 @@ def page(
     main = tag(
         "main",
         listing(findings, sources) if findings else None,
+        _history(findings, history),
         None if spoilt is None else _spoilt(spoilt),
         None if ranges is None else headroom_chart(ranges),
         _results(outputs) if outputs else None,
@@ -74,6 +78,13 @@ def framed(page: str) -> str:
     """A frame keeps the page's style and the notebook's apart."""
     style = "width:100%;height:44rem;border:1px solid #8886;resize:vertical"
     return f'<iframe title="nanpass report" sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def _history(findings: Sequence[Finding], of_steps: History | None) -> Element | None:
+    """That of a loop within the call comes first, if a value has grown there."""
+    cause = next((it.cause for it in findings if it.cause and it.cause.since is not None), None)
+    history = cause and cause.rounds or of_steps
+    return None if history is None else timeline(history, cause)
 
 
 def _spoilt(spoilt: Spoilt) -> Element:

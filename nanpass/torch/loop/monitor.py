@@ -16,7 +16,7 @@ from dataclasses import replace
 from functools import partial, wraps
 from itertools import count
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch
 
@@ -24,11 +24,14 @@ from nanpass.errors import NanCheckError, UnsupportedError, warn_user
 from nanpass.report.numbers import counted
 from nanpass.report.policy import Policy
 from nanpass.report.report import Report
+from nanpass.report.skips import MOST_SKIPS
 from nanpass.torch import internals
 from nanpass.torch.cleanup import cleans_up
 from nanpass.torch.loop import updates
 from nanpass.torch.loop.allowed import AllowedSites
 from nanpass.torch.loop.ranks import Ranks, State, Verdict, is_distributed
+from nanpass.torch.loop.sizes import Largest, Sizes
+from nanpass.torch.loop.skips import Guards, Streak
 from nanpass.torch.loop.undo import Undo
 from nanpass.torch.operators import Operator
 from nanpass.torch.record.calls import Call
@@ -39,12 +42,10 @@ from nanpass.torch.record.objects import Named, is_initialised_tensor, parameter
 from nanpass.torch.record.recorder import CallRecorder, Listener
 from nanpass.torch.record.recording import Choice, Recording
 from nanpass.torch.record.results import parameters_met
-from nanpass.torch.record.scans import any_bad, is_finite, largest
+from nanpass.torch.record.scans import any_bad, is_finite
 from nanpass.torch.record.screening import Screening
 from nanpass.torch.record.stacks import Stack
 from nanpass.torch.reporting import add_report, report_on
-
-_MOST_SKIPS_IN_A_ROW = 25
 
 
 class Loop:
@@ -52,8 +53,11 @@ class Loop:
 
     def __init__(self, policy: Policy) -> None:
         self.policy, self.steps = policy, count()
-        self.skips = 0
-        """In a row."""
+        self.sizes, self.skips = Sizes(), 0
+        """The latter are nanpass's own, in a row."""
+        self.guarded = Streak()
+        self.scaled: WeakKeyDictionary[Any, Streak] = WeakKeyDictionary()
+        """By optimizer, while a scaler skips its steps."""
         self.seeks_excuses = False
         self.allowed = AllowedSites(policy.allow)
         self.parameters: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -76,10 +80,15 @@ class Monitor(Listener):
         self._withheld: list[tuple[Any, Any]] = []
         self._at_risk: list[Named] = []
         self._models_noted = 0
+        self.guards: Guards = Guards(loop.guarded, self.recorder, self._report_on_tested)
+        self._scale: Any = None
+        """While a scaler makes a step that has not reached the optimizer."""
+        self._is_hopeless = False
 
     def close(self) -> None:
-        """Without the cycle, the step's tensors are freed at once."""
+        """Without the cycles, the step's tensors are freed at once."""
         self.recorder.listener = None
+        del self.guards
         self.recorder.restart(None, None)
 
     # What the two kinds of loop do in their own ways
@@ -88,10 +97,18 @@ class Monitor(Listener):
         return ()
 
     def chosen(self, choice: Choice) -> Recording:
-        return self.recording.chosen(choice)
+        recording = self.recording.chosen(choice)
+        recording.history = partial(self.loop.sizes.history, self.step)
+        return recording
 
     def after_update(self, state: State, optimizer: Any) -> None:
         """The step has not raised."""
+
+    def after_skip(self, optimizer: Any) -> None:
+        """A scaler has not called the optimizer."""
+
+    def after_round(self) -> None:
+        """Of a guard, in mid-step."""
 
     # Listening
 
@@ -102,11 +119,33 @@ class Monitor(Listener):
             self._models_noted = len(models)
             if self.policy.undoes:
                 internals.unobserved(self.undo.note_model)(next(reversed(models.values())))
+        if operator is not None and operator.may_test and operator.tests(args) and self._is_training():
+            self.guards.note_test(args[0])
+        elif operator is not None and operator.is_readout:
+            self.guards.note_readout(args[0], stack)
+        elif self.guards.is_in_round and self.guards.ends_round(operator, args, stack):
+            self.fail_if(self.guards.end_round())
+            self.after_round()
         return False
 
     def before_write(self, view: View, stack: Stack | None, copy: Any) -> None:
         if self.policy.undoes:
-            self.undo.before_write(view.buffer, copy)
+            self.keep_for_undo(view, stack, copy)
+        leaves = self.recorder.buffers.leaves if self.loop.guarded.count and not self.is_updating else ()
+        if any(view.buffer is leaf.buffer for _, leaf in leaves):
+            self.guards.note_update()  # by hand
+
+    def keep_for_undo(self, view: View, stack: Stack | None, copy: Any) -> None:
+        self.undo.before_write(view.buffer, copy)
+
+    def before_scaler(self, scaler: Any) -> None:
+        self._scale = internals.scale_of(scaler)
+
+    def after_scaler(self, optimizer: Any) -> None:
+        if self._scale is not None:
+            self._measure(optimizer)
+            self._note_scalers_skip(optimizer)
+            self.after_skip(optimizer)
 
     def on_collective(self, arguments: Mapping[str, Any]) -> None:
         if is_distributed():
@@ -151,7 +190,16 @@ class Monitor(Listener):
     # Checking
 
     def before_update(self, optimizer: Any) -> None:
-        state = self.settle(self.unless_failed(partial(self._examine_gradients, optimizer)), optimizer)
+        largest = self._measure(optimizer)
+        if largest.gradient == math.inf and getattr(optimizer, "found_inf", None) is not None:
+            self._note_scalers_skip(optimizer)  # a fused step skips by itself
+        elif largest.gradient == 0:
+            self.fail_if(self.guards.end_round(has_no_gradient=True))
+        else:
+            self.loop.scaled.pop(optimizer, None)
+            self.guards.note_update()
+        verdict = self.unless_failed(partial(self._examine_gradients, optimizer, largest))
+        state = self.settle(verdict, optimizer)
         self.is_updating, self._has_failed_before_update = True, state is State.FAILED
         if self.failure is not None and self.policy.undoes:
             # Optimizers pass over a parameter without a gradient.
@@ -174,13 +222,13 @@ class Monitor(Listener):
             self.undo.note_optimizer(optimizer)
 
     @internals.unobserved
-    def _examine_gradients(self, optimizer: Any) -> Verdict:
+    def _examine_gradients(self, optimizer: Any, largest: Largest) -> Verdict:
         gradients = updates.gradients_of(optimizer)
-        size, also = largest(gradients), [*self.other_results()]
+        size, also = largest.gradient, [*self.other_results()]
         if size == math.inf and updates.takes_gradients_as_they_are(optimizer):
             also += [(f"a gradient of shape {list(gradient.shape)}", gradient) for gradient in gradients]
         verdict = self.examine((), also, finite=gradients if size < math.inf else ())
-        is_safe = verdict.state is State.CLEAN and updates.cannot_fail(optimizer, size)
+        is_safe = verdict.state is State.CLEAN and updates.cannot_fail(optimizer, largest)
         return verdict if is_safe else verdict._replace(state=max(verdict.state, State.OPEN))
 
     @internals.unobserved
@@ -261,6 +309,42 @@ class Monitor(Listener):
             self.updates_standing += 1
         return state
 
+    # The history, and updates that the user's own code skips
+
+    @internals.unobserved
+    def _measure(self, optimizer: Any) -> Largest:
+        scale, self._scale = self._scale, None
+        losses = [loss for _, loss in self.other_results()]
+        return self.loop.sizes.at_update(self.step, self.recording, optimizer, losses, scale)
+
+    def _is_training(self) -> bool:
+        return self.has_trained or (bool(self.recorder.buffers.leaves) and self.recording.stacks.has_graph)
+
+    def _report_on_tested(self, tensors: Sequence[Any]) -> Report | None:
+        return self.judge(
+            self.chosen(Choice((), [("the tested value", it) for it in tensors], trusts_scaler=False))
+        )
+
+    def _note_scalers_skip(self, optimizer: Any) -> None:
+        streak = self.loop.scaled.setdefault(optimizer, Streak())
+        self.hold_reports_for_scaler()
+        self.fail_if(streak.add("the GradScaler"))
+
+    @internals.unobserved
+    def hold_reports_for_scaler(self) -> None:
+        """Before a recording is dropped. The fault may lie in another micro-batch than the last."""
+        for optimizer, streak in self.loop.scaled.items():
+            if streak.is_last and streak.report is None:
+                bad = [it for it in updates.gradients_of(optimizer) if not is_finite(it)]
+                also = [(f"a gradient of shape {list(it.shape)}", it) for it in bad]
+                streak.report = (
+                    self.judge(self.chosen(Choice((), also, trusts_scaler=False))) if bad else None
+                )
+
+    def fail_if(self, on_skips: Report | None) -> None:
+        if on_skips is not None and self.failure is None:
+            self.failure, self._is_hopeless = on_skips, self.policy.on_error == "skip"
+
     # Going on
 
     def _screening(self) -> Screening:
@@ -289,6 +373,7 @@ class Monitor(Listener):
         self.recorder.restart(self.recording.stacks.following(in_mid_step=in_mid_step), self._screening())
         self.recording = Recording(self.recorder, self.recording.function, self.recording.arguments)
         self._models_noted = 0
+        self.guards.restart()
 
     def commit(self, spent: Iterable[Any] = (), *, in_mid_step: bool = False) -> None:
         """All that has happened so far stands."""
@@ -313,12 +398,14 @@ class Monitor(Listener):
         self.take_back()
         if self.policy.undoes:
             report = replace(report, remarks=(*report.remarks, self._undone()))
+            self.loop.sizes.drop(self.step)
         else:
             report = self._with_spoilt_parameters(report)
         self.commit()
         self.updates_standing, self._at_risk = 0, []
         self.loop.skips += self.policy.on_error == "skip"
-        if is_hopeless := self.loop.skips >= _MOST_SKIPS_IN_A_ROW:
+        is_hopeless, self._is_hopeless = self._is_hopeless or self.loop.skips >= MOST_SKIPS, False
+        if self.loop.skips >= MOST_SKIPS:
             remark = f"{self.loop.skips} steps in a row have been skipped"
             report, self.loop.skips = replace(report, remarks=(*report.remarks, remark)), 0
         # To skip alone would leave the ranks with different weights.

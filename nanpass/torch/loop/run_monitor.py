@@ -72,7 +72,7 @@ class RunMonitor(Monitor):
         only = choice.only
         if self.has_seen_model:
             only = modelled if only is None else modelled.intersection(only)
-        return super().chosen(Choice(only, choice.also, gapped))
+        return super().chosen(choice._replace(only=only, excused=gapped))
 
     def judge(self, recording: Recording) -> Report | None:
         report = super().judge(recording)
@@ -121,11 +121,10 @@ class RunMonitor(Monitor):
         super().before_op(operator, args, stack)
         return stacks is not self.recorder.stacks
 
-    def before_write(self, view: View, stack: Stack | None, copy: Any) -> None:
+    def keep_for_undo(self, view: View, stack: Stack | None, copy: Any) -> None:
         """A write between the passes may load a checkpoint. That is taken back only if it is bad."""
-        if self.policy.undoes:
-            is_inside = self.is_updating or (stack and (stack.module is not None or stack.node is not None))
-            self.undo.before_write(view.buffer, copy, None if is_inside else view.layout.dtype)
+        is_inside = self.is_updating or (stack and (stack.module is not None or stack.node is not None))
+        self.undo.before_write(view.buffer, copy, None if is_inside else view.layout.dtype)
 
     def on_collective(self, arguments: Any) -> None:
         self._has_collectives = True
@@ -159,15 +158,16 @@ class RunMonitor(Monitor):
             self._spent = [*(self._spent or ()), *map(weakref.ref, gradients)]
             self._first_variable = len(self.recorder.buffers.all)
 
-    def before_scaler(self) -> None:
-        self._steps_ending = -1
+    def after_skip(self, optimizer: Any) -> None:
+        self._steps_ending = self._steps_ended + 1
+        self._forget_losses()
+        verdict = self.unless_failed(lambda: self.examine((), ()))
+        self.after_update(self.settle(verdict, optimizer), optimizer)
 
-    def after_scaler(self, optimizer: Any) -> None:
-        if self._steps_ending < 0:
-            self._steps_ending = self._steps_ended + 1
-            self._forget_losses()
-            verdict = self.unless_failed(lambda: self.examine((), ()))
-            self.after_update(self.settle(verdict, optimizer), optimizer)
+    def after_round(self) -> None:
+        """No update is to come that the report could wait for."""
+        if self.failure is not None:
+            self.end_step()
 
     # Going on
 
@@ -209,6 +209,7 @@ class RunMonitor(Monitor):
     def _cut(self) -> None:
         state, report = self.examine((), ())
         if state is State.OPEN and self.has_trained:
+            self.hold_reports_for_scaler()
             self._hold_reports_on_training()
         elif state is State.OPEN and self._suspects is None:  # they may be on their way to a `where`
             self._suspects = {view.buffer for view in self.recording.alive()}
@@ -266,6 +267,7 @@ class RunMonitor(Monitor):
         if error is not None and not isinstance(error, SystemExit):
             return
         self._forget_dropped_losses()
+        self.fail_if(self.guards.end_round())
         held = self._on_losses or self._on_gradients.report
         held = held if self.has_seen_model else self._on_variables.report
         variables = set(self.recorder.buffers.all[self._first_variable :])

@@ -13,8 +13,9 @@ import torch
 from torch import optim
 
 from nanpass.torch import internals
+from nanpass.torch.loop.sizes import Largest
 from nanpass.torch.record.objects import parameters_of
-from nanpass.torch.record.scans import Summaries, largest
+from nanpass.torch.record.scans import Summaries
 
 _BOUNDED = (optim.SGD, optim.Adam, optim.AdamW, optim.Adamax, optim.Adagrad, optim.RMSprop)
 _WIDE = (torch.float32, torch.bfloat16, torch.float64)
@@ -50,17 +51,16 @@ def takes_gradients_as_they_are(optimizer: Any) -> bool:
     return is_stock and not internals.has_step_hooks(optimizer)
 
 
-def cannot_fail(optimizer: Any, largest_gradient: float) -> bool:
+def cannot_fail(optimizer: Any, largest: Largest) -> bool:
     if type(optimizer) not in _BOUNDED or not takes_gradients_as_they_are(optimizer):
         return False
     updated = [parameter for parameter in parameters_of(optimizer) if parameter.grad is not None]
     scale = getattr(optimizer, "grad_scale", None)  # a fused step divides by it
     return (
-        largest_gradient < _LARGEST
+        max(largest) < _LARGEST
         and all(parameter.dtype in _WIDE for parameter in updated)
         and all(map(_has_usual_settings, optimizer.param_groups))
         and (scale is None or 1 <= float(scale) < math.inf)
-        and largest(updated) < _LARGEST
         and (_has_own_state(optimizer) or _has_usual_state(optimizer))
     )
 

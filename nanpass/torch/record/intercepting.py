@@ -86,7 +86,7 @@ def _telling_scaler(step: Callable[..., Any]) -> Callable[..., Any]:
     def scaler_step(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         if (recorder := active_recorder()) is None or recorder.listener is None or not scaler.is_enabled():
             return step(scaler, optimizer, *args, **kwargs)
-        recorder.listener.before_scaler()
+        recorder.listener.before_scaler(scaler)
         try:
             result = step(scaler, optimizer, *args, **kwargs)
             recorder.listener.after_scaler(optimizer)

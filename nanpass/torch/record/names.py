@@ -101,6 +101,10 @@ class Names:
     def of(self, tensor: Any) -> str | None:
         return self._tensors.get(id(tensor), (None,))[0]
 
+    def of_storage(self, storage: Any) -> tuple[str, Layout] | None:
+        """The best name of a tensor on it."""
+        return next((it[0] for buffer, it in self.views.items() if it and buffer.storage() is storage), None)
+
     def scope(self, module: Any) -> str | None:
         return self._scopes.get(id(module)) or None
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from nanpass.history.series import History
 from nanpass.scalars.elements import Array, can_be_bad
 from nanpass.scalars.scan import all_finite
 from nanpass.torch import internals
@@ -34,6 +35,8 @@ class Choice(NamedTuple):
     also: Sequence[Named] = ()
     """These count even if the run has not written them."""
     excused: frozenset[Buffer] = frozenset()
+    trusts_scaler: bool = True
+    """Scaled gradients are left to their `GradScaler`."""
 
 
 @cleans_up
@@ -60,6 +63,9 @@ class Recording:
         self.error: Exception | None = None
         self.own_aliases = Counter[Buffer]()
         """How many tensors nanpass itself keeps on each storage."""
+        self.finite: set[View] = set()
+        """What has been scanned since the run ended."""
+        self.history: Callable[[Names], History | None] = lambda names: None
         self._choice = Choice()
         self._find_arguments()
 
@@ -69,10 +75,8 @@ class Recording:
         found = (
             item for item in Search(_MOST_IN_ARGUMENTS)(self.arguments) if is_initialised_tensor(item[1])
         )
-        self._tensor_arguments = [
-            (name, tensor, self.recorder.buffers.part(tensor)) for name, tensor in found
-        ]
-        for _, _, view in self._tensor_arguments:
+        self.tensor_arguments = [(name, tensor, self.recorder.buffers.part(tensor)) for name, tensor in found]
+        for _, _, view in self.tensor_arguments:
             if view is not None:
                 self.recorder.watch_if_shared(view)
 
@@ -102,7 +106,7 @@ class Recording:
     @cached_property
     def names(self) -> Names:
         names = Names(self.recorder.buffers)
-        for argument in self._tensor_arguments:
+        for argument in self.tensor_arguments:
             names.add_argument(*argument)
         roots = [*self.arguments, ("", self.function)] if self.function else variables_in_sight()
         roots += [item for item in self.in_result if not isinstance(item[1], torch.Tensor)]
@@ -132,7 +136,7 @@ class Recording:
     @cached_property
     def excused(self) -> set[Any]:
         """The buffers that are no results."""
-        return left_to_scaler(self.recorder) | self._choice.excused
+        return (left_to_scaler(self.recorder) if self._choice.trusts_scaler else set()) | self._choice.excused
 
     @cached_property
     def results(self) -> list[tuple[str, View]]:
@@ -191,7 +195,7 @@ class Recording:
         assert screening is not None
 
         def any_unexcused(views: Iterable[View | None]) -> bool:
-            return any_bad(view for view in views if not screening.excuse(view))
+            return any_bad(view for view in views if view not in self.finite and not screening.excuse(view))
 
         read_out = (view for view in self.recorder.bad_readouts if not screening.excuse(view))
         if screening.fired() or any(view.buffer not in self.excused for view in read_out):

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
+from nanpass.scalars.elements import Array
 from nanpass.torch import internals
 from nanpass.torch.arrays import NUMPY_TYPES
 from nanpass.torch.record.memory import View
@@ -48,14 +50,47 @@ def any_bad(views: Iterable[View | None]) -> bool:
     return summaries.any_bad()
 
 
+class Magnitudes:
+    """The largest of each of some tensors on this rank. They stay on their device until they are read."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._ends: defaultdict[Any, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
+
+    def add(self, tensor: Any) -> bool:
+        """False if it has no floats. It then counts for nothing."""
+        is_added = False
+        for part in internals.inner_tensors(tensor):
+            values = _stored(part)
+            if has_numbers(values):
+                ends = real(values).aminmax()
+                places, all_ends = self._ends[ends[0].device, ends[0].dtype]
+                places.append(self._count)
+                all_ends += ends
+                is_added = True
+        self._count += is_added
+        return is_added
+
+    def read(self) -> Array:
+        """With inf for NaN."""
+        sizes = np.zeros(self._count)
+        for places, ends in self._ends.values():
+            pairs = np.abs(torch.stack(ends).tolist()).reshape(-1, 2)
+            np.maximum.at(sizes, places, np.where(np.isnan(pairs), np.inf, pairs).max(1))
+        return sizes
+
+
+def _stored(tensor: Any) -> Any:
+    values = internals.stored_values(tensor)
+    return tensor if values is None else values
+
+
 def largest(tensors: Iterable[Any]) -> float:
     """The greatest magnitude of any of their elements on this rank, with inf for NaN."""
-    summaries = Summaries()
-    for part in (part for tensor in tensors for part in internals.inner_tensors(tensor)):
-        values = internals.stored_values(part)
-        if has_numbers(values := part if values is None else values):
-            summaries.add(*real(values).aminmax())
-    return summaries.largest()
+    magnitudes = Magnitudes()
+    for tensor in tensors:
+        magnitudes.add(tensor)
+    return float(magnitudes.read().max(initial=0))
 
 
 def is_finite(tensor: Any) -> bool:

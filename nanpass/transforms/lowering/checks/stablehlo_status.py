@@ -8,24 +8,28 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType, f32, f64, i32
+from xdsl.dialects.builtin import TensorType, bf16, f16, f32, f64, i32
 from xdsl.ir import SSAValue
 
-from nanpass.ir.build.attributes import foreign_attribute, i64_array
+from nanpass.ir.build.attributes import i64_array
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.stablehlo import StablehloBuilder
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import element_type, is_static, shape_of
 from nanpass.status import KIND_NAMES, first_failure_base
 from nanpass.transforms.lowering.checks.bit_tests import element_kinds, new_kinds, possible_kinds
+from nanpass.transforms.lowering.checks.magnitudes import (
+    LEAST_LARGE,
+    fold_each,
+    inf_bits,
+    magnitude_bits,
+    partial_folds,
+)
 from nanpass.transforms.lowering.checks.runtime import Runtime
 from nanpass.transforms.lowering.checks.status_writer import StatusFlag, StatusWriter, first_nonzero
 
 _INT32_MAX = 2**31 - 1
-# XLA's CPU compiler makes three kernels, and an array of kinds, of a reduction over a longer axis.
-_LONGEST_AXIS = 32
-_MOST_PARTIALS = 32
-_LEAST_SCREENED, _MOST_COLUMNS = 1 << 15, 1024
+_SCREENED = (f16, bf16, f32, f64)
 
 
 class StablehloStatus(StatusWriter):
@@ -57,7 +61,7 @@ class StablehloStatus(StatusWriter):
             row = [slots.setdefault(kinds, len(slots)) for kinds in (flag.found, *flag.held)]
             table[flag.number - start, : len(row)] = row
             wanted[flag.number - start] = flag.wanted
-        scanned = _unions(hlo, list(slots))
+        scanned = fold_each(hlo, "stablehlo.or", list(slots))
         kinds = hlo.and_(hlo.take(scanned, table[:, 0]), hlo.array(wanted, i32))
         if table.shape[1] > 1:
             kinds = new_kinds(hlo, kinds, hlo.reduce("stablehlo.or", hlo.take(scanned, table[:, 1:]), 0, [1]))
@@ -82,23 +86,15 @@ def least_nonzero(hlo: StablehloBuilder, numbers: SSAValue) -> SSAValue:
 
 def _scan(builder: OpBuilder, value: SSAValue) -> list[SSAValue]:
     hlo, shape = StablehloBuilder(builder), shape_of(value.type)
-    kinds, size = element_kinds(hlo, value, i32), math.prod(shape)
+    kinds = element_kinds(hlo, value, i32)
     if min(shape, default=1) <= 0:
         return [hlo.reshape(hlo.reduce("stablehlo.or", kinds, 0, range(len(shape))), [1])]
-    if size <= _MOST_PARTIALS:
-        return [hlo.reshape(kinds, [size])]
-    # XLA takes out a reshape that leaves the axis which is not reduced as it was.
-    outermost = next(length for length in shape if length > 1)
-    partials = next(n for n in range(_MOST_PARTIALS, 0, -1) if size % n == 0 and n != outermost)
-    axes = _factors(size // partials)
-    # Without the barrier, XLA folds the scan of a large constant element by element, for seconds.
-    zero = hlo.apply("stablehlo.optimization_barrier", hlo.scalar(0, i32))
-    return [hlo.reduce("stablehlo.or", hlo.reshape(kinds, [partials, *axes]), zero, range(1, 1 + len(axes)))]
+    return [partial_folds(hlo, "stablehlo.or", kinds)]
 
 
 def _is_large_result(value: SSAValue) -> bool:
     """One that is returned is in memory anyway, so to look at it twice undoes no fusion."""
-    is_large = element_type(value.type) in (f32, f64) and math.prod(shape_of(value.type)) >= _LEAST_SCREENED
+    is_large = element_type(value.type) in _SCREENED and math.prod(shape_of(value.type)) > LEAST_LARGE
     return (
         is_large
         and is_static(value.type)
@@ -107,26 +103,17 @@ def _is_large_result(value: SSAValue) -> bool:
 
 
 def _screened_scan(builder: OpBuilder, value: SSAValue) -> list[SSAValue]:
-    """A CPU adds floats several times as fast as it tells their kinds. A GPU would wait at the branch."""
+    """A CPU finds the largest magnitude sooner than the kinds. A GPU would wait at the branch.
+
+    A history needs the same number, and XLA computes it once for both.
+    """
     hlo = StablehloBuilder(builder)
-    size = math.prod(shape_of(value.type))
-    columns = next(count for count in range(_MOST_COLUMNS, 0, -1) if size % count == 0)
-    flat = hlo.apply("stablehlo.optimization_barrier", hlo.reshape(value, [size // columns, columns]))
-    # A product with a vector is quicker than a reduction, as long as XLA cannot see that it is one.
-    ones = hlo.apply(
-        "stablehlo.optimization_barrier", hlo.constant(1, TensorType(element_type(value.type), [columns]))
-    )
-    axes = foreign_attribute(
-        "#stablehlo.dot<lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]>"
-    )
-    type_ = TensorType(element_type(value.type), [size // columns])
-    sums = builder.value("stablehlo.dot_general", [flat, ones], type_, dot_dimension_numbers=axes)
-    total = hlo.reduce("stablehlo.add", sums, 0, [0])
-    is_suspect = hlo.compare("ne", element_kinds(hlo, total, i32), 0)
+    greatest = hlo.reduce("stablehlo.maximum", magnitude_bits(hlo, value, for_cpu=True), 0, [0])
+    is_suspect = hlo.compare("sge", greatest, inf_bits(value))
 
     def scan(inner: OpBuilder) -> list[SSAValue]:
         own = StablehloBuilder(inner)
-        return [own.reshape(own.reduce("stablehlo.or", _scan(inner, flat)[0], 0, [0]), [1])]
+        return [own.reshape(own.reduce("stablehlo.or", _scan(inner, value)[0], 0, [0]), [1])]
 
     bodies = scan, lambda inner: [_zeros(StablehloBuilder(inner), 1)]
     regions = [builder.new_region([], "stablehlo.return", body) for body in bodies]
@@ -140,20 +127,6 @@ def _scan_across_devices(builder: OpBuilder, value: SSAValue) -> list[SSAValue]:
     masks = [hlo.and_(kinds, kind) for kind in KIND_NAMES if kind & possible_kinds(value.type)]
     partials = [hlo.reshape(hlo.reduce("stablehlo.maximum", mask, 0, axes), (1,)) for mask in masks]
     return [hlo.cast("stablehlo.convert", hlo.concatenate(partials), i32)]
-
-
-def _factors(size: int) -> list[int]:
-    """Short axes that make up this one, the longest innermost."""
-    inner = next((factor for factor in range(_LONGEST_AXIS, 1, -1) if size % factor == 0), size)
-    return [size] if inner == size else [*_factors(size // inner), inner]
-
-
-def _unions(hlo: StablehloBuilder, vectors: list[SSAValue]) -> SSAValue:
-    """The union of each vector's elements."""
-    lengths = np.array([shape_of(vector.type) for vector in vectors])
-    starts = np.cumsum(lengths, axis=0) - lengths
-    positions = starts + np.minimum(np.arange(lengths.max()), lengths - 1)
-    return hlo.reduce("stablehlo.or", hlo.take(hlo.concatenate(vectors), positions), 0, [1])
 
 
 def _zeros(hlo: StablehloBuilder, count: int) -> SSAValue:

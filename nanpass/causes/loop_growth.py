@@ -1,0 +1,160 @@
+"""Tells since which iteration a value has grown within one call: in a loop op, or in an unrolled loop."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from xdsl.ir import Operation
+
+from nanpass.causes.decisions import CauseKind
+from nanpass.causes.elements import Element
+from nanpass.causes.growth_words import GRADIENT_HINT, LOOP_HINT, SUM_HINT, growth_message
+from nanpass.errors import NanpassError
+from nanpass.history.log import MOST_STEPS, Label, Log, thinned
+from nanpass.history.onsets import Growth, growth_of, leading
+from nanpass.history.series import History, Kind, history_of, magnitude
+from nanpass.interpreter.jumps import Jump
+from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.program import Program
+from nanpass.interpreter.run import Run
+from nanpass.interpreter.values import Value
+from nanpass.ir.attributes import decoded
+from nanpass.ir.ops import op_name, walk
+from nanpass.origins.findings import Cause, Finding
+from nanpass.origins.sites import Site
+from nanpass.scalars.elements import can_be_bad
+
+_UNIT, _VALUE, _STATE = "iteration", "this value", "the loop's state"
+_LEAST_ROUNDS, _LEAST_FACTOR = 8, 2
+_CALL = "func.call"
+
+
+def unrolled_cycle(path: Sequence[Element]) -> Sequence[Element]:
+    """One round of the line that a way back comes to most often, if that is many times. It is closed."""
+    own = [element for element in path if _is_unrolled(element)]
+    by_line: defaultdict[object, dict[object, int]] = defaultdict(dict)
+    for at, element in enumerate(own):
+        by_line[_line(element.site)].setdefault(_instance(element.site), at)
+    visits = [*max(by_line.values(), key=len, default={}).values()]
+    return own[visits[0] : visits[1] + 1] if len(visits) >= _LEAST_ROUNDS else ()
+
+
+def unrolled_history(path: Sequence[Element], cycle: Sequence[Element]) -> History:
+    """Of the line that `cycle` begins with, wherever the way back comes to it."""
+    line, lines = _line(cycle[0].site), {_line(element.site): dict[object, int]() for element in cycle}
+    names, program = {element.site.name for element in cycle}, cycle[0].machine.program
+    for site in _sites(program, program.entry, ()):
+        if site.name in names and (ordinals := lines.get(_line(site))) is not None:
+            ordinals[_instance(site)] = len(ordinals)
+    # One expression may give several ops that are alike, but some op of the cycle runs once in each round.
+    ordinals = lines[line]
+    rounds = min(len(each) for each in lines.values() if len(each) >= _LEAST_ROUNDS)
+    own = (element for element in path if _instance(element.site) in ordinals)
+    points = {ordinals[_instance(it.site)] * rounds // len(ordinals): _size(it) for it in own}
+    return history_of(((at, points[at]) for at in thinned(sorted(points), MOST_STEPS)), _VALUE, _UNIT)
+
+
+def looped_history(visits: Sequence[Element]) -> History:
+    return history_of(((it.node.iterations[-1], _size(it)) for it in visits), _VALUE, _UNIT)
+
+
+def exponential_growth(history: History) -> Growth | None:
+    """It begins in the first iteration that makes the value larger."""
+    given = (replace(series, lag=1) for series in history.series)
+    growths = [growth for it in given if (growth := growth_of(history, it, _LEAST_FACTOR))]
+    exponential = [growth for growth in growths if growth.is_exponential and growth.leap is None]
+    return leading(exponential)[0] if exponential else None
+
+
+def with_onset(finding: Finding, run: Run) -> Finding:
+    """If its cause grows in a loop. A walk has seen only the last iterations of a loop op."""
+    cause = finding.cause
+    if cause is None or cause.rounds is None:
+        return finding
+    of_pass = " of the backward pass" if cause.backward else ""
+    for history in (*_whole_histories(cause, run), cause.rounds):
+        if (growth := exponential_growth(history)) is not None:
+            found = replace(
+                cause,
+                kind=CauseKind.DIVERGENCE.value,
+                message=f"{growth.series.name} {growth_message(growth, _UNIT, of_pass)}",
+                hint=GRADIENT_HINT if cause.backward else LOOP_HINT,
+                since=growth.since,
+                rounds=replace(history, series=(replace(growth.series, lag=0),)),
+            )
+            return replace(finding, cause=found)
+        if any(growth_of(history, it, _LEAST_FACTOR) for it in history.series if it.name == _VALUE):
+            return replace(finding, cause=replace(cause, hint=SUM_HINT, rounds=None))
+    return replace(finding, cause=replace(cause, rounds=None))
+
+
+def _whole_histories(cause: Cause, run: Run) -> list[History]:
+    if not cause.iterations:
+        return []
+    visits = (jumps for visit, jumps in run.jumps.items() if visit.around == cause.iterations[:-1])
+    skipping = [jumps for jumps in visits if any(jump.skips for jump in jumps)]
+    return [_of_states(jumps, cause.iterations[-1]) for jumps in skipping] or [_observed(cause, run)]
+
+
+def _of_states(jumps: Sequence[Jump], last: int) -> History:
+    """A replay that skips has only the compiled run's states to go by."""
+    log = Log[int]()
+    for jump in jumps:
+        floats = {at: array for at, array in jump.state.items() if can_be_bad(array.dtype)}
+        if 0 < jump.end <= last + 1:
+            log.add(jump.end - 1, [*floats], np.array([*map(magnitude, floats.values())]))
+    history = log.history(lambda at: Label(str(at), Kind.STATE))
+    return History(history.steps, tuple(replace(it, name=_STATE) for it in history.series), _UNIT)
+
+
+class _Finished(Exception):
+    pass
+
+
+def _observed(cause: Cause, run: Run) -> History:
+    log, site = Log[str](), cause.sites[0]
+
+    def observe(
+        op: Operation, calls: tuple[Operation, ...], operands: Sequence[Value], results: Sequence[Value]
+    ) -> None:
+        if op is site.op and calls == site.calls and isinstance(result := results[0], np.ndarray):
+            iterations = machine.running_iterations()
+            if iterations[:-1] == cause.iterations[:-1]:
+                log.add(iterations[-1], (_VALUE,), np.array([magnitude(result)]))
+            if iterations == cause.iterations:
+                raise _Finished
+
+    machine = Machine(run.again(observers=(observe,)))
+    with suppress(_Finished, NanpassError):
+        machine.execute()
+    return replace(log.history(lambda name: Label(name, Kind.STATE)), unit=_UNIT)
+
+
+def _is_unrolled(element: Element) -> bool:
+    """Whether its op runs once, and is the program's own rather than a part of a fused operator."""
+    site, node = element.site, element.node
+    is_own = all(op_name(call) == _CALL for call in site.calls)
+    return is_own and bool(node.operands and site.source_places()) and not node.iterations
+
+
+def _sites(program: Program, function: Operation, calls: tuple[Operation, ...]) -> Iterator[Site]:
+    for op in walk(function):
+        yield Site(op, calls)
+        if op_name(op) == _CALL and op not in calls:
+            callee = program.symbols.lookup(op, decoded(op, "callee"))
+            yield from () if callee is None else _sites(program, callee, (*calls, op))
+
+
+def _line(site: Site) -> object:
+    return site.name, site.source_places(), site.scope, site.is_backward
+
+
+def _instance(site: Site) -> object:
+    """Sites that an exporter has unrolled are equal."""
+    return site.op, site.calls
+
+
+def _size(element: Element) -> float:
+    return float(abs(element.computed))

@@ -1,0 +1,184 @@
+"""Finds since when a series has grown, which series led, and what else changed then.
+
+A growth is followed back from its end, one halving at a time. It began where a halving took far longer than
+the ones after it. So slow growth before a blow-up is no part of it, whatever the scale of either.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nanpass.history.series import History, Kind, Series
+from nanpass.scalars.elements import Array
+
+_LEAST_FACTOR, _LEAST_DOUBLINGS_TO_LEAD = 4, 5
+# A halving may take this many times as long as the three after it, and always this many steps.
+_MOST_SLOWING, _ALWAYS_QUICK = 6, 12
+# To pass over noise and oscillation, a value counts as the greatest of so many, or of this share of its age.
+_WINDOW, _WINDOW_SHARE = 4, 0.25
+_USUAL = 24
+"""Values before an onset, which show the noise."""
+# Series that begin within this share of the time are taken to begin together.
+_TOGETHER = 0.1
+_LEAST_RISE_OF_RATE, _LEAST_RISE_OF_INPUT = 1.02, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Growth:
+    series: Series
+    steps: Array
+    values: Array
+    """These two run from the onset to the end."""
+
+    @property
+    def since(self) -> int:
+        return int(self.steps[0])
+
+    @property
+    def span(self) -> int:
+        return int(self.steps[-1]) - self.since
+
+    @property
+    def doublings(self) -> float:
+        return math.log2(self.values[-1]) - math.log2(self.values[0])
+
+    @property
+    def late_doublings(self) -> float:
+        """In the second half of its time."""
+        heights = np.log2(np.maximum.accumulate(self.values))
+        return float(heights[-1] - np.interp(self.since + self.span / 2, self.steps, heights))
+
+    @property
+    def is_exponential(self) -> bool:
+        """Or faster. A count or a running sum is not."""
+        return self.late_doublings >= min(0.4 * self.doublings, 3)
+
+    @property
+    def is_steady(self) -> bool:
+        return 0.4 <= self.late_doublings / self.doublings <= 0.6
+
+    @property
+    def leap(self) -> int | None:
+        """The position in `steps` just before one rise that accounts for nearly all of it."""
+        rises = np.diff(np.log2(np.maximum.accumulate(self.values)))
+        is_leap = self.doublings - rises.max() < min(math.log2(_LEAST_FACTOR), rises.max())
+        return int(rises.argmax()) if is_leap else None
+
+
+def growth_of(history: History, series: Series, least_factor: float = _LEAST_FACTOR) -> Growth | None:
+    """The one that has led to its last known value."""
+    steps, values = history.known(series)
+    steps, values = steps[values > 0], values[values > 0]
+    if len(steps) < 2 or values[-_WINDOW:].max() < least_factor * values.min():
+        return None
+    end = len(values) - int(values[: -_WINDOW - 1 : -1].argmax())
+    steps, values = steps[:end], values[:end]
+    heights = np.log2(values)
+    if not (times := _halvings(steps, heights)):
+        return None
+    # The onset is the corner between the growth's first slope and what came before.
+    first = times[-3:]
+    pace = max((first[0] - first[-1]) / (len(first) - 1), 1e-3)
+    reach = 2 * pace + _WINDOW_SHARE * (steps[-1] - times[-1])
+    low, high = np.searchsorted(steps, [times[-1] - reach, times[-2]])
+    peaks = sliding_window_view(np.pad(heights, (_WINDOW - 1, 0), "edge"), _WINDOW).max(1)
+    near = slice(max(min(low, high - 1), 0), max(high, 1))
+    onset = near.start + int((peaks[near] - steps[near] / (3 * pace)).argmin())
+    while onset and heights[onset] < peaks[onset] and heights[onset - 1] < heights[onset]:
+        onset -= 1  # an earlier peak has hidden the first steps
+    if onset >= _WINDOW:  # what a noisy series has often done is no growth yet
+        usual = heights[max(onset - _USUAL, 0) : onset + 1]
+        noise = np.median(np.abs(np.diff(usual, 2)))
+        ceiling = min(np.median(usual), peaks[onset] + noise) + 2 * noise
+        onset = max([onset, *np.flatnonzero(peaks[:-1] <= ceiling)])
+    return (
+        Growth(series, steps[onset:], values[onset:]) if values[-1] >= least_factor * values[onset] else None
+    )
+
+
+def _halvings(steps: Array, heights: Array) -> list[float]:
+    """The end, and when the series was last at half its value, at a quarter, and so on. Empty if never."""
+    starts = np.searchsorted(steps, steps - _WINDOW_SHARE * (steps[-1] - steps))
+    peaks = np.array(
+        [heights[max(min(start, at + 1 - _WINDOW), 0) : at + 1].max() for at, start in enumerate(starts)]
+    )
+    times, level, at = [float(steps[-1])], peaks[-1] - 1, len(steps) - 1
+    while True:
+        while at >= 0 and peaks[at] > level:
+            at -= 1
+        if at < 0:
+            break
+        time = float(np.interp(level, peaks[at : at + 2], steps[at : at + 2]))
+        later = times[-4:]
+        pace = (later[0] - later[-1]) / (len(later) - 1) if len(later) > 1 else math.inf
+        if times[-1] - time > max(_MOST_SLOWING * pace, _ALWAYS_QUICK):
+            break
+        times.append(time)
+        level -= 1
+    return times if len(times) > 1 else []
+
+
+def leading(growths: Sequence[Growth]) -> list[Growth]:
+    """Those that are part of the greatest one, in the order in which they began.
+
+    Of several that began together, a tensor that the steps carry comes first: it drives the others.
+    """
+    main = max(growths, key=lambda growth: growth.doublings)
+    earliest, least = main.since - main.span / 4, min(main.doublings / 2, _LEAST_DOUBLINGS_TO_LEAD)
+    related = [it for it in growths if it.since >= earliest or (it.is_exponential and it.doublings >= least)]
+    related.sort(key=lambda it: it.since)
+    is_scalar = [math.prod(it.series.shape) == 1 and not it.series.kind.is_carried for it in related]
+    tensors = [it for it, scalar in zip(related, is_scalar) if not scalar] or related
+    limit = tensors[0].since + max(2, _TOGETHER * tensors[0].span)
+    together = (it for it in tensors if it.since <= limit)
+    first = min(together, key=lambda it: (not it.series.kind.is_carried, math.prod(it.series.shape) == 1))
+    return [first, *(it for it in related if it is not first)]
+
+
+class Rise(NamedTuple):
+    """A series has gone from `before` at the step `start` to `after` at the step `end`."""
+
+    series: Series
+    start: int
+    end: int
+    before: float
+    after: float
+    is_sudden: bool
+
+
+def rise_before(history: History, growth: Growth) -> Rise | None:
+    """Of a learning rate, or else of an input. A growth may lie hidden for as long as it has been seen."""
+    first, last = growth.since - max(growth.span, _ALWAYS_QUICK), growth.since + 1
+    for kind, find in ((Kind.RATE, _rise_of_rate), (Kind.INPUT, _rise_of_input)):
+        found = (find(it, *history.known(it), first, last) for it in history.of_kind(kind))
+        if rises := [rise for rise in found if rise is not None]:
+            return max(rises, key=lambda rise: rise.after / rise.before if rise.before else math.inf)
+    return None
+
+
+def _rise_of_rate(series: Series, steps: Array, values: Array, first: int, last: int) -> Rise | None:
+    """The last stretch in which it went up."""
+    goes_up = np.diff(values) > 0
+    candidates = np.flatnonzero(goes_up & (steps[1:] >= first) & (steps[:-1] < last))
+    if not candidates.size:
+        return None
+    start, end = candidates[-1], candidates[-1] + 1
+    while start and goes_up[start - 1]:
+        start -= 1
+    if values[end] < _LEAST_RISE_OF_RATE * values[start]:
+        return None
+    is_sudden = end == start + 1 and not goes_up[end : end + 1].any()
+    return Rise(series, int(steps[start]), int(steps[end]), values[start], values[end], is_sudden)
+
+
+def _rise_of_input(series: Series, steps: Array, values: Array, first: int, last: int) -> Rise | None:
+    """The first value that is far above all before it."""
+    usual = np.maximum.accumulate(values)[:-1]
+    is_new = (values[1:] > _LEAST_RISE_OF_INPUT * usual) & (usual > 0) & (np.arange(len(usual)) >= _WINDOW)
+    for at in np.flatnonzero(is_new & (steps[1:] >= first) & (steps[:-1] < last))[:1]:
+        return Rise(series, int(steps[at]), int(steps[at + 1]), values[at], values[at + 1], True)
+    return None
