@@ -10,7 +10,7 @@ import numpy as np
 from nanpass.causes.decisions import CauseKind
 from nanpass.causes.growth_words import divergence_hint, divergence_message, leap_hint, leap_message
 from nanpass.errors import NanpassError
-from nanpass.history.onsets import Growth, growth_of, leading, rise_before
+from nanpass.history.onsets import LARGE, Growth, growth_of, leading, rise_before
 from nanpass.history.series import History, Kind, Series, is_same_size, magnitude
 from nanpass.interpreter.jumps import skips_any
 from nanpass.interpreter.parameters import Parameters
@@ -25,13 +25,12 @@ from nanpass.report.wording import finding as describe
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import Array, can_be_bad
 
-# Some tensor must have grown so many times, and to such a size. Healthy training does less. Less will do
-# if the learning rate has just been raised many times over.
-_LEAST_FACTOR, _LEAST_SIZE = 30, 100
+# Some tensor must have grown so many times, unless the learning rate has just been raised many times over.
+_LEAST_FACTOR = 30
 # Where the claim cannot be tried, it must have grown this much, and exponentially.
 _LEAST_UNTRIED_FACTOR = 1e3
 _OUTLIER = 10
-MOST_LEADERS = 6
+_MOST_LEADERS = 6
 
 
 def with_divergence(findings: Sequence[Finding], run: Run) -> Sequence[Finding]:
@@ -43,9 +42,7 @@ def with_divergence(findings: Sequence[Finding], run: Run) -> Sequence[Finding]:
     measured = (it for it in history.series if not it.kind.is_setting)
     growths = [growth for it in measured if (growth := growth_of(history, it)) is not None]
     growths = [it for it in growths if it.series.kind is not Kind.INPUT or it.leap is None]
-    is_large = any(
-        it.doublings >= math.log2(_LEAST_FACTOR) and it.values[-1] >= _LEAST_SIZE for it in growths
-    )
+    is_large = any(it.doublings >= math.log2(_LEAST_FACTOR) and it.values[-1] >= LARGE for it in growths)
     if not is_large and not any(_follows_raised_rate(history, growth) for growth in growths):
         return findings
     if any(map(_is_outlier, history.of_kind(Kind.INPUT))):
@@ -83,7 +80,7 @@ def _is_outlier(series: Series) -> bool:
     known = [value for value in before if math.isfinite(value)]
     if not known or (len(known) > 1 and known[-1] > _OUTLIER * max(known[:-1])):
         return False
-    return bool(math.inf > now > max(_OUTLIER * max(known), _LEAST_SIZE))
+    return bool(math.inf > now > max(_OUTLIER * max(known), LARGE))
 
 
 def _cause(history: History, growths: Sequence[Growth]) -> Cause | None:
@@ -108,7 +105,7 @@ def _cause(history: History, growths: Sequence[Growth]) -> Cause | None:
         hint=hint,
         value=roughly(growths[0].values[-1]),
         since=growths[0].since,
-        leaders=tuple(dict.fromkeys(growth.series.name for growth in growths))[:MOST_LEADERS],
+        leaders=tuple(dict.fromkeys(growth.series.name for growth in growths))[:_MOST_LEADERS],
     )
 
 

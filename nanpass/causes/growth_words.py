@@ -32,7 +32,7 @@ def growth_message(growth: Growth, unit: str, circumstances: str = "") -> str:
         pace = f"by {significant((last - first) / growth.span)} {each}"
     pace += "" if growth.is_steady else " on average"
     course = f"from {significant(first)} to {significant(last)}"
-    return f"has grown {pace} since {unit} {growth.since:,}{circumstances}: {course}"
+    return f"has grown {pace} since {_onset(growth, unit)}{circumstances}: {course}"
 
 
 def divergence_message(history: History, growths: Sequence[Growth], rise: Rise | None) -> str:
@@ -42,7 +42,7 @@ def divergence_message(history: History, growths: Sequence[Growth], rise: Rise |
     # A gradient shows a growth long before its parameter does.
     carried = [] if first.series.kind.is_carried else [it for it in others if it.series.kind.is_carried]
     if carried:
-        text += f". So has {series_words(carried[0].series)} since step {carried[0].since:,}"
+        text += f". So has {series_words(carried[0].series)} since {_onset(carried[0], 'step')}"
     if count := len(others) - len(carried[:1]):
         text += f". {counted(count, 'other tensor')} {'has' if count == 1 else 'have'} grown too"
     return text
@@ -59,6 +59,11 @@ def divergence_hint(history: History, growths: Sequence[Growth], rise: Rise | No
     if history.of_kind(Kind.RATE) or history.of_kind(Kind.GRADIENT):
         return f"lower the learning rate or clip the gradients{resume}"
     return f"the run is unstable; lower its learning rate or step size{resume}"
+
+
+def _onset(growth: Growth, unit: str) -> str:
+    """An older history has gaps."""
+    return f"{'about ' if growth.steps[1] > growth.since + 1 else ''}{unit} {growth.since:,}"
 
 
 def _is_learnt(growths: Sequence[Growth]) -> bool:

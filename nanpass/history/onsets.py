@@ -15,8 +15,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nanpass.history.series import History, Kind, Series
 from nanpass.scalars.elements import Array
 
+LARGE = 100
+"""Few tensors of a healthy run grow to this."""
+_HUGE = 1e6
 _LEAST_FACTOR, _LEAST_DOUBLINGS_TO_LEAD = 4, 5
-# A halving may take this many times as long as the three after it, and always this many steps.
+# A halving may take this many times as long as those after it, and always this many steps.
 _MOST_SLOWING, _ALWAYS_QUICK = 6, 12
 # To pass over noise and oscillation, a value counts as the greatest of so many, or of this share of its age.
 _WINDOW, _WINDOW_SHARE = 4, 0.25
@@ -106,20 +109,23 @@ def _halvings(steps: Array, heights: Array) -> list[float]:
     peaks = np.array(
         [heights[max(min(start, at + 1 - _WINDOW), 0) : at + 1].max() for at, start in enumerate(starts)]
     )
-    times, level, at = [float(steps[-1])], peaks[-1] - 1, len(steps) - 1
-    while True:
-        while at >= 0 and peaks[at] > level:
+    times, at = [float(steps[-1])], len(steps) - 1
+    for level in np.arange(peaks[-1] - 1, peaks.min() - 1e-9, -1):
+        while at and peaks[at] > level:
             at -= 1
-        if at < 0:
+        times.append(float(np.interp(level, peaks[at : at + 2], steps[at : at + 2])))
+    large, huge = (int(peaks[-1] - math.log2(it)) for it in (LARGE, _HUGE))
+    count = min(len(times), 1 + max(1, min(large, _WINDOW), huge))  # these halvings count at any pace
+    while count < len(times):
+        paces = ((times[start] - times[count - 1]) / (count - 1 - start) for start in (0, max(count - 4, 0)))
+        allowed = max(_MOST_SLOWING * max(paces), _ALWAYS_QUICK)
+        # A series that is large already may pause, if it was quick enough before that to make up for it.
+        ends = range(count, min(max(count, large) + 1, len(times)))
+        quick = (end for end in ends if times[count - 1] - times[end] <= allowed * (end - count + 1))
+        if (end := next(quick, None)) is None:
             break
-        time = float(np.interp(level, peaks[at : at + 2], steps[at : at + 2]))
-        later = times[-4:]
-        pace = (later[0] - later[-1]) / (len(later) - 1) if len(later) > 1 else math.inf
-        if times[-1] - time > max(_MOST_SLOWING * pace, _ALWAYS_QUICK):
-            break
-        times.append(time)
-        level -= 1
-    return times if len(times) > 1 else []
+        count = end + 1
+    return times[:count] if count > 1 else []
 
 
 def leading(growths: Sequence[Growth]) -> list[Growth]:

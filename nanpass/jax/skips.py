@@ -83,7 +83,7 @@ class Skips:
             return None
         self._wait = MOST_SKIPS - _PERIOD + 1
         remark = (
-            f"the update is skipped because of this, and none has been made in the last {_MOST_STILL} steps"
+            f"{_MOST_STILL} steps in a row have made no update; the last was skipped because of this fault"
         )
         return replace(report, remarks=(*report.remarks, remark))
 

@@ -115,9 +115,10 @@ class _Frame:
         return np.asarray((steps - self._first) / (self._last - self._first))
 
     def _label(self, words: str, step: int) -> Element:
-        """It slides over its point as that nears an edge, and so never sticks out."""
-        at = 100 * self._across(step)
-        return tag("span", words, style=f"left:{at:.1f}%;transform:translateX(-{at:.1f}%)")
+        at = 100 * float(self._across(step))
+        # Near an edge it stands beside its point, so as not to stick out. A letter may take 2.5% of a phone.
+        shift = 0 if at < 1.25 * len(words) else 100 if 100 - at < 1.25 * len(words) else 50
+        return tag("span", words, style=f"left:{at:.1f}%;transform:translateX(-{shift}%)")
 
     def _steps(self) -> Iterator[Element]:
         for step in _ticks(self._first, self._last, _MOST_TICKS - 1):
@@ -130,7 +131,7 @@ class _Frame:
 
         for at, series in enumerate(named):
             last = significant(self._history.known(series)[1][-1])
-            yield item(f"line{at}", prose(result_words(series.name)), tag("small", f" last {last}"))
+            yield item(f"line{at}", prose(result_words(series.name)), tag("small", f" ends at {last}"))
         if pale:
             yield item("pale", counted(pale, "other"))
 

@@ -46,13 +46,13 @@ class Sizes:
         self._log, self._numbers = Log[_Key](), itertools.count()
         self._owners: dict[int, tuple[int, weakref.ref[Any]]] = {}
         """By id. A new object may come to have the id of an old one."""
-        self._room = 1024
+        self._room, self._last_update = 1024, -1
 
     def at_update(
         self, step: int, recording: Recording, optimizer: Any, losses: Sequence[Any], scale: Any
     ) -> Largest:
         """Before it is made. `scale` is that of a scaler which makes it, or None."""
-        groups, own = optimizer.param_groups, self._number(optimizer)
+        groups, own, self._last_update = optimizer.param_groups, self._number(optimizer), step
         updated = (it for group in groups for it in group["params"] if it.grad is not None)
         items = [*self._of_parameters(updated), *self._of_buffers(recording)]
         items += [(_Key(Kind.RESULT, None, "the loss"), loss) for loss in losses]
@@ -72,11 +72,13 @@ class Sizes:
     def at_return(self, step: int, recording: Recording) -> set[View]:
         """Gives the results that it has found finite."""
         buffers = recording.recorder.buffers
-        trained = (
-            leaf for leaf, view in buffers.leaves if view.buffer.writes or _is_written(recording, leaf.grad)
-        )
-        items = [*self._of_parameters(trained), *self._of_buffers(recording)]
-        items += self._of_other_state(recording, [tensor for _, tensor in items])
+        items = [*self._of_buffers(recording)]
+        if self._last_update != step:  # else it has the parameters as the step was given them
+            written = (
+                it for it, view in buffers.leaves if view.buffer.writes or _is_written(recording, it.grad)
+            )
+            items += self._of_parameters(written)
+            items += self._of_other_state(recording, [tensor for _, tensor in items])
         for name, value in recording.in_result[:_MOST_NAMED]:
             items.append((_Key(Kind.RESULT, None, name, _shape(value)), value))
         known, room = {id(tensor) for _, tensor in items}, _MOST_INPUT_ELEMENTS

@@ -55,7 +55,7 @@ class Streak:
         self.limit = self.count + (wait or MOST_SKIPS)
         if report is None or wait:
             return None
-        remark = f"{skipper} has skipped this update because of that, and so {self.count:,} in a row"
+        remark = f"{skipper} has skipped {self.count:,} updates in a row, the last because of this fault"
         return replace(report, remarks=(*report.remarks, remark))
 
 
