@@ -1,15 +1,16 @@
 """Tells since which iteration a value has grown within one call: in a loop op, or in an unrolled loop."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.causes.decisions import CauseKind
+from nanpass.causes.decisions import Blame, CauseKind, Symptom
 from nanpass.causes.elements import Element
+from nanpass.causes.growth import steepest
 from nanpass.causes.growth_words import GRADIENT_HINT, LOOP_HINT, SUM_HINT, growth_message
 from nanpass.errors import NanpassError
 from nanpass.history.log import MOST_STEPS, Label, Log, thinned
@@ -31,7 +32,23 @@ _LEAST_ROUNDS, _LEAST_FACTOR = 8, 2
 _CALL = "func.call"
 
 
-def unrolled_cycle(path: Sequence[Element]) -> Sequence[Element]:
+def in_unrolled_loop(path: Sequence[Element]) -> Blame | None:
+    """If the value on this way back grows with each round of a loop that Python has run."""
+    if not (cycle := _cycle(path)):
+        return None
+    rounds = _rounds(cycle[0], cycle)
+    points = {rounds[key]: _size(it) for it in path if (key := _instance(it.site)) in rounds}
+    seen = history_of(((at, points[at]) for at in thinned(sorted(points), MOST_STEPS)), _VALUE, _UNIT)
+    if exponential_growth(seen) is None:
+        return None
+    # The way back ends at an ordinary value, which may be long after the onset.
+    blamed = cycle[steepest(cycle) or 0]
+    rounds, last = _rounds(blamed, cycle), _instance(blamed.site)
+    whole = _observed(blamed.machine.settings, lambda key, _: rounds.get(key), lambda key, _: key == last)
+    return Blame(CauseKind.EXACT, blamed, Symptom.LARGE, rounds=whole if exponential_growth(whole) else seen)
+
+
+def _cycle(path: Sequence[Element]) -> Sequence[Element]:
     """One round of the line that a way back comes to most often, if that is many times. It is closed."""
     own = [element for element in path if _is_unrolled(element)]
     by_line: defaultdict[object, dict[object, int]] = defaultdict(dict)
@@ -41,19 +58,17 @@ def unrolled_cycle(path: Sequence[Element]) -> Sequence[Element]:
     return own[visits[0] : visits[1] + 1] if len(visits) >= _LEAST_ROUNDS else ()
 
 
-def unrolled_history(path: Sequence[Element], cycle: Sequence[Element]) -> History:
-    """Of the line that `cycle` begins with, wherever the way back comes to it."""
-    line, lines = _line(cycle[0].site), {_line(element.site): dict[object, int]() for element in cycle}
-    names, program = {element.site.name for element in cycle}, cycle[0].machine.program
+def _rounds(element: Element, cycle: Sequence[Element]) -> dict[object, int]:
+    """For each op of the program that is like this element's: the round that it belongs to."""
+    lines = {_line(it.site): list[object]() for it in cycle}
+    names, program = {it.site.name for it in cycle}, element.machine.program
     for site in _sites(program, program.entry, ()):
-        if site.name in names and (ordinals := lines.get(_line(site))) is not None:
-            ordinals[_instance(site)] = len(ordinals)
+        if site.name in names and (instances := lines.get(_line(site))) is not None:
+            instances.append(_instance(site))
     # One expression may give several ops that are alike, but some op of the cycle runs once in each round.
-    ordinals = lines[line]
     rounds = min(len(each) for each in lines.values() if len(each) >= _LEAST_ROUNDS)
-    own = (element for element in path if _instance(element.site) in ordinals)
-    points = {ordinals[_instance(it.site)] * rounds // len(ordinals): _size(it) for it in own}
-    return history_of(((at, points[at]) for at in thinned(sorted(points), MOST_STEPS)), _VALUE, _UNIT)
+    own = lines[_line(element.site)]
+    return {instance: at * rounds // len(own) for at, instance in enumerate(own)}
 
 
 def looped_history(visits: Sequence[Element]) -> History:
@@ -95,7 +110,15 @@ def _whole_histories(cause: Cause, run: Run) -> list[History]:
         return []
     visits = (jumps for visit, jumps in run.jumps.items() if visit.around == cause.iterations[:-1])
     skipping = [jumps for jumps in visits if any(jump.skips for jump in jumps)]
-    return [_of_states(jumps, cause.iterations[-1]) for jumps in skipping] or [_observed(cause, run)]
+    if skipping:
+        return [_of_states(jumps, cause.iterations[-1]) for jumps in skipping]
+    own, around = _instance(cause.sites[0]), cause.iterations[:-1]
+    observed = _observed(
+        run,
+        lambda key, iterations: iterations[-1] if key == own and iterations[:-1] == around else None,
+        lambda key, iterations: key == own and iterations == cause.iterations,
+    )
+    return [observed]
 
 
 def _of_states(jumps: Sequence[Jump], last: int) -> History:
@@ -113,18 +136,24 @@ class _Finished(Exception):
     pass
 
 
-def _observed(cause: Cause, run: Run) -> History:
-    log, site = Log[str](), cause.sites[0]
+def _observed(
+    run: Run,
+    round_of: Callable[[object, tuple[int, ...]], int | None],
+    is_last: Callable[[object, tuple[int, ...]], bool],
+) -> History:
+    """From one more run. The two functions are given each op's instance and the iterations around it."""
+    log, sizes = Log[str](), dict[int, float]()
 
     def observe(
         op: Operation, calls: tuple[Operation, ...], operands: Sequence[Value], results: Sequence[Value]
     ) -> None:
-        if op is site.op and calls == site.calls and isinstance(result := results[0], np.ndarray):
-            iterations = machine.running_iterations()
-            if iterations[:-1] == cause.iterations[:-1]:
-                log.add(iterations[-1], (_VALUE,), np.array([magnitude(result)]))
-            if iterations == cause.iterations:
-                raise _Finished
+        nonlocal sizes
+        where = (op, calls), machine.running_iterations()
+        if (at := round_of(*where)) is not None and isinstance(result := results[0], np.ndarray):
+            sizes = {at: max(sizes.get(at, 0), magnitude(result))}
+            log.add(at, (_VALUE,), np.array([sizes[at]]))
+        if is_last(*where):
+            raise _Finished
 
     machine = Machine(run.again(observers=(observe,)))
     with suppress(_Finished, NanpassError):

@@ -196,20 +196,12 @@ class Walk:
         rounds = loop_growth.looped_history(own[own.index(steepest) :])
         return Blame(CauseKind.EXACT, steepest, symptom, rounds=rounds)
 
-    def _unrolled(self, elements: Sequence[Element]) -> Blame | None:
-        """A value that grows with each round of a loop that Python has run."""
-        if not (cycle := loop_growth.unrolled_cycle(elements)):
-            return None
-        if loop_growth.exponential_growth(rounds := loop_growth.unrolled_history(elements, cycle)) is None:
-            return None
-        return Blame(CauseKind.EXACT, cycle[growth.steepest(cycle) or 0], Symptom.LARGE, rounds=rounds)
-
     def _path_to(self, blame: Blame) -> CausePath:
         if blame.element not in self.path:  # the origin itself, or a place in its matrix
             return CausePath(blame, [], self.origin)
         if blame.kind is CauseKind.EXACT and blame.symptom is Symptom.LARGE:
             elements = [x for x in self.path[: self.path.index(blame.element) + 1] if not x.node.only_moves]
-            blame = self._unrolled(elements) or growth.with_greatest_leap(blame, elements)
+            blame = loop_growth.in_unrolled_loop(elements) or growth.with_greatest_leap(blame, elements)
         elif blame.kind is CauseKind.EXACT and blame.symptom in (Symptom.NEGATIVE, Symptom.OUTSIDE):
             # The user can make nothing of a sign that only a decomposition has.
             outer = (x for x in self.fused if x.site.op in blame.element.site.calls[:1])

@@ -81,13 +81,14 @@ def growth_of(history: History, series: Series, least_factor: float = _LEAST_FAC
     end = len(values) - int(values[: -_WINDOW - 1 : -1].argmax())
     steps, values = steps[:end], values[:end]
     heights = np.log2(values)
-    if not (times := _halvings(steps, heights)):
+    times, bound = _halvings(steps, heights)
+    if len(times) < 2:
         return None
     # The onset is the corner between the growth's first slope and what came before.
     first = times[-3:]
     pace = max((first[0] - first[-1]) / (len(first) - 1), 1e-3)
     reach = 2 * pace + _WINDOW_SHARE * (steps[-1] - times[-1])
-    low, high = np.searchsorted(steps, [times[-1] - reach, times[-2]])
+    low, high = np.searchsorted(steps, [max(times[-1] - reach, bound), times[-2]])
     peaks = sliding_window_view(np.pad(heights, (_WINDOW - 1, 0), "edge"), _WINDOW).max(1)
     near = slice(max(min(low, high - 1), 0), max(high, 1))
     onset = near.start + int((peaks[near] - steps[near] / (3 * pace)).argmin())
@@ -103,8 +104,11 @@ def growth_of(history: History, series: Series, least_factor: float = _LEAST_FAC
     )
 
 
-def _halvings(steps: Array, heights: Array) -> list[float]:
-    """The end, and when the series was last at half its value, at a quarter, and so on. Empty if never."""
+def _halvings(steps: Array, heights: Array) -> tuple[list[float], float]:
+    """The end, and when the series was last at half its value, at a quarter, and so on, while that is quick.
+
+    Also when the halving began that was too slow.
+    """
     starts = np.searchsorted(steps, steps - _WINDOW_SHARE * (steps[-1] - steps))
     peaks = np.array(
         [heights[max(min(start, at + 1 - _WINDOW), 0) : at + 1].max() for at, start in enumerate(starts)]
@@ -125,7 +129,7 @@ def _halvings(steps: Array, heights: Array) -> list[float]:
         if (end := next(quick, None)) is None:
             break
         count = end + 1
-    return times[:count] if count > 1 else []
+    return times[:count], times[count] if count < len(times) else -math.inf
 
 
 def leading(growths: Sequence[Growth]) -> list[Growth]:

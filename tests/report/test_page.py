@@ -10,6 +10,7 @@ from support import FAULTS, MODELS, need_module
 
 import nanpass
 from nanpass.cli.run import main
+from nanpass.history.series import History, Kind, Series
 from nanpass.origins.findings import Cause, Link
 
 Keys = need_module("selenium.webdriver").Keys
@@ -183,6 +184,38 @@ def test_the_chart_puts_each_layer_against_its_limit(browser, view):
     assert over["x"] + over["width"] > limit["x"] + limit["width"] / 2
 
 
+def with_history(report, name="w"):
+    """It is 1 up to step 60, and 1e20 in step 80."""
+    steps = np.arange(81)
+    growing = Series(name, Kind.PARAMETER, (2,), 10.0 ** np.maximum(steps - 60, 0))
+    others = [Series(f"other{n}", Kind.GRADIENT, (2,), np.full(81, n + 1.0)) for n in range(40)]
+    rate = Series("the learning rate", Kind.RATE, (), np.where(steps < 60, 0.01, 0.9))
+    cause = Cause(kind="divergence", op="argument", message="", since=60, leaders=(name,))
+    findings = tuple(replace(finding, cause=cause) for finding in report.findings)
+    return replace(report, findings=findings, history=History(steps, (*others, growing, rate)))
+
+
+def test_the_history_is_drawn_on_a_log_scale_with_its_leader_and_onset(browser, view):
+    view(with_history(log_of([3])))
+    assert texts(browser, ".large .legend li") == ["w ends at 1e20", "24 others"]
+    assert texts(browser, "figure.small .legend li") == ["the learning rate ends at 0.9"]
+    assert texts(browser, ".began") == ["began in step 60"]
+    assert "16 more tensors" in texts(browser, ".history")[0]
+
+    def middle(selector, text):
+        box = next(it.rect for it in browser.find_elements("css selector", selector) if it.text == text)
+        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+    drawn = """const line = document.querySelector(arguments[0]), matrix = line.getScreenCTM();
+    const points = line.points ? [...line.points] : [line.getPointAtLength(0)];
+    return points.map(it => it.matrixTransform(matrix)).map(it => [it.x + scrollX, it.y + scrollY]);"""
+    line, (onset,) = (browser.execute_script(drawn, f".large {it}") for it in ("polyline.line0", ".onset"))
+    assert line[60][0] == pytest.approx(middle(".large .steps span", "60")[0], abs=2)
+    assert onset[0] == pytest.approx(line[60][0], abs=2)
+    for step, label in [(60, "1"), (70, "1e10"), (80, "1e20")]:
+        assert line[step][1] == pytest.approx(middle(".large .powers span", label)[1], abs=2)
+
+
 def of_each_severity(report):
     findings = (replace(report.findings[0], severity=each) for each in ("error", "warning", "note"))
     return replace(report, findings=tuple(findings))
@@ -199,6 +232,7 @@ def luminance(colour):
 @pytest.mark.parametrize("width", [1280, 400])
 def test_it_fits_the_window_with_enough_contrast(browser, view, width, scheme):
     report = of_each_severity(log_of(np.arange(5000).reshape(50, 100), scope="a.very.long.name" * 20))
+    report = with_history(report, "a.very.long.name" * 20)
     report.ranges()
     view(report, width=width, scheme=scheme)
     browser.execute_script("document.querySelectorAll('details').forEach(each => each.open = true)")
@@ -221,11 +255,11 @@ def test_users_text_stays_text(browser, view, tmp_path):
     text = "</style></title><img src=x onerror=alert(1)><u>&amp;\"'é"
     (tmp_path / "<u>.py").write_text(f"\n\n{text}\n", "utf-8")
     report = replace(log_of([3], scope=text, file="<u>.py"), remarks=(text,))
-    report = replace(report, failure=nanpass.ProgramError(text))
+    report = with_history(replace(report, failure=nanpass.ProgramError(text)), text)
     report.ranges()
     view(report)
     assert not browser.find_elements("css selector", "img, u, script")
-    for selector in (".origin pre", ".origin b", ".failure", ".unknown b"):
+    for selector in (".origin pre", ".origin b", ".failure", ".unknown b", ".large .legend code"):
         assert texts(browser, selector) == [text]
     assert "<u>.py:3" in texts(browser, ".origin small")[0] and text in texts(browser, "header p")[1]
 
