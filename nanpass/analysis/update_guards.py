@@ -8,7 +8,7 @@ A sampler's `log(u) < new - old` compares two computed numbers, and so is no gua
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import BlockArgument, Operation, SSAValue
@@ -21,7 +21,7 @@ from nanpass.interpreter.parameters import is_token
 from nanpass.interpreter.rows import facts_of, function_of, role_of
 from nanpass.ir.functions import returned_values
 from nanpass.ir.inlining import specialise_calls
-from nanpass.ir.ops import entry_block
+from nanpass.ir.ops import enclosing, entry_block
 from nanpass.ir.types import shape_of
 from nanpass.semantics.arithmetic import ADD, DIVIDE, MULTIPLY, SUBTRACT
 from nanpass.semantics.facts import Control
@@ -35,16 +35,70 @@ class Guards(NamedTuple):
     """Positions among the entry's arrays. While the update is skipped, these stay as they are or decay."""
 
 
+class Choice(NamedTuple):
+    """A select or a branch."""
+
+    op: Operation
+    skipping: int
+    """The arm that skips the update, counted from 0."""
+
+
+class LoopedGuards(NamedTuple):
+    tests: dict[Operation, SSAValue]
+    choices: list[Choice]
+    """One for each truth value."""
+    scales: list[Operation]
+    """Each picks one of two new scalars by such a truth value, as for a loss scale."""
+
+
 def update_guards(entry: Operation) -> Guards:
     """Each call gets a function of its own, so `entry` must be its module's one public function."""
     specialise_calls(entry)
     finder, guards = _Finder(entry), Guards({}, set())
     for op in finder.flow.ops:
-        tests = finder.tests_behind(op.operands[0]) if (kept := finder.kept_by(op)) else {}
+        tests = finder.tests_behind(op) if (kept := finder.kept_by(op)) else {}
         if tests and (results := finder.results_of(kept)):
             guards.tests.update(tests)
             guards.results.update(results)
     return guards
+
+
+def looped_guards(entry: Operation, is_backward: Callable[[Sequence[Operation]], bool]) -> LoopedGuards:
+    """Those in a loop whose update comes of a gradient. A filter that passes over missing data has none.
+
+    `is_backward` is given an op and then the calls around it. `entry` must be as for `update_guards`.
+    """
+    calls = specialise_calls(entry)
+    backward = {op for op, around in calls.items() if is_backward([op, *reversed(around)])}
+    finder, guards = _Finder(entry), LoopedGuards({}, [], [])
+    updates = finder.computed_from(backward)
+    by_truth: dict[SSAValue, list[Operation]] = {}
+    for op, around in calls.items():
+        is_looped = any(enclosing(it, _is_loop) for it in (op, *around))
+        if is_looped and op not in backward and _is_choice(op) and (truth := finder.truth_of(op)):
+            by_truth.setdefault(truth, []).append(op)
+    for ops in by_truth.values():
+        tests = finder.tests_behind(ops[0])
+        skipping = ((op, arm) for op in ops for arm in finder.arms_that_skip(op, updates, tests or {}))
+        if (first := next(skipping, None)) is not None and tests is None:
+            return LoopedGuards({}, [], [])  # a sampler, which may well reject many times
+        if first is not None and tests:
+            guards.tests.update(tests)
+            guards.choices.append(Choice(*first))
+            guards.scales.extend(op for op in ops if finder.picks_new_scalar(op, updates))
+    return guards
+
+
+def _is_loop(op: Operation) -> bool:
+    return facts_of(op).control is Control.TESTED_LOOP
+
+
+def _is_choice(op: Operation) -> bool:
+    return bool(facts_of(op).selects) or (facts_of(op).control is Control.BRANCHES and len(op.regions) == 2)
+
+
+def _is_scalar(value: SSAValue) -> bool:
+    return math.prod(shape_of(value.type)) == 1
 
 
 class _Finder:
@@ -52,7 +106,7 @@ class _Finder:
         module = entry.parent_op()
         assert module is not None
         self.flow, self._block, self._nan_tests = Flow(module), entry_block(entry), set(nan_tests(module))
-        self._tests: dict[SSAValue, dict[Operation, SSAValue]] = {}
+        self._tests: dict[SSAValue, dict[Operation, SSAValue] | None] = {}
         self._positions: dict[SSAValue, set[int]] = {}
         types = set(entry.regions[0].block.arg_types)
         for position, result in enumerate(it for it in returned_values(entry) if not is_token(it.type)):
@@ -61,26 +115,71 @@ class _Finder:
 
     def kept_by(self, op: Operation) -> Sequence[SSAValue]:
         """Of a choice: the results for which one arm computes nothing."""
+        return [result for result, arms in self._arms(op) if any(map(self._is_given, arms))]
+
+    def arms_that_skip(
+        self, op: Operation, updates: set[SSAValue], tests: dict[Operation, SSAValue]
+    ) -> Iterator[int]:
+        """For each result that is either an update, or else a constant or what a loop has carried."""
+        tested = {it for value in tests.values() for it in self._earlier(value, through_loops=False)}
+        for result, arms in self._arms(op):
+            for at, (kept, other) in enumerate(zip(arms, reversed(arms))):
+                # As `nan_to_num` does with a scalar.
+                replaces = _is_scalar(result) and not tested.isdisjoint(self._earlier(other))
+                if other in updates and (self._is_carried(kept) or (self._is_given(kept) and not replaces)):
+                    yield at
+
+    def picks_new_scalar(self, op: Operation, updates: set[SSAValue]) -> bool:
+        return facts_of(op).selects and any(
+            _is_scalar(result) and result not in updates and not any(map(self._is_carried, arms))
+            for result, arms in self._arms(op)
+        )
+
+    def _is_carried(self, value: SSAValue) -> bool:
+        *_, first = self._earlier(value, through_loops=False)
+        holder = first.owner.parent_op() if isinstance(first, BlockArgument) else None
+        return holder is not None and _is_loop(holder)
+
+    def _arms(self, op: Operation) -> list[tuple[SSAValue, Sequence[SSAValue]]]:
+        """Of a choice: each float result, with the values that it may be."""
         if facts_of(op).selects:
             arms: list[Sequence[SSAValue]] = [op.operands[1:]]
         elif facts_of(op).control is Control.BRANCHES:
             arms = [self.flow.sources(result) for result in op.results]
         else:
-            return ()
-        pairs = zip(op.results, arms)
-        return [it for it, own in pairs if holds_floats(it.type) and any(map(self._is_given, own))]
+            return []
+        return [(result, own) for result, own in zip(op.results, arms) if holds_floats(result.type)]
 
-    def tests_behind(self, condition: SSAValue) -> dict[Operation, SSAValue]:
-        """None unless it is one truth value, and each float goes into it by a test or against a bound."""
-        scalar = next((it for it in self._earlier(condition) if math.prod(shape_of(it.type)) == 1), None)
-        if scalar is None:
+    def computed_from(self, ops: set[Operation]) -> set[SSAValue]:
+        """The floats that come of these ops' results, without going round a loop."""
+        pending: list[SSAValue] = [result for op in ops for result in op.results]
+        found = set(pending)
+        while pending:
+            for use in pending.pop().uses:
+                user, holder = use.operation, use.operation.parent_op()
+                if user.next_op is None and holder is not None and _is_loop(holder):
+                    later: Sequence[SSAValue] = holder.results[use.index : use.index + 1]
+                else:
+                    later = self.flow.targets(user, use.index) or user.results
+                fresh = {it for it in later if holds_floats(it.type) and it not in found}
+                found |= fresh
+                pending += fresh
+        return found
+
+    def truth_of(self, choice: Operation) -> SSAValue | None:
+        """The one truth value that decides it, where that is first computed."""
+        scalar = next(filter(_is_scalar, self._earlier(choice.operands[0])), None)
+        return None if scalar is None else [*self._earlier(scalar, through_loops=False)][-1]
+
+    def tests_behind(self, choice: Operation) -> dict[Operation, SSAValue] | None:
+        """Empty unless one truth value decides it. None if two computed numbers are compared for that."""
+        if (truth := self.truth_of(choice)) is None:
             return {}
-        *_, source = self._earlier(scalar, through_loops=False)
-        if source not in self._tests:
-            self._tests[source] = self._find_tests(source)
-        return self._tests[source]
+        if truth not in self._tests:
+            self._tests[truth] = self._find_tests(truth)
+        return self._tests[truth]
 
-    def _find_tests(self, condition: SSAValue) -> dict[Operation, SSAValue]:
+    def _find_tests(self, condition: SSAValue) -> dict[Operation, SSAValue] | None:
         pending, seen, tests = [condition], {condition}, {}
         while pending:
             op = producer(value := pending.pop())
@@ -89,7 +188,7 @@ class _Finder:
             if op is not None and floats and (op in self._nan_tests or comparison(op) is not None):
                 computed = [it for it in floats if not self._is_given(it)]
                 if len(computed) > 1:
-                    return {}
+                    return None
                 tests[op] = (computed or floats)[0]
             fresh = [it for it in inputs if it not in seen and not holds_floats(it.type)]
             seen.update(fresh)

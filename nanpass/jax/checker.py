@@ -23,7 +23,7 @@ from nanpass.jax.executables import Executable, Executables, Variant
 from nanpass.jax.held import held, needs_holding, released
 from nanpass.jax.launches import NOT_RECOVERED, Launch, infinite_leaves
 from nanpass.jax.lowering import refuse_transformation, replay_progress, without_debugging
-from nanpass.jax.skips import Skips
+from nanpass.jax.skips import Skips, of_looped_guard
 from nanpass.jax.stateful import apply_changes, replace_arrays, stateful_objects, tied, untied
 from nanpass.jax.statics import Statics
 from nanpass.report.report import Report
@@ -229,6 +229,15 @@ class Checker:
         report = launch.replay(observers, is_acquitted)
         if retries:
             return self._report(retries[0], observers)
+        if (on_skips := of_looped_guard(report)) is not None:
+            if on_skips.fails(self.policy.fail_on):
+                return on_skips
+            # The fault is allowed. It may have hidden others in iterations that were not traced.
+            executable = self._choose(call, replace(variant, counts_skips=False))
+            if executable.is_repeatable:
+                again = launch.again(self.executables.muted(executable, call))
+                return None if again.is_clean else self._report(again, observers)
+            return report if report.is_partial else on_skips
         learn(report)
         return report
 

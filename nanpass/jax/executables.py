@@ -41,10 +41,12 @@ from nanpass.jax.statics import Statics
 from nanpass.limits import Limits
 from nanpass.reader import to_text
 from nanpass.report.policy import Policy
+from nanpass.report.skips import MOST_SKIPS
 from nanpass.scalars.elements import Array
 from nanpass.status import Failure
 from nanpass.transforms.compiled.allowed import AllowedOrigin
 from nanpass.transforms.compiled.checked_module import CheckedModule, with_watches
+from nanpass.transforms.compiled.skip_counts import count_skips
 from nanpass.transforms.lowering.scopes import is_sharded
 
 # JAX must know the status's size before the checks can be counted. A program with more is traced again.
@@ -52,6 +54,7 @@ _USUAL_CAPACITY = 2048
 # What the status holds if JAX compiled the module without the checks.
 _UNCHECKED = -1
 _GUARD = "the guard of the update"
+LOOPED_GUARD = f"the guard, which has skipped the last {MOST_SKIPS - 1} updates"
 _NO_CHECKS = f"nanpass cannot add its checks under JAX {jax.__version__}"
 
 
@@ -65,6 +68,8 @@ class Variant:
     allowed: frozenset[AllowedOrigin] = frozenset()
     checks_guards: bool = False
     """What a guard of the update tests must be finite."""
+    counts_skips: bool = True
+    """A guard in a loop may skip only so many updates in a row."""
     is_muted: bool = False
     """It is for a call that has been made before, so it has no side effects."""
 
@@ -215,6 +220,8 @@ class Executables:
         if variant.checks_guards:
             for test, value in update_guards(entry).tests.items():
                 OpBuilder.before(test).add(CheckOp(value, _GUARD))
+        elif variant.counts_skips:
+            count_skips(entry, MOST_SKIPS, LOOPED_GUARD)
         hoisted = len(internals.hoisted_constants(lowered))
         given, measures = Parameters(entry).all[hoisted:], Measures(entry, hoisted)
         is_on_cpu = platform_of(jax.tree.leaves((args, kwargs))) == "cpu"

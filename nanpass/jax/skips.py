@@ -11,9 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from nanpass.errors import NanCheckError
 from nanpass.history.log import Label
 from nanpass.history.series import Series
-from nanpass.jax.executables import Executable
+from nanpass.jax.executables import LOOPED_GUARD, Executable
 from nanpass.jax.launches import Launch
 from nanpass.report.carried import carried_in
 from nanpass.report.report import Report
@@ -86,6 +87,14 @@ class Skips:
             f"{_MOST_STILL} steps in a row have made no update; the last was skipped because of this fault"
         )
         return replace(report, remarks=(*report.remarks, remark))
+
+
+def of_looped_guard(report: Report) -> Report | None:
+    """The report in the user's terms, if the check that failed is that of a guard in a loop."""
+    if not isinstance(report.failure, NanCheckError) or report.failure.label != LOOPED_GUARD:
+        return None
+    remark = f"a guard has skipped {MOST_SKIPS - 1} updates in a row, and met this fault in the next"
+    return replace(report, failure=None, remarks=(*report.remarks, remark))
 
 
 def _has_state(launch: Launch, report: Report, before: Array) -> bool:

@@ -1,6 +1,7 @@
 """`nanpass.jax.checked` on long loops. The compiled run's own results say where it went bad."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -159,7 +160,7 @@ def test_a_growing_value():
     _, report = run(lambda x: lax.fori_loop(0, 10_000, lambda _, x: x * 1.0625, x), 1.0)
     overflows = int(np.log(float(np.finfo(np.float32).max)) / np.log(1.0625))
     assert report.findings[0].iterations == (overflows,)
-    assert "grows with each iteration" in report.findings[0].cause.message
+    assert re.search("has grown 1.06[23]× an iteration", report.findings[0].cause.message)
 
 
 def test_a_loop_prints_once(capfd):

@@ -94,10 +94,11 @@ def test_a_rare_skip_compiles_nothing(compilations):
     assert len(compilations) == 1
 
 
-def test_a_scaler_may_take_long_to_find_its_scale():
-    def narrow(w, x):
-        return (w.astype("float16") * x.astype("float16")).astype("float32").sum()
+def narrow(w, x):
+    return (w.astype("float16") * x.astype("float16")).astype("float32").sum()
 
+
+def test_a_scaler_may_take_long_to_find_its_scale():
     w, _ = train(*by_dynamic_scale(narrow, 2.0**55), lambda _: False)
     assert (w != 1).all()
 
@@ -116,3 +117,67 @@ def test_a_guarded_run_that_has_converged_is_quiet():
 )
 def test_a_nan_by_design_is_quiet(step, replays):
     assert train(step, jnp.ones(3), lambda _: True).tolist() == [1, 1, 1] and not replays
+
+
+def in_loops(step, state, is_bad, shape=(100,), **options):
+    """One call, with a `scan` for each axis of `shape`."""
+
+    def scanned(state, xs):
+        return (
+            step(state, xs) if xs.ndim == 1 else jax.lax.scan(lambda *it: (scanned(*it), None), state, xs)[0]
+        )
+
+    xs = np.float32([[-1 if is_bad(at) else 1] * 3 for at in range(np.prod(shape))]).reshape(*shape, 3)
+    return checked(scanned, **options)(state, xs), jax.jit(scanned)(state, xs)
+
+
+@pytest.mark.parametrize(
+    ("guard", "shape", "iterations"),
+    [*((guard, (100,), (54,)) for guard in (by_optax, by_dynamic_scale)), (by_optax, (10, 10), (5, 4))]
+    + [(lambda step=step: (step, jnp.ones(3)), (100,), (54,)) for step in (by_where, by_cond, by_bound)],
+)
+def test_a_guard_in_a_loop_fails_at_the_25th_skip(guard, shape, iterations):
+    with pytest.raises(nanpass.NanCheckError) as raised:
+        in_loops(*guard(), lambda at: at == 3 or at >= 30, shape)
+    finding = raised.value.report.findings[0]
+    assert (finding.message, finding.iterations) == ("sqrt(-1) is NaN", iterations)
+    assert "skipped 24 updates in a row" in str(raised.value)
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_loop_whose_skips_end_in_time_gives_what_jit_does(guard, replays):
+    ours, theirs = map(jax.tree.leaves, in_loops(*guard(), lambda at: at % 25 != 0))
+    assert all(map(np.array_equal, ours, theirs)) and not replays
+
+
+def test_a_scaler_in_a_loop_may_take_long_to_find_its_scale():
+    (w, _), _ = in_loops(*by_dynamic_scale(narrow, 2.0**55), lambda _: False)
+    assert (w != 1).all()
+
+
+def test_skips_may_be_allowed():
+    assert in_loops(by_where, jnp.ones(3), lambda _: True, allow="stablehlo.sqrt")[0].tolist() == [1, 1, 1]
+    assert train(by_where, jnp.ones(3), lambda _: True, allow="stablehlo.sqrt").tolist() == [1, 1, 1]
+
+
+def filters(w, x):
+    return jnp.where(jnp.isnan(jnp.sqrt(x[0])), w, w + x)
+
+
+def samples(w, x):
+    value, gradient = jax.value_and_grad(loss)(w, x)
+    proposal = jnp.where(jnp.isnan(value), w, w + gradient)
+    return jnp.where(jnp.log(w[0] / 2) < value - w.sum(), proposal, w)
+
+
+def mends_a_scalar(w, x):
+    return w + jnp.nan_to_num(jax.grad(loss)(w[0], x))
+
+
+def keeps_a_metric(w, x):
+    return by_where(w, jnp.ones(3)) + jnp.where(jnp.isnan(mean := jnp.sqrt(x).mean()), 0, mean)
+
+
+@pytest.mark.parametrize("step", [filters, samples, mends_a_scalar, keeps_a_metric])
+def test_a_loop_may_pass_over_nans_by_design(step, replays):
+    assert np.array_equal(*in_loops(step, jnp.ones(3), lambda _: True)) and not replays

@@ -238,7 +238,7 @@ def likelihood_in_a_loop(probabilities):
     return jnp.log(jax.lax.scan(step, 1.0, probabilities)[0])
 
 
-@case("exact", "grows with each iteration", "diverges", f32([1, 2]))
+@case("divergence", "grown 2× an iteration since iteration 1: from 60", "unstable", f32([1, 2]))
 def gradient_descent_diverges(w):
     def step(w, _):
         gradient = 30 * w  # cause

@@ -353,6 +353,6 @@ def test_an_update_that_is_left_unrecorded_stays_finite_at_the_edge(kind, dtype)
     weights.copy_(start)
     for key, tensor in updates.state_of(optimizer):
         tensor.copy_(state) if key in ("exp_avg", "momentum_buffer") else tensor.zero_()
-    assert updates.cannot_fail(optimizer, 9e9)
+    assert updates.cannot_fail(optimizer, updates.Largest(9e9, 9e9))
     optimizer.step()
     assert all(tensor.isfinite().all() for tensor in (weights, *dict(updates.state_of(optimizer)).values()))

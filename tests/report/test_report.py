@@ -147,6 +147,8 @@ def test_json_is_strict_and_holds_the_documented_fields():
                     "within": None,
                     "iterations": [],
                     "backward": False,
+                    "since": None,
+                    "leaders": [],
                 },
                 "no_cause": None,
             }

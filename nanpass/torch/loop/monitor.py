@@ -88,7 +88,7 @@ class Monitor(Listener):
     def close(self) -> None:
         """Without the cycles, the step's tensors are freed at once."""
         self.recorder.listener = None
-        del self.guards
+        vars(self).pop("guards", None)  # after Ctrl-C this may run twice
         self.recorder.restart(None, None)
 
     # What the two kinds of loop do in their own ways

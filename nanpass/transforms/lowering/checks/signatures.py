@@ -48,6 +48,12 @@ def add_function_result(function: Operation, type_: Attribute) -> None:
     update(function, "res_attrs", _with_empty_dictionary)
 
 
+def add_function_argument(function: Operation, type_: Attribute) -> SSAValue:
+    update(function, "function_type", lambda old: FunctionType.from_lists([*old.inputs, type_], old.outputs))
+    update(function, "arg_attrs", _with_empty_dictionary)
+    return add_argument(function.regions[0].block, type_)
+
+
 def add_to_successor(branch: Operation, successor: int, value: SSAValue) -> None:
     """Passes the value to the successor at this position, as its last argument."""
     match op_name(branch), successor:

@@ -1,0 +1,152 @@
+"""Makes a training loop count the updates in a row that its guard skips, and fail at too many.
+
+The count is one more integer that loops, branches and calls hand on. Only at its limit does a branch check
+what the guard tests, so a healthy iteration reads no gradient twice.
+"""
+
+from collections.abc import Iterator
+
+from xdsl.dialects.builtin import TensorType, i1, i32
+from xdsl.ir import Block, Operation, SSAValue
+
+from nanpass.analysis.comparisons import producer
+from nanpass.analysis.update_guards import LoopedGuards, looped_guards
+from nanpass.dialects.checks import CheckOp
+from nanpass.interpreter.rows import facts_of, role_of
+from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.build.stablehlo import StablehloBuilder
+from nanpass.ir.extract import extract_function
+from nanpass.ir.functions import References, is_function
+from nanpass.ir.ops import op_name, walk
+from nanpass.ir.types import element_type, shape_of
+from nanpass.origins.name_stacks import is_derivative
+from nanpass.semantics.facts import Control
+from nanpass.semantics.roles import Role
+from nanpass.transforms.lowering.checks.signatures import (
+    add_argument,
+    add_function_argument,
+    add_function_result,
+    add_operand,
+    add_result,
+)
+
+_COUNT = TensorType(i32, ())
+
+
+def count_skips(entry: Operation, most: int, label: str) -> None:
+    """`entry` must be its module's one public function. A program without such a guard stays as it is."""
+    module = entry.parent_op()
+    assert module is not None
+    ops = list(walk(module))
+    if not any(facts_of(op).control is Control.TESTED_LOOP for op in ops):
+        return
+    if any(is_derivative([op]) for op in ops) and _guards(extract_function(entry)[1]).choices:
+        _Counter(entry, _guards(entry), most, label).run()
+
+
+def _guards(entry: Operation) -> LoopedGuards:
+    return looped_guards(entry, is_derivative)
+
+
+def _nothing(_: OpBuilder) -> list[SSAValue]:
+    return []
+
+
+class _Counter:
+    def __init__(self, entry: Operation, guards: LoopedGuards, most: int, label: str) -> None:
+        module = entry.parent_op()
+        assert module is not None
+        self._entry, self._most, self._label, self._references = entry, most, label, References(walk(module))
+        self._tests, self._choices = guards.tests, {it.op: it for it in guards.choices}
+        self._scales = set(guards.scales)
+        around = [[*self._holders(op)] for op in (*self._tests, *self._choices, *self._scales)]
+        self._carriers = {op for holders in around for op in holders[:-1]}
+        self._roots, self._has_counted = {holders[-1] for holders in around}, False
+
+    def run(self) -> None:
+        """The count cannot enter a `shard_map`, but it can begin inside one."""
+        if len(self._roots) == 1 and all(self._truth(op) is not None for op in self._choices):
+            block = self._roots.pop().regions[0].block
+            assert block.first_op is not None
+            self._through(block, StablehloBuilder(OpBuilder.before(block.first_op)).scalar(0, i32))
+
+    def _holders(self, op: Operation) -> Iterator[Operation]:
+        """The ops around it, up to the first that the count cannot be handed to."""
+        while True:
+            holder = op.parent_op()
+            assert holder is not None
+            is_called = is_function(holder) and holder is not self._entry
+            caller = self._references.users[holder][0] if is_called else holder
+            control = facts_of(holder).control
+            is_body = control is Control.TESTED_LOOP and op.parent_region() is holder.regions[1]
+            if not (is_body or control is Control.BRANCHES or op_name(caller) == "func.call"):
+                yield holder
+                return
+            yield (op := caller)
+
+    def _through(self, block: Block, count: SSAValue) -> SSAValue:
+        for op in list(block.ops):
+            if op in self._tests:
+                self._check(op, count)
+            if op in self._carriers:
+                count = self._into(op, count)
+            if op in self._choices:
+                count = self._after_choice(op, count)
+            if op in self._scales:
+                count = self._after_scale(op, count)
+        return count
+
+    def _into(self, op: Operation, count: SSAValue) -> SSAValue:
+        if facts_of(op).control is Control.BRANCHES:
+            starts = [(region.block, count) for region in op.regions]
+        elif (callee := self._references.callee(op)) is not None:
+            add_operand(op, count)
+            add_function_result(callee, _COUNT)
+            starts = [(callee.regions[0].block, add_function_argument(callee, _COUNT))]
+        else:
+            add_operand(op, count)
+            condition, body = (region.block for region in op.regions)
+            add_argument(condition, _COUNT)
+            starts = [(body, add_argument(body, _COUNT))]
+        for block, start in starts:
+            assert block.last_op is not None
+            add_operand(block.last_op, self._through(block, start))
+        return add_result(op, _COUNT)
+
+    def _check(self, test: Operation, count: SSAValue) -> None:
+        builder = OpBuilder.before(test)
+
+        def check(inner: OpBuilder) -> list[SSAValue]:
+            inner.add(CheckOp(self._tests[test], self._label))
+            return []
+
+        is_last = StablehloBuilder(builder).compare("sge", count, self._most - 1)
+        regions = [builder.new_region([], "stablehlo.return", body) for body in (check, _nothing)]
+        builder.op("stablehlo.if", [is_last], [], regions)
+
+    def _after_choice(self, op: Operation, count: SSAValue) -> SSAValue:
+        """Of several guards, the first counts, and any that does not skip ends the count."""
+        hlo, truth = StablehloBuilder(OpBuilder.after(op)), self._truth(op)
+        assert truth is not None
+        # A branch's number picks its arm. A truth value picks the first if it holds.
+        arm = self._choices[op].skipping
+        number = 1 - arm if element_type(truth.type) == i1 else arm
+        skips = hlo.compare("eq", hlo.cast("stablehlo.convert", hlo.reshape(truth, ()), i32), number)
+        more, self._has_counted = int(not self._has_counted), True
+        return hlo.select(skips, hlo.apply("stablehlo.add", count, more), 0)
+
+    def _after_scale(self, select: Operation, count: SSAValue) -> SSAValue:
+        """While a skip still lowers a loss scale that is above 1, the limit is not reached."""
+        hlo, scale = StablehloBuilder(OpBuilder.after(select)), select.results[0]
+        is_lowered = hlo.compare("olt", scale, hlo.apply("stablehlo.maximum", *select.operands[1:]))
+        is_high = hlo.reshape(hlo.and_(is_lowered, hlo.compare("ogt", scale, 1)), ())
+        return hlo.select(is_high, hlo.apply("stablehlo.minimum", count, self._most - 3), count)
+
+    def _truth(self, choice: Operation) -> SSAValue | None:
+        """The scalar that decides it, if its own function has one."""
+        value = choice.operands[0]
+        while max(shape_of(value.type), default=1) > 1:
+            if (op := producer(value)) is None or role_of(op) is not Role.MOVE:
+                return None
+            value = op.operands[0]
+        return value
