@@ -71,7 +71,8 @@ def looped_guards(entry: Operation, is_backward: Callable[[Sequence[Operation]],
     calls = specialise_calls(entry)
     backward = {op for op, around in calls.items() if is_backward([op, *reversed(around)])}
     finder, guards = _Finder(entry), LoopedGuards({}, [], [])
-    updates = finder.computed_from(backward)
+    # JAX makes one constant of equal ones, at the place of any of them.
+    updates = finder.computed_from({op for op in backward if op.operands})
     by_truth: dict[SSAValue, list[Operation]] = {}
     for op, around in calls.items():
         is_looped = any(enclosing(it, _is_loop) for it in (op, *around))
@@ -79,7 +80,7 @@ def looped_guards(entry: Operation, is_backward: Callable[[Sequence[Operation]],
             by_truth.setdefault(truth, []).append(op)
     for ops in by_truth.values():
         tests = finder.tests_behind(ops[0])
-        skipping = ((op, arm) for op in ops for arm in finder.arms_that_skip(op, updates, tests or {}))
+        skipping = ((op, arm) for op in ops for arm in finder.arms_that_skip(op, updates))
         if (first := next(skipping, None)) is not None and tests is None:
             return LoopedGuards({}, [], [])  # a sampler, which may well reject many times
         if first is not None and tests:
@@ -117,16 +118,15 @@ class _Finder:
         """Of a choice: the results for which one arm computes nothing."""
         return [result for result, arms in self._arms(op) if any(map(self._is_given, arms))]
 
-    def arms_that_skip(
-        self, op: Operation, updates: set[SSAValue], tests: dict[Operation, SSAValue]
-    ) -> Iterator[int]:
-        """For each result that is either an update, or else a constant or what a loop has carried."""
-        tested = {it for value in tests.values() for it in self._earlier(value, through_loops=False)}
+    def arms_that_skip(self, op: Operation, updates: set[SSAValue]) -> Iterator[int]:
+        """For each result that is either an update, or else what a loop has carried, or a constant tensor.
+
+        A constant scalar is rather a default or a factor, as in clipping.
+        """
         for result, arms in self._arms(op):
             for at, (kept, other) in enumerate(zip(arms, reversed(arms))):
-                # As `nan_to_num` does with a scalar.
-                replaces = _is_scalar(result) and not tested.isdisjoint(self._earlier(other))
-                if other in updates and (self._is_carried(kept) or (self._is_given(kept) and not replaces)):
+                is_kept = self._is_carried(kept) or (self._is_given(kept) and not _is_scalar(result))
+                if is_kept and other in updates:
                     yield at
 
     def picks_new_scalar(self, op: Operation, updates: set[SSAValue]) -> bool:
@@ -159,8 +159,10 @@ class _Finder:
                 user, holder = use.operation, use.operation.parent_op()
                 if user.next_op is None and holder is not None and _is_loop(holder):
                     later: Sequence[SSAValue] = holder.results[use.index : use.index + 1]
+                elif user.results and not self.flow.follows(user):
+                    later = user.results
                 else:
-                    later = self.flow.targets(user, use.index) or user.results
+                    later = self.flow.targets(user, use.index)
                 fresh = {it for it in later if holds_floats(it.type) and it not in found}
                 found |= fresh
                 pending += fresh

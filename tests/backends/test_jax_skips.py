@@ -35,7 +35,7 @@ def with_callback(w, x):
 
 def by_optax():
     optax = need_module("optax")
-    optimizer = optax.apply_if_finite(optax.adam(0.01), 1000)
+    optimizer = optax.apply_if_finite(optax.chain(optax.clip_by_global_norm(9), optax.adam(0.01)), 1000)
 
     def step(state, x):
         updates, rest = optimizer.update(jax.grad(loss)(state[0], x), state[1])
@@ -148,6 +148,14 @@ def test_a_guard_in_a_loop_fails_at_the_25th_skip(guard, shape, iterations):
 def test_a_loop_whose_skips_end_in_time_gives_what_jit_does(guard, replays):
     ours, theirs = map(jax.tree.leaves, in_loops(*guard(), lambda at: at % 25 != 0))
     assert all(map(np.array_equal, ours, theirs)) and not replays
+
+
+def test_a_guard_may_be_on_each_device():
+    mesh = jax.make_mesh((3,), ("all",), axis_types=(jax.sharding.AxisType.Auto,))
+    step = jax.shard_map(by_where, mesh=mesh, in_specs=jax.P("all"), out_specs=jax.P("all"))
+    assert np.array_equal(*in_loops(step, jnp.ones(3), lambda at: at % 25 != 0))
+    with pytest.raises(nanpass.NanCheckError, match="skipped 24 updates"):
+        in_loops(step, jnp.ones(3), lambda _: True, (30,))
 
 
 def test_a_scaler_in_a_loop_may_take_long_to_find_its_scale():

@@ -28,6 +28,8 @@ from nanpass.transforms.lowering.checks.signatures import (
     add_function_result,
     add_operand,
     add_result,
+    update,
+    with_sharding,
 )
 
 _COUNT = TensorType(i32, ())
@@ -48,6 +50,12 @@ def _guards(entry: Operation) -> LoopedGuards:
     return looped_guards(entry, is_derivative)
 
 
+def _can_carry(op: Operation) -> bool:
+    if op_name(op) == "sdy.manual_computation":
+        return bool(op.operands and op.results)  # their shardings name the mesh
+    return op_name(op) == "func.call" or facts_of(op).control in (Control.BRANCHES, Control.TESTED_LOOP)
+
+
 def _nothing(_: OpBuilder) -> list[SSAValue]:
     return []
 
@@ -59,30 +67,21 @@ class _Counter:
         self._entry, self._most, self._label, self._references = entry, most, label, References(walk(module))
         self._tests, self._choices = guards.tests, {it.op: it for it in guards.choices}
         self._scales = set(guards.scales)
-        around = [[*self._holders(op)] for op in (*self._tests, *self._choices, *self._scales)]
-        self._carriers = {op for holders in around for op in holders[:-1]}
-        self._roots, self._has_counted = {holders[-1] for holders in around}, False
+        around = [self._holders(op) for op in (*self._tests, *self._choices, *self._scales)]
+        self._carriers = {op for holders in around for op in holders}
+        self._has_counted = False
 
     def run(self) -> None:
-        """The count cannot enter a `shard_map`, but it can begin inside one."""
-        if len(self._roots) == 1 and all(self._truth(op) is not None for op in self._choices):
-            block = self._roots.pop().regions[0].block
+        if all(map(_can_carry, self._carriers)) and all(map(self._truth, self._choices)):
+            block = self._entry.regions[0].block
             assert block.first_op is not None
             self._through(block, StablehloBuilder(OpBuilder.before(block.first_op)).scalar(0, i32))
 
     def _holders(self, op: Operation) -> Iterator[Operation]:
-        """The ops around it, up to the first that the count cannot be handed to."""
-        while True:
-            holder = op.parent_op()
+        """The ops around it in the entry, with a call in the place of each function."""
+        while (holder := op.parent_op()) is not self._entry:
             assert holder is not None
-            is_called = is_function(holder) and holder is not self._entry
-            caller = self._references.users[holder][0] if is_called else holder
-            control = facts_of(holder).control
-            is_body = control is Control.TESTED_LOOP and op.parent_region() is holder.regions[1]
-            if not (is_body or control is Control.BRANCHES or op_name(caller) == "func.call"):
-                yield holder
-                return
-            yield (op := caller)
+            yield (op := self._references.users[holder][0] if is_function(holder) else holder)
 
     def _through(self, block: Block, count: SSAValue) -> SSAValue:
         for op in list(block.ops):
@@ -105,9 +104,9 @@ class _Counter:
             starts = [(callee.regions[0].block, add_function_argument(callee, _COUNT))]
         else:
             add_operand(op, count)
-            condition, body = (region.block for region in op.regions)
-            add_argument(condition, _COUNT)
-            starts = [(body, add_argument(body, _COUNT))]
+            starts = [(region.block, add_argument(region.block, _COUNT)) for region in op.regions][-1:]
+            for name in ("in_shardings", "out_shardings"):
+                update(op, name, lambda old: with_sharding(old, []))
         for block, start in starts:
             assert block.last_op is not None
             add_operand(block.last_op, self._through(block, start))
