@@ -34,6 +34,14 @@ def _rollout(key: Any) -> Any:
         return state, states.mean(where=states > 50)
 
 
+def _guarded(weights: Any) -> Any:
+    def step(weights: Any, batch: Any) -> tuple[Any, None]:
+        gradient = jax.grad(lambda weights: (jnp.tanh(batch @ weights) ** 2).mean())(weights)
+        return jnp.where(jnp.isfinite(gradient).all(), weights - gradient, weights), None
+
+    return lax.scan(step, weights, jax.random.normal(jax.random.key(0), (40, 32, len(weights))))[0]
+
+
 def _beside_jit(work: str, function: Function, argument: Any, target: float, **options: Any) -> Result:
     ours, theirs = checked(function, **options), jax.jit(function)
     runs = (lambda it=it: jax.block_until_ready(it(argument)) for it in (ours, theirs))
@@ -117,6 +125,7 @@ def results() -> Iterator[Result]:
     yield _beside_jit("A loop of tiny iterations", _tiny, x, 1.05)
     yield _beside_jit("With a cast to check in each", _tiny_with_cast, x, 1.05)
     yield _beside_jit("A rollout with an allowed NaN", _rollout, jax.random.key(0), 1.2, allow="metric")
+    yield _beside_jit("A training loop with a guard", _guarded, jnp.eye(1024), 1.05)
     yield from _donating(256)
     yield next(_donating(32))
     yield from map(_late_fault, (400_000, 10_000_000))

@@ -1,7 +1,7 @@
 """Makes a training loop count the updates in a row that its guard skips, and fail at too many.
 
-The count is one more integer that loops, branches and calls hand on. Only at its limit does a branch check
-what the guard tests, so a healthy iteration reads no gradient twice.
+The count is one more integer that loops, branches and calls hand on. What the guard tests is checked through
+a select on the count. A branch would have XLA copy the gradients, and take up to three times as long.
 """
 
 from collections.abc import Iterator
@@ -54,10 +54,6 @@ def _can_carry(op: Operation) -> bool:
     if op_name(op) == "sdy.manual_computation":
         return bool(op.operands and op.results)  # their shardings name the mesh
     return op_name(op) == "func.call" or facts_of(op).control in (Control.BRANCHES, Control.TESTED_LOOP)
-
-
-def _nothing(_: OpBuilder) -> list[SSAValue]:
-    return []
 
 
 class _Counter:
@@ -113,15 +109,9 @@ class _Counter:
         return add_result(op, _COUNT)
 
     def _check(self, test: Operation, count: SSAValue) -> None:
-        builder = OpBuilder.before(test)
-
-        def check(inner: OpBuilder) -> list[SSAValue]:
-            inner.add(CheckOp(self._tests[test], self._label))
-            return []
-
-        is_last = StablehloBuilder(builder).compare("sge", count, self._most - 1)
-        regions = [builder.new_region([], "stablehlo.return", body) for body in (check, _nothing)]
-        builder.op("stablehlo.if", [is_last], [], regions)
+        hlo = StablehloBuilder(builder := OpBuilder.before(test))
+        is_last = hlo.compare("sge", count, self._most - 1)
+        builder.add(CheckOp(hlo.select(is_last, self._tests[test], 0), self._label))
 
     def _after_choice(self, op: Operation, count: SSAValue) -> SSAValue:
         """Of several guards, the first counts, and any that does not skip ends the count."""
