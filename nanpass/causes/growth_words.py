@@ -72,6 +72,8 @@ def _is_learnt(growths: Sequence[Growth]) -> bool:
 
 
 def _too_high(rate: Rise) -> str:
+    if not rate.is_sudden:  # any of its values since may be the first that was too high
+        return "the learning rate has risen too far; lower its peak, or warm up for longer"
     return f"a learning rate of {significant(rate.after)} is too high here; lower it"
 
 

@@ -21,12 +21,16 @@ _HUGE = 1e6
 _LEAST_FACTOR, _LEAST_DOUBLINGS_TO_LEAD = 4, 5
 # A halving may take this many times as long as those after it, and always this many steps.
 _MOST_SLOWING, _ALWAYS_QUICK = 6, 12
+# But it is a healthy run's if it takes this share of the run so far, and this many times as long.
+_EARLY_SHARE, _EARLY_SLOWING = 0.2, 2.5
 # To pass over noise and oscillation, a value counts as the greatest of so many, or of this share of its age.
 _WINDOW, _WINDOW_SHARE = 4, 0.25
 _USUAL = 24
 """Values before an onset, which show the noise."""
 # Series that begin within this share of the time are taken to begin together.
 _TOGETHER = 0.1
+_UNDER_WAY = 3
+"""So many doublings just before most onsets show a growth, however much quicker it is afterwards."""
 _LEAST_RISE_OF_RATE, _LEAST_RISE_OF_INPUT = 1.02, 3
 
 
@@ -50,10 +54,14 @@ class Growth:
         return math.log2(self.values[-1]) - math.log2(self.values[0])
 
     @property
+    def heights(self) -> Array:
+        """The logarithm of its greatest value so far."""
+        return np.asarray(np.log2(np.maximum.accumulate(self.values)))
+
+    @property
     def late_doublings(self) -> float:
         """In the second half of its time."""
-        heights = np.log2(np.maximum.accumulate(self.values))
-        return float(heights[-1] - np.interp(self.since + self.span / 2, self.steps, heights))
+        return float(self.heights[-1] - np.interp(self.since + self.span / 2, self.steps, self.heights))
 
     @property
     def is_exponential(self) -> bool:
@@ -67,9 +75,14 @@ class Growth:
     @property
     def leap(self) -> int | None:
         """The position in `steps` just before one rise that accounts for nearly all of it."""
-        rises = np.diff(np.log2(np.maximum.accumulate(self.values)))
+        rises = np.diff(self.heights)
         is_leap = self.doublings - rises.max() < min(math.log2(_LEAST_FACTOR), rises.max())
         return int(rises.argmax()) if is_leap else None
+
+    def after(self, step: int) -> "Growth":
+        """From its last value up to that step."""
+        start = np.searchsorted(self.steps, step, "right") - 1
+        return Growth(self.series, self.steps[start:], self.values[start:])
 
 
 def growth_of(history: History, series: Series, least_factor: float = _LEAST_FACTOR) -> Growth | None:
@@ -123,6 +136,8 @@ def _halvings(steps: Array, heights: Array) -> tuple[list[float], float]:
     while count < len(times):
         paces = ((times[start] - times[count - 1]) / (count - 1 - start) for start in (0, max(count - 4, 0)))
         allowed = max(_MOST_SLOWING * max(paces), _ALWAYS_QUICK)
+        if count > large and _is_usual_at_start(times[: count + 1], steps[0]):
+            break
         # A series that is large already may pause, if it was quick enough before that to make up for it.
         ends = range(count, min(max(count, large) + 1, len(times)))
         quick = (end for end in ends if times[count - 1] - times[end] <= allowed * (end - count + 1))
@@ -132,11 +147,21 @@ def _halvings(steps: Array, heights: Array) -> tuple[list[float], float]:
     return times[:count], times[count] if count < len(times) else -math.inf
 
 
+def _is_usual_at_start(times: Sequence[float], start: int) -> bool:
+    """Of the last of these halvings. What begins near 0, as a bias does, grows as a power of the time."""
+    *after, earliest = times
+    pace, duration = (after[0] - after[-1]) / (len(after) - 1), after[-1] - earliest
+    return duration > max(_EARLY_SHARE * (after[-1] - start), _EARLY_SLOWING * pace)
+
+
 def leading(growths: Sequence[Growth]) -> list[Growth]:
     """Those that are part of the greatest one, in the order in which they began.
 
     Of several that began together, a tensor that the steps carry comes first: it drives the others.
     """
+    common = sorted(growth.since for growth in growths)[len(growths) // 3]
+    doubtful = [it for it in growths if not _is_under_way(it, common)]
+    growths = [*(it for it in growths if it not in doubtful), *(it.after(common) for it in doubtful)]
     main = max(growths, key=lambda growth: growth.doublings)
     earliest, least = main.since - main.span / 4, min(main.doublings / 2, _LEAST_DOUBLINGS_TO_LEAD)
     related = [it for it in growths if it.since >= earliest or (it.is_exponential and it.doublings >= least)]
@@ -147,6 +172,19 @@ def leading(growths: Sequence[Growth]) -> list[Growth]:
     together = (it for it in tensors if it.since <= limit)
     first = min(together, key=lambda it: (not it.series.kind.is_carried, math.prod(it.series.shape) == 1))
     return [first, *(it for it in related if it is not first)]
+
+
+def _is_under_way(growth: Growth, step: int) -> bool:
+    """Or has not begun by then. Of many onsets the earliest are often noise, or learning, before the rest."""
+    if not growth.since < step < growth.steps[-1]:
+        return True
+    halfway, heights = (growth.since + step) / 2, growth.heights
+    before, then = np.interp([halfway, step], growth.steps, heights)
+    if heights[-1] - then < math.log2(_LEAST_FACTOR):
+        return True
+    ahead = min(heights[-1] - then, _WINDOW)
+    pace = ahead / (np.interp(then + ahead, heights, growth.steps) - step)
+    return bool(then - before >= min(pace * (step - halfway) / 2, _UNDER_WAY))
 
 
 class Rise(NamedTuple):

@@ -93,6 +93,27 @@ def test_the_history_has_the_sizes_that_the_run_had():
         assert series[name]["values"][:40] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize(("onset", "warm_up"), [(20, 1), (60, 1), (20, 300)])
+def test_biases_that_learn_from_zero_are_no_part_of_the_growth(onset, warm_up):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 32), nn.LayerNorm(32), nn.Linear(32, 1))
+    for layer in (net[0], net[2], net[4]):
+        nn.init.zeros_(layer.bias)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.003, momentum=0.9)
+
+    def run(_):
+        for at, x in enumerate(torch.randn(200, 16, 8)):
+            optimizer.param_groups[0]["lr"] = 0.003 + min(max(at - onset + 1, 0) / warm_up, 1)
+            optimizer.zero_grad()
+            (net(x) - x.sin().sum(1, keepdim=True)).square().mean().backward()
+            optimizer.step()
+
+    cause = failure(with_watch, None, run).findings[0].cause
+    assert "the learning rate rose" in cause.message
+    assert cause.since == onset if warm_up == 1 else cause.since >= onset
+    assert ("rate of 1 is too high" if warm_up == 1 else "risen too far") in cause.hint
+
+
 def test_a_rate_that_was_always_too_high_is_named():
     cause = failure(with_checked, *descent(lambda _: 3.0)).findings[0].cause
     assert "`net.steep` has grown 2× a step since step 0, at a learning rate of 3" in cause.message
