@@ -49,7 +49,8 @@ def divergence_message(history: History, growths: Sequence[Growth], rise: Rise |
 
 
 def divergence_hint(history: History, growths: Sequence[Growth], rise: Rise | None) -> str:
-    resume = f", and go on from before step {growths[0].since:,}" if growths[0].since > _AT_ONCE else ""
+    start = min(growths[0].since, rise.end) if rise is not None and rise.is_sudden else growths[0].since
+    resume = f", and go on from before step {start:,}" if start > _AT_ONCE else ""
     if rise is not None and rise.series.kind is Kind.INPUT:
         return f"look at the data from step {rise.end:,} on, and normalise it or clip the gradients"
     if not _is_learnt(growths):

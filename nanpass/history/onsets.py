@@ -163,11 +163,15 @@ def leading(growths: Sequence[Growth]) -> list[Growth]:
     doubtful = [it for it in growths if not _is_under_way(it, common)]
     growths = [*(it for it in growths if it not in doubtful), *(it.after(common) for it in doubtful)]
     main = max(growths, key=lambda growth: growth.doublings)
-    earliest, least = main.since - main.span / 4, min(main.doublings / 2, _LEAST_DOUBLINGS_TO_LEAD)
-    related = [it for it in growths if it.since >= earliest or (it.is_exponential and it.doublings >= least)]
-    related.sort(key=lambda it: it.since)
-    is_scalar = [math.prod(it.series.shape) == 1 and not it.series.kind.is_carried for it in related]
-    tensors = [it for it, scalar in zip(related, is_scalar) if not scalar] or related
+    least = min(main.doublings / 2, _LEAST_DOUBLINGS_TO_LEAD)
+    # Beside an exponential growth, a slower one is ordinary learning, or a mere effect.
+    drivers = [it for it in growths if it.doublings >= least and it.is_exponential]
+    if not main.is_exponential:
+        drivers += (it for it in growths if it not in drivers and it.since >= main.since - main.span / 4)
+    start = min(it.since for it in drivers)
+    related = sorted((it for it in growths if it.since >= start), key=lambda it: it.since)
+    drivers = [it for it in related if it in drivers]
+    tensors = [it for it in drivers if math.prod(it.series.shape) > 1 or it.series.kind.is_carried] or drivers
     limit = tensors[0].since + max(2, _TOGETHER * tensors[0].span)
     together = (it for it in tensors if it.since <= limit)
     first = min(together, key=lambda it: (not it.series.kind.is_carried, math.prod(it.series.shape) == 1))

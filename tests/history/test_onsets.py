@@ -54,6 +54,14 @@ def test_one_rise_is_a_leap():
     assert growth.steps[growth.leap] == 49
 
 
+@pytest.mark.parametrize("start", [0, 100])
+def test_a_tensor_that_drifts_does_not_lead_one_that_blows_up(start):
+    t = np.arange(600)
+    history = logged(drifts=1e-3 * (1 + np.maximum(t - start, 0)), grows=1.2 ** np.maximum(t - 104, 0))
+    first, *_ = leading([growth_of(history, series) for series in history.series])
+    assert first.series.name == "grows" and abs(first.since - 104) <= 8
+
+
 def test_the_earliest_leads_and_a_parameter_goes_before_a_gradient():
     t = np.arange(300)
     early, late = (1.3 ** np.maximum(t - onset, 0) for onset in (150, 220))
