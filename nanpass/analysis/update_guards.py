@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from nanpass.analysis.comparisons import comparison, producer
+from nanpass.analysis.comparisons import comparison, is_select, producer
 from nanpass.analysis.flow import Flow
 from nanpass.analysis.nan_tests import nan_tests
 from nanpass.dialects.checks import holds_floats
@@ -35,19 +35,11 @@ class Guards(NamedTuple):
     """Positions among the entry's arrays. While the update is skipped, these stay as they are or decay."""
 
 
-class Choice(NamedTuple):
-    """A select or a branch."""
-
-    op: Operation
-    skipping: int
-    """The arm that skips the update, counted from 0."""
-
-
 class LoopedGuards(NamedTuple):
     tests: dict[Operation, SSAValue]
-    choices: list[Choice]
-    """One for each truth value."""
-    scales: list[Operation]
+    choices: dict[Operation, int]
+    """A select or a branch for each truth value, with the arm that skips the update, counted from 0."""
+    scales: set[Operation]
     """Each picks one of two new scalars by such a truth value, as for a loss scale."""
 
 
@@ -70,7 +62,7 @@ def looped_guards(entry: Operation, is_backward: Callable[[Sequence[Operation]],
     """
     calls = specialise_calls(entry)
     backward = {op for op, around in calls.items() if is_backward([op, *reversed(around)])}
-    finder, guards = _Finder(entry), LoopedGuards({}, [], [])
+    finder, guards = _Finder(entry), LoopedGuards({}, {}, set())
     # JAX makes one constant of equal ones, at the place of any of them.
     updates = finder.computed_from({op for op in backward if op.operands})
     by_truth: dict[SSAValue, list[Operation]] = {}
@@ -82,11 +74,11 @@ def looped_guards(entry: Operation, is_backward: Callable[[Sequence[Operation]],
         tests = finder.tests_behind(ops[0])
         skipping = ((op, arm) for op in ops for arm in finder.arms_that_skip(op, updates))
         if (first := next(skipping, None)) is not None and tests is None:
-            return LoopedGuards({}, [], [])  # a sampler, which may well reject many times
+            return LoopedGuards({}, {}, set())  # a sampler, which may well reject many times
         if first is not None and tests:
             guards.tests.update(tests)
-            guards.choices.append(Choice(*first))
-            guards.scales.extend(op for op in ops if finder.picks_new_scalar(op, updates))
+            guards.choices.update([first])
+            guards.scales.update(op for op in ops if finder.picks_new_scalar(op, updates))
     return guards
 
 
@@ -95,7 +87,7 @@ def _is_loop(op: Operation) -> bool:
 
 
 def _is_choice(op: Operation) -> bool:
-    return bool(facts_of(op).selects) or (facts_of(op).control is Control.BRANCHES and len(op.regions) == 2)
+    return is_select(op) or (facts_of(op).control is Control.BRANCHES and len(op.regions) == 2)
 
 
 def _is_scalar(value: SSAValue) -> bool:
@@ -130,7 +122,7 @@ class _Finder:
                     yield at
 
     def picks_new_scalar(self, op: Operation, updates: set[SSAValue]) -> bool:
-        return facts_of(op).selects and any(
+        return is_select(op) and any(
             _is_scalar(result) and result not in updates and not any(map(self._is_carried, arms))
             for result, arms in self._arms(op)
         )
@@ -142,7 +134,7 @@ class _Finder:
 
     def _arms(self, op: Operation) -> list[tuple[SSAValue, Sequence[SSAValue]]]:
         """Of a choice: each float result, with the values that it may be."""
-        if facts_of(op).selects:
+        if is_select(op):
             arms: list[Sequence[SSAValue]] = [op.operands[1:]]
         elif facts_of(op).control is Control.BRANCHES:
             arms = [self.flow.sources(result) for result in op.results]

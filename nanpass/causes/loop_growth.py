@@ -36,14 +36,15 @@ def in_unrolled_loop(path: Sequence[Element]) -> Blame | None:
     """If the value on this way back grows with each round of a loop that Python has run."""
     if not (cycle := _cycle(path)):
         return None
-    rounds = _rounds(cycle[0], cycle)
+    by_line = _rounds(cycle)
+    rounds = by_line[_line(cycle[0].site)]
     points = {rounds[key]: _size(it) for it in path if (key := _instance(it.site)) in rounds}
     seen = history_of(((at, points[at]) for at in thinned(sorted(points), MOST_STEPS)), _VALUE, _UNIT)
     if exponential_growth(seen) is None:
         return None
     # The way back ends at an ordinary value, which may be long after the onset.
     blamed = cycle[steepest(cycle) or 0]
-    rounds, last = _rounds(blamed, cycle), _instance(blamed.site)
+    rounds, last = by_line[_line(blamed.site)], _instance(blamed.site)
     whole = _observed(blamed.machine.settings, lambda key, _: rounds.get(key), lambda key, _: key == last)
     return Blame(CauseKind.EXACT, blamed, Symptom.LARGE, rounds=whole if exponential_growth(whole) else seen)
 
@@ -58,17 +59,16 @@ def _cycle(path: Sequence[Element]) -> Sequence[Element]:
     return own[visits[0] : visits[1] + 1] if len(visits) >= _LEAST_ROUNDS else ()
 
 
-def _rounds(element: Element, cycle: Sequence[Element]) -> dict[object, int]:
-    """For each op of the program that is like this element's: the round that it belongs to."""
+def _rounds(cycle: Sequence[Element]) -> dict[object, dict[object, int]]:
+    """For each line of the cycle: its ops in the program, each with the round that it belongs to."""
     lines = {_line(it.site): list[object]() for it in cycle}
-    names, program = {it.site.name for it in cycle}, element.machine.program
+    names, program = {it.site.name for it in cycle}, cycle[0].machine.program
     for site in _sites(program, program.entry, ()):
         if site.name in names and (instances := lines.get(_line(site))) is not None:
             instances.append(_instance(site))
     # One expression may give several ops that are alike, but some op of the cycle runs once in each round.
     rounds = min(len(each) for each in lines.values() if len(each) >= _LEAST_ROUNDS)
-    own = lines[_line(element.site)]
-    return {instance: at * rounds // len(own) for at, instance in enumerate(own)}
+    return {line: {it: at * rounds // len(own) for at, it in enumerate(own)} for line, own in lines.items()}
 
 
 def looped_history(visits: Sequence[Element]) -> History:

@@ -29,8 +29,8 @@ _USUAL = 24
 """Values before an onset, which show the noise."""
 # Series that begin within this share of the time are taken to begin together.
 _TOGETHER = 0.1
-_UNDER_WAY = 3
-"""So many doublings just before most onsets show a growth, however much quicker it is afterwards."""
+# A growth is held against its pace in its next few doublings, unless it has just made so many.
+_NEXT_DOUBLINGS, _UNDER_WAY = 4, 3
 _LEAST_RISE_OF_RATE, _LEAST_RISE_OF_INPUT = 1.02, 3
 
 
@@ -160,17 +160,22 @@ def leading(growths: Sequence[Growth]) -> list[Growth]:
     Of several that began together, a tensor that the steps carry comes first: it drives the others.
     """
     common = sorted(growth.since for growth in growths)[len(growths) // 3]
-    doubtful = [it for it in growths if not _is_under_way(it, common)]
-    growths = [*(it for it in growths if it not in doubtful), *(it.after(common) for it in doubtful)]
+    growths = [
+        *(it for it in growths if _is_under_way(it, common)),
+        *(it.after(common) for it in growths if not _is_under_way(it, common)),
+    ]
     main = max(growths, key=lambda growth: growth.doublings)
     least = min(main.doublings / 2, _LEAST_DOUBLINGS_TO_LEAD)
-    # Beside an exponential growth, a slower one is ordinary learning, or a mere effect.
-    drivers = [it for it in growths if it.doublings >= least and it.is_exponential]
-    if not main.is_exponential:
-        drivers += (it for it in growths if it not in drivers and it.since >= main.since - main.span / 4)
-    start = min(it.since for it in drivers)
-    related = sorted((it for it in growths if it.since >= start), key=lambda it: it.since)
-    drivers = [it for it in related if it in drivers]
+
+    def may_lead(growth: Growth) -> bool:
+        """Beside an exponential growth, a slower one is ordinary learning, or a mere effect."""
+        if growth.doublings >= least and growth.is_exponential:
+            return True
+        return not main.is_exponential and growth.since >= main.since - main.span / 4
+
+    growths.sort(key=lambda growth: growth.since)
+    drivers = [*filter(may_lead, growths)]
+    related = [it for it in growths if it.since >= drivers[0].since]
     tensors = [it for it in drivers if math.prod(it.series.shape) > 1 or it.series.kind.is_carried] or drivers
     limit = tensors[0].since + max(2, _TOGETHER * tensors[0].span)
     together = (it for it in tensors if it.since <= limit)
@@ -186,7 +191,7 @@ def _is_under_way(growth: Growth, step: int) -> bool:
     before, then = np.interp([halfway, step], growth.steps, heights)
     if heights[-1] - then < math.log2(_LEAST_FACTOR):
         return True
-    ahead = min(heights[-1] - then, _WINDOW)
+    ahead = min(heights[-1] - then, _NEXT_DOUBLINGS)
     pace = ahead / (np.interp(then + ahead, heights, growth.steps) - step)
     return bool(then - before >= min(pace * (step - halfway) / 2, _UNDER_WAY))
 

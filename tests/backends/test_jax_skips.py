@@ -131,11 +131,8 @@ def in_loops(step, state, is_bad, shape=(100,), **options):
     return checked(scanned, **options)(state, xs), jax.jit(scanned)(state, xs)
 
 
-@pytest.mark.parametrize(
-    ("guard", "shape", "iterations"),
-    [*((guard, (100,), (54,)) for guard in (by_optax, by_dynamic_scale)), (by_optax, (10, 10), (5, 4))]
-    + [(lambda step=step: (step, jnp.ones(3)), (100,), (54,)) for step in (by_where, by_cond, by_bound)],
-)
+@pytest.mark.parametrize("guard", GUARDS)
+@pytest.mark.parametrize(("shape", "iterations"), [((100,), (54,)), ((10, 10), (5, 4))])
 def test_a_guard_in_a_loop_fails_at_the_25th_skip(guard, shape, iterations):
     with pytest.raises(nanpass.NanCheckError) as raised:
         in_loops(*guard(), lambda at: at == 3 or at >= 30, shape)

@@ -42,6 +42,7 @@ def count_skips(entry: Operation, most: int, label: str) -> None:
     ops = list(walk(module))
     if not any(facts_of(op).control is Control.TESTED_LOOP for op in ops):
         return
+    # The search gives each call a function of its own, so it is first made in a copy.
     if any(is_derivative([op]) for op in ops) and _guards(extract_function(entry)[1]).choices:
         _Counter(entry, _guards(entry), most, label).run()
 
@@ -61,8 +62,7 @@ class _Counter:
         module = entry.parent_op()
         assert module is not None
         self._entry, self._most, self._label, self._references = entry, most, label, References(walk(module))
-        self._tests, self._choices = guards.tests, {it.op: it for it in guards.choices}
-        self._scales = set(guards.scales)
+        self._tests, self._choices, self._scales = guards
         around = [self._holders(op) for op in (*self._tests, *self._choices, *self._scales)]
         self._carriers = {op for holders in around for op in holders}
         self._has_counted = False
@@ -118,7 +118,7 @@ class _Counter:
         hlo, truth = StablehloBuilder(OpBuilder.after(op)), self._truth(op)
         assert truth is not None
         # A branch's number picks its arm. A truth value picks the first if it holds.
-        arm = self._choices[op].skipping
+        arm = self._choices[op]
         number = 1 - arm if element_type(truth.type) == i1 else arm
         skips = hlo.compare("eq", hlo.cast("stablehlo.convert", hlo.reshape(truth, ()), i32), number)
         more, self._has_counted = int(not self._has_counted), True
