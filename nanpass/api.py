@@ -17,6 +17,7 @@ from nanpass.interpreter.values import Value
 from nanpass.limits import Limits
 from nanpass.origins.poison import PoisonMachine
 from nanpass.origins.tracer import Tracer
+from nanpass.report.groups import fold, unfold
 from nanpass.report.report import Report
 from nanpass.report.spoilt import Spoilt
 from nanpass.report.wording import finding
@@ -95,13 +96,13 @@ def with_causes(report: Report, prepared: Run | None = None) -> Report:
         return report
     # A healthy run does not even import these.
     from nanpass.causes.divergence import with_divergence
-    from nanpass.causes.loop_growth import with_onset
+    from nanpass.causes.loop_onsets import with_onset
     from nanpass.causes.search import find_causes
 
     run = prepared or report.run.again()
     whole = run.again(jumps=report.run.jumps)
-    findings = [with_onset(finding, whole) for finding in find_causes(report.findings, run)]
-    return replace(report, findings=tuple(with_divergence(findings, whole)))
+    findings = [with_onset(finding, whole) for finding in find_causes(unfold(report.findings), run)]
+    return replace(report, findings=fold(with_divergence(findings, whole)))
 
 
 def _cut_short(report: Report, limit: LimitError) -> Report:

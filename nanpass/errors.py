@@ -48,6 +48,8 @@ class PoisonError(ProgramError):
 class NanCheckError(ProgramError):
     """A check found a NaN or an inf. `kind` is "nan", "+inf" or "-inf"; `index` is flat, row-major."""
 
+    NO_VALUE = "failure"
+    """The `kind` where a report fails by an assertion or a limit alone."""
     arguments: tuple[Any, ...] | None = None
     keyword_arguments: dict[str, Any] | None = None
     """Those of the call of a checked JAX function that failed. A pickle has neither."""
@@ -60,6 +62,8 @@ class NanCheckError(ProgramError):
         return type(self), self.args, self.__dict__ | {"arguments": None, "keyword_arguments": None}
 
     def __str__(self) -> str:
+        if self.kind == self.NO_VALUE:
+            return str(self.report)
         message = (
             f"{'NaN' if self.kind == 'nan' else self.kind} at index {self.index} of `{printable(self.label)}`"
         )

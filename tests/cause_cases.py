@@ -17,7 +17,9 @@ class Case(NamedTuple):
         assert finding.severity != "note" and (cause and cause.kind) == self.kind, str(report)
         if cause is None:
             return
-        assert self.says in cause.message and (self.hints or "") in (cause.hint or ""), str(report)
+        assert self.says in cause.message and (self.hints or "") in (cause.hint or finding.hint or ""), str(
+            report
+        )
         assert cause.kind == "exact" or finding.hint is None
         lines, first = inspect.getsourcelines(self.function)
         marked = [first + at for at, line in enumerate(lines) if line.endswith("# cause\n")]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from typing import NamedTuple
 
 from nanpass.causes.elements import Element
 from nanpass.history.series import History
@@ -52,6 +53,17 @@ class Blame:
     """Of a value that grows in a loop: its size in the iterations that the walk has seen."""
     is_unreached: bool = False
     """The op is a scatter, and none of its updates goes to this element."""
+    meant: float | None = None
+    """The number that the source spells, where the program has a rounded literal."""
+    message: str | None = None
+    """Where what the op computed would not tell the user what it means."""
+
+
+class CausePath(NamedTuple):
+    blame: Blame
+    steps: list[Element]
+    """Between the cause and the origin, in the order of the run."""
+    origin: Element
 
 
 @dataclass(frozen=True)

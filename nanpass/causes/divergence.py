@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from nanpass.causes.decisions import CauseKind
-from nanpass.causes.growth_words import divergence_hint, divergence_message, leap_hint, leap_message
+from nanpass.causes.growth_words import divergence_message, leap_message
+from nanpass.causes.hints import Trend, hint_for
 from nanpass.errors import NanpassError
 from nanpass.history.onsets import LARGE, Growth, growth_of, leading, rise_before
 from nanpass.history.series import History, Kind, Series, is_same_size, magnitude
@@ -90,19 +91,19 @@ def _cause(history: History, growths: Sequence[Growth]) -> Cause | None:
         growths = [growth for growth in growths if growth.leap is None]
         rise = rise_before(history, growths[0])
         kind, message = CauseKind.DIVERGENCE, divergence_message(history, growths, rise)
-        hint = divergence_hint(history, growths, rise)
     elif carried:
         leap = slice(greatest.leap, greatest.leap + 2)
         growths = [Growth(greatest.series, greatest.steps[leap], greatest.values[leap]), *growths]
         rise = rise_before(history, growths[0])
-        kind, message, hint = CauseKind.EXACT, leap_message(growths[0], rise), leap_hint(rise)
+        kind, message = CauseKind.EXACT, leap_message(growths[0], rise)
     else:
         return None
     return Cause(
         op="argument",
         kind=kind.value,
         message=message,
-        hint=hint,
+        hint=hint_for(Trend(growths, rise, is_leap=kind is CauseKind.EXACT)),
+        identity=object(),
         value=roughly(growths[0].values[-1]),
         since=growths[0].since,
         leaders=tuple(dict.fromkeys(growth.series.name for growth in growths))[:_MOST_LEADERS],

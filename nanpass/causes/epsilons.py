@@ -1,7 +1,8 @@
 """Finds an epsilon that was rounded away before there was a program.
 
-JAX turns `x + 1e-8` in f16 into `x + 0`, and `1 - 1e-7` into 1. No shadow can bring that back, but nobody
-adds a literal 0 on purpose, takes powers of 1, or clamps a value at a bound that it cannot pass.
+JAX turns `x + 1e-8` in f16 into `x + 0`, and `1 - 1e-7` into 1. No shadow can bring that back, but the
+source can, where it spells the number. Where it does not, nobody adds a literal 0 on purpose or takes powers
+of 1. A clamp at 0 may be a ReLU or a precaution, so that needs more to go on.
 """
 
 import ml_dtypes
@@ -11,8 +12,10 @@ from nanpass.causes.decisions import Blame, CauseKind, Symptom
 from nanpass.causes.elements import Element
 from nanpass.causes.local_losses import is_square, sigmoid_operand
 from nanpass.causes.terms import terms_of
+from nanpass.ir import metadata
 from nanpass.ir.locations import source_places
 from nanpass.origins.sites import host_of
+from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import BOOL, DType, is_float
 from nanpass.semantics.arithmetic import ABS, ADD, DIVIDE, MULTIPLY, POWER
 from nanpass.semantics.roles import Role
@@ -44,13 +47,20 @@ def lost_epsilon(element: Element, user: Element | None) -> Blame | None:
         return None
     if literal.given.computed != literal.computed:  # the program rounds it itself
         return Blame(CauseKind.CONSTANT, element, Symptom.INACCURATE, lost=literal.given)
-    is_lost = _rounds_away(literal.given.node.dtype, is_zero=element.computed == 0)
+    spelled = element.site.stated(metadata.LITERALS)
+    if meant := [
+        it for it in spelled or () if round_to(np.asarray(it), element.node.dtype) == element.stored
+    ]:
+        is_rounded = meant[0] != element.computed
+        return Blame(CauseKind.CONSTANT, element, Symptom.INACCURATE, meant=meant[0]) if is_rounded else None
+    is_lost = rounds_away(literal.given.node.dtype, is_zero=element.computed == 0)
     if element.computes(ADD):
         # Python's `sum` starts from 0.
         is_lost &= not (literal is element.operands[0] and user is not None and user.computes(ADD))
     elif element.node.role is Role.PICK:
         cannot_pass = _is_bounded(others[0]) if element.computed else _is_never_negative(others[0])
-        is_lost = (is_lost and cannot_pass) or _mirrors_an_epsilon(element, others[0])
+        is_variable = spelled is not None  # the source is known, and has a name for the bound
+        is_lost = (is_lost and cannot_pass and is_variable) or _mirrors_an_epsilon(element, others[0])
     return (
         Blame(CauseKind.CONSTANT, element, Symptom.INACCURATE)
         if is_lost and _is_written_here(literal, element)
@@ -58,7 +68,7 @@ def lost_epsilon(element: Element, user: Element | None) -> Blame | None:
     )
 
 
-def _rounds_away(dtype: DType, *, is_zero: bool) -> bool:
+def rounds_away(dtype: DType, *, is_zero: bool) -> bool:
     info = ml_dtypes.finfo(dtype)
     return (
         float(info.smallest_subnormal) > _SMALLEST_EPSILON if is_zero else float(info.eps) > 2 * _USUAL_MARGIN
@@ -84,9 +94,6 @@ def _is_never_negative(element: Element, depth: int = _DEEPEST) -> bool:
         return True
     if element.computes(POWER):
         return bool(element.operands[1].computed % 1)  # a root
-    if element.node.argument is not None:
-        values = element.machine.cache.computed(element.node).astype(np.float64)
-        return bool(values.min() == 0 < values.max() <= 1)
     if element.node.role is Role.REDUCE and (terms := terms_of(element)) is not None:
         return depth > 0 and _is_never_negative(terms.factors(0)[0], depth - 1)
     if depth and element.computes(ADD, MULTIPLY, DIVIDE):

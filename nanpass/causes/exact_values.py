@@ -8,6 +8,7 @@ from nanpass.causes.local_losses import lost_addend
 from nanpass.causes.terms import Terms, is_sum, terms_of
 from nanpass.scalars.elements import BOOL, FLOATS, can_be_bad
 from nanpass.semantics.roles import Role
+from nanpass.semantics.transcendental import EXP, EXP2
 
 _NOISE_IN_ULPS, _MOST_NOISE = 64, 1e-2
 _NOISY = 0.1
@@ -31,6 +32,8 @@ def step_back(element: Element, terms: Terms | None, symptom: Symptom) -> Decisi
     alike.sort(key=lambda at: (*_rank(element.operands[at], symptom), -at if symptom is Symptom.EDGE else at))
     if alike:
         return _continue_at(element.operands[alike[0]], here)
+    if symptom is Symptom.ZERO and element.computes(EXP, EXP2) and np.isinf(element.operands[0].computed):
+        return Continue(element.operands[0], Symptom.INFINITE)  # a mask
     is_log_of_one = symptom is Symptom.ZERO and [each.computed for each in element.operands] == [1]
     return Continue(element.operands[0], Symptom.EDGE, here) if is_log_of_one else here
 

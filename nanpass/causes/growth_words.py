@@ -1,4 +1,4 @@
-"""A growth in words, over the steps of a run or the iterations of a loop, and what usually mends it."""
+"""A growth in words, over the steps of a run or the iterations of a loop."""
 
 from collections.abc import Sequence
 
@@ -7,14 +7,7 @@ from nanpass.history.series import History, Kind, Series
 from nanpass.report.numbers import counted, significant
 from nanpass.report.spoilt import result_words
 
-LOOP_HINT = (
-    "the loop is unstable; check its step size or its weights, or normalise the state in each iteration"
-)
-GRADIENT_HINT = (
-    "the gradient explodes on its way back; scale the weights down, or go back over fewer iterations"
-)
-SUM_HINT = "it grows as a running sum does; keep a mean instead, or sum in a type with more range"
-_AT_ONCE = 2  # steps
+AT_ONCE = 2  # steps
 _LEARNT = (Kind.PARAMETER, Kind.SHARD)
 
 
@@ -37,7 +30,7 @@ def growth_message(growth: Growth, unit: str, circumstances: str = "") -> str:
 
 def divergence_message(history: History, growths: Sequence[Growth], rise: Rise | None) -> str:
     first, *others = growths
-    circumstances = _circumstances(history, first, rise) if _is_learnt(growths) else ""
+    circumstances = _circumstances(history, first, rise) if is_learnt(growths) else ""
     text = f"{series_words(first.series)} {growth_message(first, 'step', circumstances)}"
     # A gradient shows a growth long before its parameter does.
     carried = [] if first.series.kind.is_carried else [it for it in others if it.series.kind.is_carried]
@@ -48,34 +41,14 @@ def divergence_message(history: History, growths: Sequence[Growth], rise: Rise |
     return text
 
 
-def divergence_hint(history: History, growths: Sequence[Growth], rise: Rise | None) -> str:
-    start = min(growths[0].since, rise.end) if rise is not None and rise.is_sudden else growths[0].since
-    resume = f", and go on from before step {start:,}" if start > _AT_ONCE else ""
-    if rise is not None and rise.series.kind is Kind.INPUT:
-        return f"look at the data from step {rise.end:,} on, and normalise it or clip the gradients"
-    if not _is_learnt(growths):
-        return f"look at how each step updates {series_words(growths[0].series)}: nothing holds it down"
-    if rise is not None:
-        return f"{_too_high(rise)}{resume}"
-    if history.of_kind(Kind.RATE) or history.of_kind(Kind.GRADIENT):
-        return f"lower the learning rate or clip the gradients{resume}"
-    return f"the run is unstable; lower its learning rate or step size{resume}"
-
-
 def _onset(growth: Growth, unit: str) -> str:
     """An older history has gaps."""
     return f"{'about ' if growth.steps[1] > growth.since + 1 else ''}{unit} {growth.since:,}"
 
 
-def _is_learnt(growths: Sequence[Growth]) -> bool:
+def is_learnt(growths: Sequence[Growth]) -> bool:
     """No learning rate drives a buffer."""
     return growths[0].series.kind is not Kind.BUFFER or any(it.series.kind in _LEARNT for it in growths)
-
-
-def _too_high(rate: Rise) -> str:
-    if not rate.is_sudden:  # any of its values since may be the first that was too high
-        return "the learning rate has risen too far; lower its peak, or warm up for longer"
-    return f"a learning rate of {significant(rate.after)} is too high here; lower it"
 
 
 def leap_message(leap: Growth, rise: Rise | None) -> str:
@@ -84,15 +57,8 @@ def leap_message(leap: Growth, rise: Rise | None) -> str:
     return text if rise is None else f"{text}, after {_rise_words(rise)}"
 
 
-def leap_hint(rise: Rise | None) -> str:
-    if rise is not None and rise.series.kind is Kind.RATE:
-        return _too_high(rise)
-    batch = "the batch that was used then" if rise is None else f"the batch of step {rise.end:,}"
-    return f"look at {batch}, and clip the gradients so that no one batch can do this"
-
-
 def _circumstances(history: History, growth: Growth, rise: Rise | None) -> str:
-    if rise is not None and rise.is_sudden and rise.start - _AT_ONCE <= growth.since <= rise.end:
+    if rise is not None and rise.is_sudden and rise.start - AT_ONCE <= growth.since <= rise.end:
         return f", when {_rise_words(rise, dated=False)}"
     if rise is not None:
         return f", after {_rise_words(rise)}"

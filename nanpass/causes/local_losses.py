@@ -8,7 +8,7 @@ from nanpass.causes.elements import Element, Number
 from nanpass.causes.terms import Terms, is_sum
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import is_float
-from nanpass.semantics.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATE, POWER, RECIPROCAL, SQUARE
+from nanpass.semantics.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATE, POWER, RECIPROCAL, SQUARE, SUBTRACT
 from nanpass.semantics.roles import Role
 from nanpass.semantics.transcendental import EXP, LOGISTIC
 
@@ -36,6 +36,13 @@ def is_square(element: Element) -> bool:
         first, second = (each.source for each in element.operands)
         return (first.node, first.at) == (second.node, second.at)
     return element.computes(SQUARE) or (element.computes(POWER) and bool(element.operands[1].computed == 2))
+
+
+def is_own_difference(element: Element) -> bool:
+    """Whether it is `x - x`."""
+    return (
+        element.computes(SUBTRACT) and len({(it.uncast.node, it.uncast.at) for it in element.operands}) == 1
+    )
 
 
 def follows_overflow(element: Element) -> bool:

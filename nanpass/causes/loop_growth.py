@@ -1,4 +1,4 @@
-"""Tells since which iteration a value has grown within one call: in a loop op, or in an unrolled loop."""
+"""Measures a value that grows within one call: in a loop op, or in an unrolled loop."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,24 +11,20 @@ from xdsl.ir import Operation
 from nanpass.causes.decisions import Blame, CauseKind, Symptom
 from nanpass.causes.elements import Element
 from nanpass.causes.growth import steepest
-from nanpass.causes.growth_words import GRADIENT_HINT, LOOP_HINT, SUM_HINT, growth_message
 from nanpass.errors import NanpassError
 from nanpass.history.log import MOST_STEPS, Label, Log, thinned
 from nanpass.history.onsets import Growth, growth_of, leading
 from nanpass.history.series import History, Kind, history_of, magnitude
-from nanpass.interpreter.jumps import Jump
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.program import Program
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import op_name, walk
-from nanpass.origins.findings import Cause, Finding
 from nanpass.origins.sites import Site
-from nanpass.scalars.elements import can_be_bad
 
-_UNIT, _VALUE, _STATE = "iteration", "this value", "the loop's state"
-_LEAST_ROUNDS, _LEAST_FACTOR = 8, 2
+UNIT, VALUE = "iteration", "this value"
+_LEAST_ROUNDS, LEAST_FACTOR = 8, 2
 _CALL = "func.call"
 
 
@@ -38,14 +34,14 @@ def in_unrolled_loop(path: Sequence[Element]) -> Blame | None:
         return None
     by_line = _rounds(cycle)
     rounds = by_line[_line(cycle[0].site)]
-    points = {rounds[key]: _size(it) for it in path if (key := _instance(it.site)) in rounds}
-    seen = history_of(((at, points[at]) for at in thinned(sorted(points), MOST_STEPS)), _VALUE, _UNIT)
+    points = {rounds[key]: _size(it) for it in path if (key := instance(it.site)) in rounds}
+    seen = history_of(((at, points[at]) for at in thinned(sorted(points), MOST_STEPS)), VALUE, UNIT)
     if exponential_growth(seen) is None:
         return None
     # The way back ends at an ordinary value, which may be long after the onset.
     blamed = cycle[steepest(cycle) or 0]
-    rounds, last = by_line[_line(blamed.site)], _instance(blamed.site)
-    whole = _observed(blamed.machine.settings, lambda key, _: rounds.get(key), lambda key, _: key == last)
+    rounds, last = by_line[_line(blamed.site)], instance(blamed.site)
+    whole = observed(blamed.machine.settings, lambda key, _: rounds.get(key), lambda key, _: key == last)
     return Blame(CauseKind.EXACT, blamed, Symptom.LARGE, rounds=whole if exponential_growth(whole) else seen)
 
 
@@ -54,7 +50,7 @@ def _cycle(path: Sequence[Element]) -> Sequence[Element]:
     own = [element for element in path if _is_unrolled(element)]
     by_line: defaultdict[object, dict[object, int]] = defaultdict(dict)
     for at, element in enumerate(own):
-        by_line[_line(element.site)].setdefault(_instance(element.site), at)
+        by_line[_line(element.site)].setdefault(instance(element.site), at)
     visits = [*max(by_line.values(), key=len, default={}).values()]
     return own[visits[0] : visits[1] + 1] if len(visits) >= _LEAST_ROUNDS else ()
 
@@ -65,78 +61,29 @@ def _rounds(cycle: Sequence[Element]) -> dict[object, dict[object, int]]:
     names, program = {it.site.name for it in cycle}, cycle[0].machine.program
     for site in _sites(program, program.entry, ()):
         if site.name in names and (instances := lines.get(_line(site))) is not None:
-            instances.append(_instance(site))
+            instances.append(instance(site))
     # One expression may give several ops that are alike, but some op of the cycle runs once in each round.
     rounds = min(len(each) for each in lines.values() if len(each) >= _LEAST_ROUNDS)
     return {line: {it: at * rounds // len(own) for at, it in enumerate(own)} for line, own in lines.items()}
 
 
 def looped_history(visits: Sequence[Element]) -> History:
-    return history_of(((it.node.iterations[-1], _size(it)) for it in visits), _VALUE, _UNIT)
+    return history_of(((it.node.iterations[-1], _size(it)) for it in visits), VALUE, UNIT)
 
 
 def exponential_growth(history: History) -> Growth | None:
     """It begins in the first iteration that makes the value larger."""
     given = (replace(series, lag=1) for series in history.series)
-    growths = [growth for it in given if (growth := growth_of(history, it, _LEAST_FACTOR))]
+    growths = [growth for it in given if (growth := growth_of(history, it, LEAST_FACTOR))]
     exponential = [growth for growth in growths if growth.is_exponential and growth.leap is None]
     return leading(exponential)[0] if exponential else None
-
-
-def with_onset(finding: Finding, run: Run) -> Finding:
-    """If its cause grows in a loop. A walk has seen only the last iterations of a loop op."""
-    cause = finding.cause
-    if cause is None or cause.rounds is None:
-        return finding
-    of_pass = " of the backward pass" if cause.backward else ""
-    for history in (*_whole_histories(cause, run), cause.rounds):
-        if (growth := exponential_growth(history)) is not None:
-            found = replace(
-                cause,
-                kind=CauseKind.DIVERGENCE.value,
-                message=f"{growth.series.name} {growth_message(growth, _UNIT, of_pass)}",
-                hint=GRADIENT_HINT if cause.backward else LOOP_HINT,
-                since=growth.since,
-                rounds=replace(history, series=(replace(growth.series, lag=0),)),
-            )
-            return replace(finding, cause=found)
-        if any(growth_of(history, it, _LEAST_FACTOR) for it in history.series if it.name == _VALUE):
-            return replace(finding, cause=replace(cause, hint=SUM_HINT, rounds=None))
-    return replace(finding, cause=replace(cause, rounds=None))
-
-
-def _whole_histories(cause: Cause, run: Run) -> list[History]:
-    if not cause.iterations:
-        return []
-    visits = (jumps for visit, jumps in run.jumps.items() if visit.around == cause.iterations[:-1])
-    skipping = [jumps for jumps in visits if any(jump.skips for jump in jumps)]
-    if skipping:
-        return [_of_states(jumps, cause.iterations[-1]) for jumps in skipping]
-    own, around = _instance(cause.sites[0]), cause.iterations[:-1]
-    observed = _observed(
-        run,
-        lambda key, iterations: iterations[-1] if key == own and iterations[:-1] == around else None,
-        lambda key, iterations: key == own and iterations == cause.iterations,
-    )
-    return [observed]
-
-
-def _of_states(jumps: Sequence[Jump], last: int) -> History:
-    """A replay that skips has only the compiled run's states to go by."""
-    log = Log[int]()
-    for jump in jumps:
-        floats = {at: array for at, array in jump.state.items() if can_be_bad(array.dtype)}
-        if 0 < jump.end <= last + 1:
-            log.add(jump.end - 1, [*floats], np.array([*map(magnitude, floats.values())]))
-    history = log.history(lambda at: Label(str(at), Kind.STATE))
-    return History(history.steps, tuple(replace(it, name=_STATE) for it in history.series), _UNIT)
 
 
 class _Finished(Exception):
     pass
 
 
-def _observed(
+def observed(
     run: Run,
     round_of: Callable[[object, tuple[int, ...]], int | None],
     is_last: Callable[[object, tuple[int, ...]], bool],
@@ -151,14 +98,14 @@ def _observed(
         where = (op, calls), machine.running_iterations()
         if (at := round_of(*where)) is not None and isinstance(result := results[0], np.ndarray):
             sizes = {at: max(sizes.get(at, 0), magnitude(result))}
-            log.add(at, (_VALUE,), np.array([sizes[at]]))
+            log.add(at, (VALUE,), np.array([sizes[at]]))
         if is_last(*where):
             raise _Finished
 
     machine = Machine(run.again(observers=(observe,)))
     with suppress(_Finished, NanpassError):
         machine.execute()
-    return replace(log.history(lambda name: Label(name, Kind.STATE)), unit=_UNIT)
+    return replace(log.history(lambda name: Label(name, Kind.STATE)), unit=UNIT)
 
 
 def _is_unrolled(element: Element) -> bool:
@@ -180,7 +127,7 @@ def _line(site: Site) -> object:
     return site.name, site.source_places(), site.scope, site.is_backward
 
 
-def _instance(site: Site) -> object:
+def instance(site: Site) -> object:
     """Sites that an exporter has unrolled are equal."""
     return site.op, site.calls
 

@@ -11,23 +11,31 @@ from functools import partial
 import numpy as np
 from xdsl.ir import Operation
 
+from nanpass.causes.cases import Case
+from nanpass.causes.decisions import CauseKind, CausePath
+from nanpass.causes.diagnoses import diagnosed
 from nanpass.causes.elements import Element
+from nanpass.causes.hints import hint_for
+from nanpass.causes.masks import used_inf
 from nanpass.causes.nodes import OverBudget, TapeNode
-from nanpass.causes.selects import UNUSED_BRANCH_HINT, picked_nan, zeroing_select
+from nanpass.causes.selects import why_picked, zeroing_select
 from nanpass.causes.tape import MOST_ITERATIONS, TOO_FAR, TOO_LONG, TapingMachine
-from nanpass.causes.walk import CausePath, Pause, walk_back
-from nanpass.causes.wording import explained
+from nanpass.causes.walk import Pause, walk_back
+from nanpass.causes.wording import cause_of
 from nanpass.errors import NanpassError
 from nanpass.interpreter.body import MALFORMED
-from nanpass.interpreter.primitives import Words
 from nanpass.interpreter.run import Run
-from nanpass.origins.findings import Evidence, Finding
+from nanpass.interpreter.values import Tensor, peek
+from nanpass.origins.backward import unravelled
+from nanpass.origins.findings import Arrival, Evidence, Finding
 from nanpass.origins.kinds import EventKind, Fault, Severity
 from nanpass.origins.marks import Event
 from nanpass.origins.samples import occurrence
 from nanpass.origins.sites import Occurrence, Site
 from nanpass.report.wording import links
+from nanpass.scalars.conversion import widen
 from nanpass.scalars.scan import all_finite
+from nanpass.semantics.problems import Diagnosis
 from nanpass.semantics.roles import Role
 
 _MOST_RUNS = 3
@@ -40,7 +48,7 @@ class _Finished(Exception):
 
 
 def find_causes(findings: Sequence[Finding], run: Run) -> tuple[Finding, ...]:
-    """The findings, with their selects explained, and each error and warning with its cause if it has one."""
+    """The findings, with their selects explained, and each error and warning with its cause and its hint."""
     with np.errstate(all="ignore"):
         return _CauseSearch(_with_selects(findings, run), run).findings()
 
@@ -60,9 +68,9 @@ class _Replay:
                 if not awaited:
                     raise _Finished
 
-        self.machine = TapingMachine(self._run, watch, self._near)
+        self.machine, self._results = TapingMachine(self._run, watch, self._near), list[Tensor]()
         with _doubtful(), suppress(_Finished):
-            self.machine.execute()
+            self._results += self.machine.execute()
 
     def find(self, wanted: dict[int, Occurrence], on_found: Callable[[int, Element], None]) -> None:
         """Takes each occurrence out of `wanted` as it is found."""
@@ -88,6 +96,30 @@ class _Replay:
 
         if wanted:
             self.until_done(on_node, wanted)
+
+    def find_arrivals(self, wanted: dict[int, Arrival], on_found: Callable[[int, Element], None]) -> None:
+        """As `find`, for the first inf of a sum, or an element of a result."""
+        sites = {each.site for each in wanted.values() if each.site}
+        callers = {site.calls[0] for site in sites if site.calls}
+
+        def on_node(node: TapeNode) -> None:
+            if node.place is None or node.role is Role.MOVE:
+                return
+            if node.role.folds_elements and (site := self.machine.site(node)) in sites:
+                infinite = np.isinf(widen(self.machine.cache.computed(node)))
+                for key in [key for key, each in wanted.items() if each.site == site and infinite.any()]:
+                    del wanted[key]
+                    on_found(key, Element(self.machine, node, unravelled(int(infinite.argmax()), node.shape)))
+            if wanted and (*node.place.calls, node.place.step.op)[0] in callers:
+                self.machine.inside(node)
+
+        if wanted:
+            self.until_done(on_node, wanted)
+        for key, (site, position, index) in wanted.items():
+            if site is None and self._results:
+                on_found(
+                    key, Element(self.machine, self.machine.node_of(peek(self._results[position])), index)
+                )
 
     @contextmanager
     def walking(self) -> Iterator[None]:
@@ -121,13 +153,13 @@ def _with_selects(findings: Sequence[Finding], run: Run) -> list[Finding]:
     # By identity, since unrolled ops share a site.
     wanted = {id(it): it for picked, zeros in questions for it in (picked, *(z for _, z in zeros)) if it}
     operands = {key: each.operand for key, each in wanted.items()}
-    words: dict[int, Words | None] = {}
+    words: dict[int, Diagnosis | None] = {}
     selects: dict[int, Site | None] = {}
 
     def walk(replay: _Replay, key: int, element: Element) -> None:
         with suppress(OverBudget), replay.walking():
             if (operand := operands[key]) is None:
-                words[key] = picked_nan(element)
+                words[key] = why_picked(element)
             else:
                 selects[key] = zeroing_select(element.elementwise_operands()[operand])
 
@@ -145,13 +177,12 @@ def _with_selects(findings: Sequence[Finding], run: Run) -> list[Finding]:
         if finding.selects is None:
             return finding
         (picked, zeros), chain = finding.selects, list(finding.chain)
-        message, hint = words.get(id(picked)) or (finding.message, finding.hint)
+        message, problem = words.get(id(picked)) or (finding.message, finding.problem)
         for position, zero in zeros:
             if (select := selects.get(id(zero))) is not None:
                 chain[position:position] = links(Fault.NAN, [Event(EventKind.UNSELECTED, select)])
-                hint = UNUSED_BRANCH_HINT
                 break
-        return replace(finding, message=message, hint=hint, chain=tuple(chain), selects=None)
+        return replace(finding, message=message, problem=problem, chain=tuple(chain), selects=None)
 
     return list(map(worded, findings))
 
@@ -160,7 +191,9 @@ class _CauseSearch:
     """Findings go by their positions."""
 
     def __init__(self, findings: Sequence[Finding], run: Run) -> None:
-        self._given, self._findings, self._replay = findings, list(findings), _Replay(run)
+        self._given, self._replay = [replace(it, arrival=None) for it in findings], _Replay(run)
+        self._findings = [_advised(Case(it)) for it in self._given]
+        self._arrivals = {at: it.arrival for at, it in enumerate(findings[:_FIRST_FINDINGS]) if it.arrival}
         self._run = run
         self._paused: dict[int, Pause] = {}
         self._steps_left = _SHARED_STEPS
@@ -180,6 +213,8 @@ class _CauseSearch:
                 pauses, self._paused = self._paused, {}
                 with self._within_budget(pauses):
                     self._replay.until_done(partial(self._watch_bookmarks, pauses), pauses)
+        with suppress(OverBudget):
+            self._replay.find_arrivals(self._arrivals, self._arrive)
         return tuple(self._findings)
 
     @contextmanager
@@ -191,24 +226,32 @@ class _CauseSearch:
                 self._give_up(position, str(error))
 
     def _start(self, position: int, origin: Element) -> None:
-        self._walk(position, partial(walk_back, origin, partial(self._count_step, position)))
+        self._walk(position, origin, partial(walk_back, origin, partial(self._count_step, position)))
+
+    def _arrive(self, position: int, end: Element) -> None:
+        with suppress(OverBudget), self._replay.walking():
+            if (case := used_inf(self._given[position], end)).origin is not None:
+                self._findings[position] = _advised(case, is_diagnosed=True)
 
     def _watch_bookmarks(self, pauses: dict[int, Pause], node: TapeNode) -> None:
         for position, pause in list(pauses.items()):
             if (element := pause.bookmark.found_at(self._replay.machine, node)) is not None:
-                self._walk(position, partial(pause.resume, element))
+                self._walk(position, pause.walk.origin, partial(pause.resume, element))
             if pause.bookmark.is_past(node):
                 del pauses[position]
 
-    def _walk(self, position: int, walk: Callable[[], CausePath | Pause | None]) -> None:
-        self._findings[position] = self._given[position]
+    def _walk(self, position: int, origin: Element, walk: Callable[[], CausePath | Pause | None]) -> None:
+        self._findings[position] = _advised(Case(self._given[position]))
         self._paused.pop(position, None)
         with self._within_budget([position]), self._replay.walking():
-            if isinstance(end := walk(), CausePath):
-                self._findings[position] = explained(self._given[position], end)
-            elif end is not None:
+            if isinstance(end := walk(), Pause):
                 self._paused[position] = end
                 self._give_up(position, TOO_FAR)
+                return
+            # The cause stands even if the trials of the hints go past the budget.
+            self._findings[position] = replace(self._findings[position], cause=end and cause_of(end))
+            with suppress(OverBudget):
+                self._findings[position] = _advised(Case(self._given[position], origin, end))
 
     def _count_step(self, position: int) -> None:
         if position >= _FIRST_FINDINGS:
@@ -217,14 +260,33 @@ class _CauseSearch:
                 raise OverBudget("there are too many findings")
 
     def _give_up(self, position: int, reason: str) -> None:
-        self._findings[position] = replace(self._given[position], no_cause=reason)
+        self._findings[position] = replace(_advised(Case(self._given[position])), no_cause=reason)
+
+
+def _advised(case: Case, *, is_diagnosed: bool = False) -> Finding:
+    """Where precision was lost or a value grows, the hint is about the cause, and so stands with it."""
+    if case.finding.severity == Severity.NOTE:
+        return case.finding
+    case = case if is_diagnosed else diagnosed(case)
+    finding, hint = case.finding, case.finding.hint or hint_for(case)
+    if case.path is None:
+        return replace(finding, hint=hint)
+    cause = cause_of(case.path)
+    if case.path.blame.kind is CauseKind.EXACT and case.path.blame.rounds is None:
+        return replace(finding, cause=cause, hint=hint)
+    return replace(finding, cause=replace(cause, hint=hint), hint=None)
 
 
 @contextmanager
 def _doubtful() -> Iterator[None]:
     """The findings stand even if a kernel refuses what the search asks of it."""
-    with suppress(NanpassError, MemoryError, *(() if os.environ.get("NANPASS_DEBUG") else MALFORMED)):
+    try:
         yield
+    except (NanpassError, MemoryError):
+        pass
+    except MALFORMED as error:
+        if os.environ.get("NANPASS_DEBUG"):
+            raise RuntimeError("the search for a cause has failed") from error  # a machine lets this through
 
 
 def _computes(evidence: Evidence) -> bool:

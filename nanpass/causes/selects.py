@@ -5,24 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nanpass.causes.calls import call_words, is_same_call
 from nanpass.causes.elements import Element
-from nanpass.interpreter.primitives import Words
 from nanpass.ir.attributes import decoded
 from nanpass.origins.backward import before_broadcast, reduced_axes, unravelled
 from nanpass.origins.sites import Site
 from nanpass.report.numbers import number
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import BOOL
+from nanpass.semantics.problems import Diagnosis, Problem
 from nanpass.semantics.roles import Role
 
-UNUSED_BRANCH_HINT = (
-    "a `where` does not shield the gradient of its unused branch; make that branch's input safe too"
-)
 _MOST_STEPS, _MOST_COMPARISONS = 32, 3
 
 
 def zeroing_select(gradient: Element) -> Site | None:
-    """The select that made this gradient 0, because the forward pass had not taken its branch."""
+    """The user's select that made this gradient 0, because the forward pass had not taken its branch."""
     pending, found = [gradient], None
     for _ in range(_MOST_STEPS):
         if not (
@@ -35,9 +33,18 @@ def zeroing_select(gradient: Element) -> Site | None:
         if element.node.role is Role.SELECT:
             operands = [operands[1 if operands[0].stored else 2]]
             if operands[0].is_splat:  # but a scalar may itself be what an earlier select gave
-                found, pending = element.site, []
+                found, pending = found if is_librarys(element) else element.site, []
         pending += operands
     return found
+
+
+def is_librarys(select: Element) -> bool:
+    """Whether a function makes the choice by a test of its own, as a ReLU or a norm does."""
+    site, condition = select.site, select.elementwise_operands()[0].source
+    while len(operands := condition.elementwise_operands()) == 1 and operands[0].node.dtype == BOOL:
+        condition = operands[0].source
+    is_test = bool(condition.node.operands) and is_same_call(condition.site, site)
+    return is_test or (bool(site.calls) and site.within is not None and site.is_backward)
 
 
 class _Comparison(NamedTuple):
@@ -53,16 +60,24 @@ class _Comparison(NamedTuple):
         return (self.result.node.primitive.predicate or "").lower()
 
 
-def picked_nan(select: Element) -> Words | None:
-    """What happened where a select picks a NaN constant, as its condition tells it; and a hint."""
+def why_picked(select: Element) -> Diagnosis | None:
+    """What happened where a select picks a NaN or an inf constant, as its condition tells it."""
     comparisons = _deciding(select.elementwise_operands()[0])
     if not 0 < len(comparisons) <= _MOST_COMPARISONS:
         return None
     for comparison in comparisons:
-        if words := _failed_routine(comparison) or _out_of_range(comparison):
-            return words
+        if diagnosis := _failed_routine(comparison) or _out_of_range(comparison):
+            return diagnosis
+    value = "+inf" if select.computed == np.inf else number(select.stored)
     facts = " and ".join(map(_fact, comparisons))
-    return f"a select picks NaN because {facts}", "libraries mark an argument outside their domain this way"
+    if not is_librarys(select):
+        return Diagnosis(f"a select picks {value} because {facts}")
+    return Diagnosis(f"{call_words(select.site)} gives {value} because {facts}")
+
+
+def compared(select: Element) -> list[Element]:
+    """The values whose tests decided a select."""
+    return [comparison.left.source for comparison in _deciding(select.elementwise_operands()[0])]
 
 
 # The comparisons that decided a condition
@@ -143,7 +158,7 @@ def _comparisons(logic: Element) -> Iterator[_Comparison]:
 # Those comparisons in words
 
 
-def _failed_routine(comparison: _Comparison) -> Words | None:
+def _failed_routine(comparison: _Comparison) -> Diagnosis | None:
     """The condition tests the status that a LAPACK routine gave."""
     from nanpass.interpreter.tables.stablehlo.lapack import meaning_of_status  # it loads the table
 
@@ -154,7 +169,7 @@ def _failed_routine(comparison: _Comparison) -> Words | None:
     return meaning_of_status(target) if target else None
 
 
-def _out_of_range(comparison: _Comparison) -> Words | None:
+def _out_of_range(comparison: _Comparison) -> Diagnosis | None:
     """The condition holds one integer between two bounds."""
     index, both = comparison.left.stored, comparison.others
     if index.dtype.kind not in "iu" or len(both) != 2 or any(each.left.stored != index for each in both):
@@ -166,10 +181,9 @@ def _out_of_range(comparison: _Comparison) -> Words | None:
     least, greatest = int(lower.right.stored) + _turns(lower, 1), int(upper.right.stored) - _turns(upper, -1)
     if least <= int(index) <= greatest or least > greatest:
         return None
-    hint = "check the indices against the size of the table; JAX fills in NaN for one that is out of range"
     if (given := _before_wrapping(comparison.left.source, greatest + 1)) is not None:
-        return f"index {given} is outside {-greatest - 1}..{greatest}", hint
-    return f"index {int(index)} is outside {least}..{greatest}", hint
+        return Diagnosis(f"index {given} is outside {-greatest - 1}..{greatest}", Problem.INDEX)
+    return Diagnosis(f"index {int(index)} is outside {least}..{greatest}", Problem.INDEX)
 
 
 def _turns(comparison: _Comparison, inward: int) -> bool:

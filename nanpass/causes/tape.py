@@ -67,7 +67,7 @@ class TapingMachine(Machine):
         arrays = cast(Sequence[Array], operands)
         if self._near and self._is_far():
             return [result.view() for result in self.compute(primitive, arrays)]
-        sources = tuple(map(self._node_of, arrays))
+        sources = tuple(map(self.node_of, arrays))
         results, values = self.compute(primitive, arrays), []
         for position, result in enumerate(results):
             node = self._new(primitive, sources, result, position)
@@ -81,7 +81,7 @@ class TapingMachine(Machine):
         """A walk goes on through a slight correction. A shadow does not, since chaos would lead it away."""
         own = cast(Array, value)
         is_slight = not jump.skips and are_alike(array, own)
-        node = self._new(_SAME, (self._node_of(own),) if is_slight else (), array)
+        node = self._new(_SAME, (self.node_of(own),) if is_slight else (), array)
         node.computed, node.has_shadow, node.is_doubtful = array, False, is_float(array.dtype)
         node.is_restored = node.is_forgotten = not is_slight
         return self._recorded(node, array)
@@ -97,7 +97,7 @@ class TapingMachine(Machine):
         super().write(storage, positions, value)
         if not isinstance(storage.annotations, Writers):
             storage.annotations = Writers(storage.data.size, self._leaf(np.zeros((), storage.data.dtype)))
-        storage.annotations.write(positions, self._node_of(cast(Array, value)))
+        storage.annotations.write(positions, self.node_of(cast(Array, value)))
 
     def inside(self, node: TapeNode) -> TapeNode | None:
         """The same result as the last of the simpler steps that a fused operator is made of."""
@@ -108,9 +108,7 @@ class TapingMachine(Machine):
             assert node.place is not None
             with self._at(node.place):
                 results = self.expand(node.primitive, operands, self.compute(node.primitive, operands))
-            self._insides[node] = (
-                self._node_of(peek(results[node.result])) if node.result in results else None
-            )
+            self._insides[node] = self.node_of(peek(results[node.result])) if node.result in results else None
         return self._insides[node]
 
     def site(self, node: TapeNode) -> Site:
@@ -143,7 +141,7 @@ class TapingMachine(Machine):
         self._count += 1
         return TapeNode(self._count, None, (), array.shape, array.dtype, None, computed=array)
 
-    def _node_of(self, array: Array) -> TapeNode:
+    def node_of(self, array: Array) -> TapeNode:
         known = self._nodes.get(id(array))
         return self._leaf(np.array(array)) if known is None else known[0]
 

@@ -1,15 +1,16 @@
 """Walks back from one element of an origin to its cause."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from nanpass.causes import complex_zeros, exact_values, growth, loop_growth, lost_precision
-from nanpass.causes.decisions import Blame, CauseKind, Continue, Decision, Symptom, is_inaccurate
+from nanpass.causes.calls import is_draw, is_relu, is_same_call
+from nanpass.causes.decisions import Blame, CauseKind, CausePath, Continue, Decision, Symptom, is_inaccurate
 from nanpass.causes.elements import Element
 from nanpass.causes.epsilons import lost_epsilon
 from nanpass.causes.first_step import first_step, lost_jitter
@@ -17,13 +18,15 @@ from nanpass.causes.local_losses import lost_addend, saturated, underflowed
 from nanpass.causes.nodes import OverBudget, TapeNode
 from nanpass.causes.tape import TOO_FAR, TapingMachine
 from nanpass.causes.terms import Terms, is_sum, terms_of
-from nanpass.scalars.elements import BOOL, is_float
+from nanpass.causes.trials import Trial, remedies, stored_as, values_of
+from nanpass.scalars.elements import BOOL, Array, is_float
 from nanpass.semantics.roles import Role
 
 _SIZES = (Symptom.LARGE, Symptom.SMALL)
 _VALUES = (Symptom.INACCURATE, Symptom.ZERO, Symptom.EDGE)
 # A walk skips the rest of a loop after the most, or after the least if the rest is forgotten.
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 32
+_MOST_TRIED, _MOST_LATER = 4, 24
 
 
 class Bookmark:
@@ -57,13 +60,6 @@ class Bookmark:
         return element if self._was_so and not was_so else None
 
 
-class CausePath(NamedTuple):
-    blame: Blame
-    steps: list[Element]
-    """Between the cause and the origin, in the order of the run."""
-    origin: Element
-
-
 class Pause(NamedTuple):
     """The walk goes on in another run."""
 
@@ -92,6 +88,9 @@ class Walk:
     """The elements of fused operators that the walk has looked into."""
     visits: defaultdict[object, list[Element]] = field(default_factory=lambda: defaultdict(list))
     """The elements in loops, by their statements."""
+    symptoms: dict[Element, Symptom] = field(default_factory=dict)
+    """Of the elements on the path that were computed."""
+    _guards: list[Element] = field(default_factory=list)
 
     def go_on(self, decision: Decision) -> CausePath | Pause | None:
         symptom = Symptom.INACCURATE
@@ -108,12 +107,12 @@ class Walk:
                     return Pause(self, decision.symptom, Bookmark(element, is_carried=False))
                 del self.path[self.path.index(user) + 1 :]
                 return Pause(self, symptom, Bookmark(user, is_carried=True))
-            symptom = decision.symptom
+            symptom = self.symptoms[element] = decision.symptom
             if element.node.iterations:
                 self.visits[element.node.statement].append(element)
                 if self._is_carried(element, _MOST_ROUNDS):
                     return Pause(self, symptom, Bookmark(element, is_carried=True))
-            decision = self._step(element, symptom, user)
+            decision = self._past_guard(self._step(element, symptom, user), user or self.origin)
         if self.origin.node.role is Role.SELECT:
             if decision is not None and not (
                 _explains_choice(decision) or _computes_number(decision.element)
@@ -121,17 +120,87 @@ class Walk:
                 return None
         elif self.otherwise is not None and not (decision and _says_more(decision, self.otherwise)):
             decision = self.otherwise
-        return None if decision is None else self._path_to(decision)
+        return None if decision is None else self._confirmed(decision)
+
+    def _confirmed(self, found: Blame) -> CausePath | None:
+        """If the fault stays without what was found, that was a coincidence, and a later step is tried."""
+        for blame in islice(chain([found], self._later(found)), _MOST_TRIED):
+            path = self._path_to(blame)
+            if self._is_confirmed(path.blame):
+                return path
+        return None
+
+    def _later(self, refuted: Blame) -> Iterator[Blame]:
+        """The steps after it that are as they were when it is changed, as the difference `x - x` is."""
+        if refuted.element not in self.path or self.origin.node.role is Role.SELECT:
+            return
+        changed = next(remedies(refuted), None)
+        later = takewhile(
+            lambda it: it not in self._guards, reversed(self.path[: self.path.index(refuted.element)])
+        )
+        steps = (
+            it
+            for it in later
+            if it in self.symptoms and it not in self.fused and it.node.role is not Role.CAST
+        )
+        for element in islice(steps, _MOST_LATER):
+            symptom = self.symptoms[element]
+            if changed is None or element.machine is not refuted.element.machine:
+                return
+            if symptom in (Symptom.INACCURATE, Symptom.ABSORBED) or is_inaccurate(element, symptom):
+                continue
+            value = Trial(refuted.element.node, element, self.fused).value(changed)
+            if value is not None and _has_still(element, symptom, value):
+                yield Blame(CauseKind.EXACT, element, symptom)
+
+    def _is_confirmed(self, blame: Blame) -> bool:
+        element = blame.element
+        if element is self.origin:
+            return True
+        if element.machine is self.origin.machine:
+            return Trial(element.node, self.origin, self.fused).mends(remedies(blame))
+        # The walk has skipped iterations, so the trial ends where it took up again.
+        last = next(each for each in self.path if each.machine is element.machine)
+        return Trial(element.node, last, self.fused).moves(remedies(blame))
+
+    def _past_guard(self, decision: Decision, user: Element) -> Decision:
+        """A library's own clamp is no cause if the program would fail without it too."""
+        if not isinstance(decision, Blame) or decision.kind is not CauseKind.EXACT:
+            return decision
+        clamp = decision.element
+        variables = [each for each in clamp.operands if not each.is_literal]
+        if (
+            clamp.node.role is not Role.PICK
+            or len(variables) != 1
+            or clamp.machine is not self.origin.machine
+        ):
+            return decision
+        (value,) = variables
+        if not is_same_call(clamp.site, user.site) or is_relu(clamp):
+            return decision
+        unclamped = np.broadcast_to(stored_as(values_of(value), clamp.node.dtype), clamp.node.shape)
+        if value.computed >= 0 and Trial(clamp.node, self.origin, self.fused).mends([unclamped]):
+            return decision
+        self._guards.append(clamp)
+        is_below = value.computed < clamp.computed
+        below = Symptom.NEGATIVE if value.computed < 0 else Symptom.SMALL if value.computed else Symptom.ZERO
+        return Continue(value, below if is_below else decision.symptom)
 
     def _step(self, element: Element, symptom: Symptom, user: Element | None) -> Decision:
         node = element.node
         if node.role is Role.EMPTY or (node.is_complex and symptom is not Symptom.ZERO):
             return None
+        if (
+            symptom is not Symptom.INACCURATE
+            and is_draw(element.site)
+            and not is_inaccurate(element, symptom)
+        ):
+            return Blame(CauseKind.EXACT, element, symptom)
         if not node.operands:
             return None if symptom is Symptom.INACCURATE else self._given(element, symptom)
         if node.is_complex:
             return complex_zeros.step_back(element)
-        if (inner := _inside(element, symptom)) is not None:
+        if (inner := inside(element, symptom)) is not None:
             self.fused.append(element)
             return Continue(inner, symptom)
         terms = terms_of(element)
@@ -167,7 +236,7 @@ class Walk:
             # A routine has made it, as the zeros that a triangle is filled up with.
             moves = [x for x in self.path[-3:-1] if x.node.only_moves and len(x.node.operands) > 1]
             return Blame(CauseKind.EXACT, moves[-1], symptom) if moves else None
-        if (scatter := _unreached(self.path)) is not None:
+        if (scatter := unreached(self.path)) is not None:
             return Blame(CauseKind.EXACT, scatter, symptom, is_unreached=True)
         is_of_decomposition = (
             element.node.role is Role.CONSTANT and element.site.calls and element.site.within
@@ -210,6 +279,14 @@ class Walk:
         return CausePath(blame, [each for each in reversed(steps) if each not in fused], self.origin)
 
 
+def _has_still(element: Element, symptom: Symptom, value: Array) -> bool:
+    if symptom is Symptom.NEGATIVE:
+        return bool(value < 0)
+    if symptom in (Symptom.LARGE, Symptom.OUTSIDE):
+        return bool(abs(value) >= abs(element.stored) / 2)
+    return bool(value == element.stored)
+
+
 def _says_more(found: Blame, otherwise: Blame) -> bool:
     is_choice = otherwise.element.node.role is Role.SELECT or otherwise.element.node.dtype.kind == "b"
     return _explains_choice(found) if is_choice else found.kind is not CauseKind.EXACT
@@ -237,7 +314,7 @@ def _needs_shadow(element: Element, terms: Terms | None, symptom: Symptom) -> bo
     return bool(np.abs(terms.computed).max() * element.slight_error > abs(element.computed))
 
 
-def _inside(element: Element, symptom: Symptom) -> Element | None:
+def inside(element: Element, symptom: Symptom) -> Element | None:
     """The element as a fused operator's simpler steps give it, if they come to the same."""
     if not element.node.is_foreign or (node := element.machine.inside(element.node)) is None:
         return None
@@ -249,7 +326,7 @@ def _inside(element: Element, symptom: Symptom) -> Element | None:
     return inner if is_same else None
 
 
-def _unreached(path: Sequence[Element]) -> Element | None:
+def unreached(path: Sequence[Element]) -> Element | None:
     """The scatter that has left an element as it started, as for an empty segment.
 
     That is if `path` leads on from there to a constant by moves alone.

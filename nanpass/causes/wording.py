@@ -7,17 +7,15 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from nanpass.causes.decisions import Blame, CauseKind, Symptom
+from nanpass.causes.calls import differentiated, is_draw, is_own_rule, is_relu, library_name
+from nanpass.causes.decisions import Blame, CauseKind, CausePath, Symptom
 from nanpass.causes.elements import Element, Number
-from nanpass.causes.hints import cause_hint, keeps_origins_hint
-from nanpass.causes.local_losses import follows_overflow, sigmoid_operand, unrounded
+from nanpass.causes.local_losses import follows_overflow, is_own_difference, sigmoid_operand, unrounded
 from nanpass.causes.shadows import as_type
 from nanpass.causes.terms import Terms, is_sum, terms_of
-from nanpass.causes.walk import CausePath
 from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
-from nanpass.origins.findings import Cause, Finding, Link
-from nanpass.origins.kinds import EventKind
+from nanpass.origins.findings import Cause, Link
 from nanpass.report.numbers import counted, number, roughly, significant
 from nanpass.scalars.elements import BOOL, FLOATS, is_float, mlir_name
 from nanpass.semantics.arithmetic import MULTIPLY, POWER
@@ -35,7 +33,7 @@ class _Stop(NamedTuple):
     """The last element up to here that was computed, and so has the value."""
 
 
-def explained(finding: Finding, path: CausePath) -> Finding:
+def cause_of(path: CausePath) -> Cause:
     element, stops = path.blame.element, list(_stops(path))
     sites = [stop.element.site for stop in stops]
     # An argument and a constant have no layer or line of their own.
@@ -43,22 +41,21 @@ def explained(finding: Finding, path: CausePath) -> Finding:
     site = replace(element.site, reader=reader) if element.node.role is Role.CONSTANT else element.site
     if len(stops) > _MOST_LINKS:
         stops = stops[: _MOST_LINKS // 2] + stops[-_MOST_LINKS // 2 :]
-    # A `where` that lets a gradient through is a fault whatever made the value.
-    is_about_where = any(link.event == EventKind.UNSELECTED for link in finding.chain)
-    cause = Cause.at(
+    is_argument = element.node.argument is not None
+    return Cause.at(
         site,
         kind=path.blame.kind.value,
         message=cause_message(path.blame),
         scope=(site if site.argument is None else reader).scope,
         path=tuple(map(_link, stops)),
         value=shown(element),
-        hint=None if is_about_where and path.blame.kind is CauseKind.EXACT else cause_hint(path),
         iterations=element.node.iterations,
         rounds=path.blame.rounds,
         sites=tuple(dict.fromkeys((site, *sites))),
+        identity=None
+        if element.given and not is_argument
+        else (site, path.blame.kind, path.blame.symptom, element.at * is_argument),
     )
-    keeps_hint = is_about_where or keeps_origins_hint(path)
-    return replace(finding, cause=cause, hint=finding.hint if keeps_hint else None)
 
 
 def _stops(path: CausePath) -> Iterator[_Stop]:
@@ -135,24 +132,26 @@ def _fold(terms: Terms) -> str:
 
 
 def step_message(element: Element) -> str:
-    text = written(element)
-    return f"{text} {'gives' if text == _routine(element) else 'is'} {shown(element)}"
+    is_formula = bool(element.operands) or element.node.function is not None or is_sum(element)
+    return f"{written(element)} {'is' if is_formula else 'gives'} {shown(element)}"
 
 
 def cause_message(blame: Blame) -> str:
     element, kind = blame.element, blame.kind
+    if blame.message is not None:
+        return blame.message
     if kind is CauseKind.EXACT:
         return _exact(blame)
     what, computed, dtype = written(element), shown(element), mlir_name(element.node.dtype)
     if not element.node.operands:
-        return (
-            f"{_name(element, indexed=True)} is {computed}, which is subnormal in {dtype} and is flushed to 0"
-        )
+        name = name_of(element, indexed=True)
+        return f"{name} is {computed}, which is subnormal in {dtype} and is flushed to 0"
     if kind is CauseKind.CONSTANT:
         verb = "adds" if is_sum(element) else "takes a power of" if element.computes(POWER) else "clamps at"
         literal = f"{verb} a literal {computed}"
-        if blame.lost is not None:
-            return f"{what} {literal}, which is what {shown(blame.lost)} becomes in {dtype}"
+        if blame.lost is not None or blame.meant is not None:
+            given = number(blame.meant) if blame.lost is None else shown(blame.lost)
+            return f"{what} {literal}, which is what {given} becomes in {dtype}"
         meant = "a small epsilon" if element.computed == 0 else f"a number very near {computed}"
         return f"{what} {literal}, which is what {meant} becomes in {dtype}"
     if kind is CauseKind.WRAPAROUND:
@@ -218,14 +217,22 @@ def _beside(element: Element) -> str:
 
 def _exact(blame: Blame) -> str:
     element = blame.element
+    if is_draw(element.site):
+        return f"a random draw came out as {shown(element)}"
     if element.node.argument is not None or element.node.role is Role.CONSTANT:
         return _given(element, blame.symptom)
     if blame.is_unreached:
         at, value = list(element.at), shown(element)
         return f"no update goes to element {at}, so it keeps the {value} that it started with"
+    if element.computed == 0 and is_relu(element) and (words := _relu(element)) is not None:
+        return words
     if element.node.role is Role.SELECT:
-        return f"a select picks the constant {shown(element)}"
+        return _select(element)
     text = step_message(element)
+    if is_own_difference(element):
+        given = element.operands[0].uncast
+        name = "a value" if given.node.argument is None else name_of(given, indexed=True)
+        return f"{name} is subtracted from itself, which gives 0 whatever it is"
     if blame.rounds is not None:
         steps, sizes = blame.rounds.known(blame.rounds.series[0])
         first, last = (f"{roughly(sizes[at])} in iteration {steps[at]:,}" for at in (0, -1))
@@ -237,7 +244,38 @@ def _exact(blame: Blame) -> str:
         return f"the value grows large here: {text}{_from_arguments(element)}"
     if part := _uniform_part(element):
         text += ", and so is every element" if part == "all" else f", and so is all of {part}"
-    return text + _from_arguments(element)
+    function = library_name(element.site) if element.operands and not element.site.is_backward else None
+    return (f"inside `{function}`, " if function else "") + text + _from_arguments(element)
+
+
+def _select(element: Element) -> str:
+    if element.site.is_backward and not is_own_rule(element):
+        name = differentiated(element)
+        return f"the derivative of {f'`{name}`' if name else 'this call'} is {shown(element)} here"
+    name = library_name(element.site)
+    return (
+        f"`{name}` picks its own {shown(element)}"
+        if name
+        else f"a select picks the constant {shown(element)}"
+    )
+
+
+def dead_unit(relu: Element) -> int | None:
+    """The ReLU's feature or channel, if it is off for each of several samples."""
+    gate = relu.operands[0] if relu.node.role is Role.SELECT else relu
+    array = gate.machine.cache.computed(gate.node)
+    for axis in dict.fromkeys((array.ndim - 1, 1)) if array.ndim > 1 else ():
+        if (unit := np.take(array, gate.at[axis], axis)).size > 1 and (unit == gate.stored).all():
+            return gate.at[axis]
+    return None
+
+
+def _relu(element: Element) -> str | None:
+    effect = "passes no gradient" if element.site.is_backward else "gives only 0"
+    if (unit := dead_unit(element)) is not None:
+        return f"unit {unit} of a ReLU is dead: no input of this batch is positive, so it {effect}"
+    at = f" at {list(element.at)}" if element.at else ""
+    return f"a ReLU is off{at}, so it passes no gradient" if element.site.is_backward else None
 
 
 def _from_arguments(element: Element) -> str:
@@ -245,7 +283,7 @@ def _from_arguments(element: Element) -> str:
     terms = None if element.operands else terms_of(element)
     operands = terms.factors(int(np.argmax(np.abs(terms.computed)))) if terms else element.operands
     givens = [each.given for each in operands if each.given and each.given.node.argument is not None]
-    names = dict.fromkeys(_name(each, indexed=terms is None) for each in givens)
+    names = dict.fromkeys(name_of(each, indexed=terms is None) for each in givens)
     if names:
         return f" (from {' and '.join(names)})"
     # As in `1 - 0.9 ** t`, where all else is a literal.
@@ -254,11 +292,11 @@ def _from_arguments(element: Element) -> str:
         if len(variables) != 1:
             break
         if (element := variables[0]).node.argument is not None:
-            return f", since {_name(element, indexed=True)} is {shown(element)}"
+            return f", since {name_of(element, indexed=True)} is {shown(element)}"
     return ""
 
 
-def _name(element: Element, *, indexed: bool = False) -> str:
+def name_of(element: Element, *, indexed: bool = False) -> str:
     index = str(list(element.at)) if indexed and element.at else ""
     if (argument := element.node.argument) is None:
         return f"element {index} of a constant" if index else "a constant"
@@ -284,7 +322,7 @@ def _uniform_part(element: Element) -> str | None:
 
 
 def _given(element: Element, symptom: Symptom) -> str:
-    name, value = _name(element), shown(element)
+    name, value = name_of(element), shown(element)
     if element.node.argument is None and (element.node.size == 1 or _uniform_part(element) == "all"):
         text = f"the {value} is a constant of the program"
         if (
@@ -296,7 +334,7 @@ def _given(element: Element, symptom: Symptom) -> str:
     if part := _uniform_part(element):
         values = "zeros" if element.computed == 0 and element.node.dtype != BOOL else value
         return f"{'' if part == 'all' else f'{part} of '}{name} is all {values}"
-    text = f"{_name(element, indexed=True)} is {value}"
+    text = f"{name_of(element, indexed=True)} is {value}"
     if symptom is Symptom.LARGE and element.node.size > 1 and is_float(element.node.dtype):
         sizes = np.abs(as_type(element.machine.cache.computed(element.node), FLOATS["f64"]))
         sizes = sizes[np.isfinite(sizes)]

@@ -19,6 +19,7 @@ from nanpass.interpreter.parameters import Parameter, Parameters, fit_arrays, re
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import peek
 from nanpass.ir.attributes import decoded
+from nanpass.report.groups import unfold
 from nanpass.report.report import Report
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import Array, is_float, is_integer
@@ -70,6 +71,7 @@ def execute(run: Run) -> Execution:
     printed, left = io.StringIO(), {}
     run = replace(run, output=printed)
     report, entry = api.trace(run), run.program.entry
+    report = replace(report, findings=tuple(unfold(report.findings)))  # two runs may fold theirs differently
     if report.outputs is not None and any(map(_is_buffer, Parameters(entry).all)):
         machine = Machine(run.again())
         machine.execute()

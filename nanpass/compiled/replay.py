@@ -25,6 +25,7 @@ from nanpass.ir.ops import op_name, terminators, walk
 from nanpass.limits import Limits
 from nanpass.origins.findings import Finding
 from nanpass.origins.sites import Site
+from nanpass.report.groups import unfold
 from nanpass.report.numbers import counted
 from nanpass.report.report import Report, matches
 from nanpass.report.spoilt import Spoilt
@@ -189,7 +190,7 @@ def _with_causes(report: Report, doubt: str | None, trail: Trail | None) -> Repo
     places = [finding.iterations for finding in report.findings if finding.severity != "note"]
     first = min((place[0] if place else math.inf for place in places), default=0)
     found = api.with_causes(report, run.again(jumps=straight_to(run.jumps, first)))
-    if far := [finding.iterations for finding in found.findings if finding.no_cause]:
+    if far := [finding.iterations for finding in unfold(found.findings) if finding.no_cause]:
         run = replace(run, jumps=trail.leading_to(far))
         found = api.with_causes(replace(report, run=run), run.again(jumps=straight_to(run.jumps, first)))
     return found

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
-from xdsl.dialects.builtin import TupleType, UnrankedMemRefType, UnrankedTensorType
+from xdsl.dialects.builtin import ArrayAttr, TupleType, UnrankedMemRefType, UnrankedTensorType
 from xdsl.ir import Attribute, BlockArgument, Operation
 
 from nanpass.errors import InputError, UnsupportedError, warn_user
@@ -22,7 +22,7 @@ from nanpass.scalars.elements import BOOL, SIGNED, Array, DType, can_be_bad, is_
 _MOST_SHOWN = 40
 # The attributes that name a result.
 RESULT_NAME, JAX_RESULT_NAME = "nanpass.name", "jax.result_info"
-# Marks a result that is one of a model's parameters.
+# Marks an argument or a result that is one of a model's parameters.
 IS_PARAMETER = "nanpass.parameter"
 
 
@@ -269,3 +269,10 @@ def fit_arguments(entry: Operation, arrays: Sequence[object]) -> list[Value]:
         return None if is_token(type_) else next(remaining)
 
     return [value(type_) for type_ in signature(entry).inputs]
+
+
+def is_parameter(argument: BlockArgument) -> bool:
+    """Whether the entry's argument is one of a model's parameters."""
+    entry = argument.block.parent_op()
+    attributes = None if entry is None else entry.properties.get("arg_attrs")
+    return isinstance(attributes, ArrayAttr) and IS_PARAMETER in attributes.data[argument.index].data

@@ -8,15 +8,14 @@ from xdsl.ir import Operation
 
 from nanpass.scalars.elements import Array
 from nanpass.semantics.function import Function
+from nanpass.semantics.problems import Diagnosis
 from nanpass.semantics.roles import Role
 
 # Given an operand's position, a mask of its elements and all the operands: the result elements they enter.
 # A mask may hold small unsigned numbers, which name elements; `max` passes one on where `any` would lose it.
 Reach = Callable[[int, Array, Sequence[Array]], Array]
-# What happened, and a hint.
-Words = tuple[str, str | None]
 # Given the operands, a result and the index of a bad element in it: why it is bad, if that can be told.
-Diagnosis = Callable[[Sequence[Array], Array, Sequence[int]], Words | None]
+Diagnose = Callable[[Sequence[Array], Array, Sequence[int]], Diagnosis | None]
 
 
 class Expansion(NamedTuple):
@@ -45,7 +44,7 @@ class Primitive:
     """REDUCE: the role of the op that is folded."""
     swallows: bool = True
     """OPAQUE: False if a float result that a bad element really enters is always bad."""
-    diagnosis: Diagnosis | None = None
+    diagnose: Diagnose | None = None
     """OPAQUE."""
     holds: Callable[[Array], Array] | None = None
     """CAST of a float to an integer, FP4 or FP6: which operand elements the result can stand for."""

@@ -1,7 +1,8 @@
 """Where an op came from: in the user's source, and in the .mlir file."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from xdsl.dialects import builtin
@@ -16,6 +17,7 @@ STANDARD_INPUT = ("-", "<stdin>")
 
 _Attribute = TypeVar("_Attribute", bound=Attribute)
 _MOST_FRAMES = 10_000  # aliases let a short file name exponentially many
+_LIBRARY = re.compile(r"(site|dist)-packages/(torch|jax|optax|flax|equinox|distrax|numpyro/distributions)/")
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,25 @@ class Place:
     column: int
     end_line: int | None = None
     end_column: int | None = None
+    function: str | None = field(default=None, compare=False)
+    """The name of the frame, where the exporter gives it."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}"
 
 
+def is_in_library(place: Place) -> bool:
+    """Whether it lies in a library of numerical functions, whose steps mean nothing to a user.
+
+    The code of a model is not such a library, even if it is installed as one.
+    """
+    return _LIBRARY.search(place.file.replace("\\", "/")) is not None
+
+
 def source_places(location: Attribute) -> Iterator[Place]:
     """The places that a location names, innermost first."""
     pending = [] if type(location) is builtin.UnknownLoc else [location]
+    function: str | None = None
     for _ in range(_MOST_FRAMES):
         if not pending:
             return
@@ -40,17 +53,17 @@ def source_places(location: Attribute) -> Iterator[Place]:
             case builtin.FileLineColLoc() if part.filename.data in STANDARD_INPUT:
                 pass  # a place in a text that is gone
             case FileRangeLoc():
-                yield Place(
-                    part.filename.data, part.line.data, part.column.data, part.end_line, part.end_column
-                )
+                start = part.filename.data, part.line.data, part.column.data
+                yield Place(*start, part.end_line, part.end_column, function)
             case builtin.FileLineColLoc():
-                yield Place(part.filename.data, part.line.data, part.column.data)
+                yield Place(part.filename.data, part.line.data, part.column.data, function=function)
             case builtin.NameLoc():
                 pending.append(part.location)
             case builtin.CallSiteLoc():
                 pending += part.caller, part.callee
             case builtin.FusedLoc() if isinstance(part.locations, builtin.ArrayAttr):
                 pending += reversed(part.locations.data)
+        function = part.desc.data if isinstance(part, builtin.NameLoc) else None
 
 
 def location_name(location: Attribute) -> str | None:

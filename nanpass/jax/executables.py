@@ -31,6 +31,7 @@ from nanpass.ir.functions import returned_values, set_results
 from nanpass.ir.locations import describe
 from nanpass.ir.ops import terminators, walk
 from nanpass.jax import internals
+from nanpass.jax.annotations import annotate
 from nanpass.jax.calls import StepCall
 from nanpass.jax.held import holds_any
 from nanpass.jax.hosts import HostFunctions
@@ -83,10 +84,13 @@ class Executable:
         program: CheckedModule,
         variant: Variant,
         measures: Measures,
+        jaxpr: Any,
     ) -> None:
         self.program, self.variant, self.measures = program, variant, measures
         self.module = module
         """The function without checks, to replay."""
+        self.annotate = functools.cache(functools.partial(annotate, module, jaxpr))
+        """For a report, so a healthy run does not pay for it."""
         self.hosts = HostFunctions(lowered, module)
         if variant.is_muted:
             self.hosts.mute()
@@ -241,7 +245,7 @@ class Executables:
         _refuse_unchecked(program, entry)
         internals.replace_module(lowered, _text_with_refs(program, lowered, result_attributes))
         executable = self._by_module[internals.module_of(lowered)] = Executable(
-            lowered, outcome, module, program, variant, measures
+            lowered, outcome, module, program, variant, measures, traced.jaxpr
         )
         return executable
 

@@ -12,6 +12,7 @@ from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.run import Run
 from nanpass.jax import internals
+from nanpass.jax.annotations import annotate
 from nanpass.jax.held import Held, is_array
 from nanpass.jax.hosts import HostFunctions
 from nanpass.jax.lowering import (
@@ -56,6 +57,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
         # What JAX emits for a CPU is what the interpreter knows: LAPACK, not cuSOLVER.
         lowered = traced.lower(lowering_platforms=("cpu",))
         module = read(lowered, traced.out_info)
+        annotate(module, traced.jaxpr)
         remove_ref_results("explain", traced, lowered, find_entry(module))
         given = [*internals.hoisted_constants(lowered), *leaves, *internals.closed_over_refs(lowered)]
         run = Run(

@@ -1,7 +1,8 @@
 """Every use by `nanpass.jax` of what JAX does not promise to keep."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from importlib import import_module
+from types import CodeType
 from typing import Any
 
 import jax
@@ -104,3 +105,23 @@ def weakly_typed(array: Any) -> Any:
     """As if it had come from a Python number. Else a jitted function would take it for another type."""
     convert = _private("jax._src.lax.lax", "_convert_element_type")
     return array if convert is None else convert(array, array.dtype, weak_type=True)
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Those of a traced function and of all that it holds, also the ones that lowering drops."""
+    pending, seen = [jaxpr], set()
+    while pending:
+        own = getattr(item := pending.pop(), "jaxpr", item)
+        if isinstance(item, tuple | list):
+            pending += item
+        elif hasattr(own, "eqns") and id(own) not in seen:
+            seen.add(id(own))
+            for equation in own.eqns:
+                yield equation
+                pending += equation.params.values()
+
+
+def frames_of(equation: Any) -> Sequence[tuple[CodeType, int]]:
+    """Innermost first, with JAX's own, which a location leaves out. Each has its instruction's offset."""
+    raw_frames = getattr(equation.source_info.traceback, "raw_frames", None)
+    return () if raw_frames is None else list(zip(*raw_frames()))

@@ -195,6 +195,7 @@ class Launch:
             runner=None if hosts.keep_records else partial(xla.run_here, device, hosts.muted, options),
             doubt=self.doubt,
         )
+        executable.annotate()
         replay = Run(
             executable.module,
             run.arrays,

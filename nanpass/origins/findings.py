@@ -1,13 +1,16 @@
 """What a traced run found, as plain data."""
 
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, ClassVar, NamedTuple, Self
 
 from nanpass.history.series import History
-from nanpass.ir.locations import Place
+from nanpass.ir.locations import Place, is_in_library
 from nanpass.origins.marks import Origin
 from nanpass.origins.samples import Sample
 from nanpass.origins.sites import Occurrence, Site
+from nanpass.semantics.problems import Problem
+from nanpass.terminal import one_line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,10 +77,12 @@ class Cause(Where):
     """Of a value that grows within the call: its size in each iteration."""
     sites: tuple[Site, ...] = field(default=(), repr=False, compare=False)
     """Of `op` and of each step. Empty in a report that was unpickled."""
+    identity: object = field(default=None, repr=False, compare=False)
+    """It is equal for two findings that have the same cause. None if that cannot be told."""
 
     def __getstate__(self) -> dict[str, object]:
         """A pickle holds no IR."""
-        return self.__dict__ | {"sites": ()}
+        return self.__dict__ | {"sites": (), "identity": None}
 
 
 class Evidence(NamedTuple):
@@ -85,6 +90,14 @@ class Evidence(NamedTuple):
 
     origin: Origin
     element: Sample
+
+
+class Arrival(NamedTuple):
+    """Where an inf that was given did harm: in a sum, or else in an element of a result."""
+
+    site: Site | None
+    position: int = 0
+    at: tuple[int, ...] = ()
 
 
 class Selects(NamedTuple):
@@ -96,13 +109,13 @@ class Selects(NamedTuple):
     """Gradients of 0 that the NaN has met, each with its place in the chain: did a `where` give it?"""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Finding(Where):
     """One origin, at its worst severity."""
 
     PUBLIC = (
         "severity op value message index locations chain type shape count iterations stack_indices backward "
-        "hint within allowed scope device cause no_cause"
+        "hint within allowed scope device cause no_cause folded"
     )
 
     severity: str
@@ -121,12 +134,26 @@ class Finding(Where):
     cause: Cause | None = None
     no_cause: str | None = None
     """Why the search for the cause gave up, if it ran past its budget."""
+    folded: tuple["Finding", ...] = ()
+    """The other errors of the same fault."""
+    problem: Problem | None = None
+    argument_name: str | None = None
     is_recomputed: bool = field(default=False, repr=False, compare=False)
     """The op is a copy that `jax.checkpoint` runs again in the backward pass."""
     evidence: Evidence | None = field(default=None, repr=False, compare=False)
     """None if the interpreter did not see the finding."""
     selects: Selects | None = field(default=None, repr=False, compare=False)
-    """None once the causes have been looked for."""
+    arrival: Arrival | None = field(default=None, repr=False, compare=False)
+    """Both are None once the causes have been looked for."""
+
+    def __repr__(self) -> str:
+        place = next((it for it in self.source_places if not is_in_library(it)), self.file_place)
+        where = "" if place is None else f" at {PurePath(place.file).name}:{place.line}"
+        return f"<Finding {self.severity}: {one_line(self.message)}{one_line(where)}>"
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds no IR."""
+        return self.__dict__ | {"evidence": None, "selects": None, "arrival": None}
 
     @property
     def origin(self) -> object:

@@ -38,6 +38,7 @@ class EventKind(StrEnum):
     PICKS_NAN = "picks"
     PICKS_INF = "replaced"
     UNSELECTED = "unselected"
+    MIXED = "mixed"
     SUMMED = "summed"
     MULTIPLIED = "multiplied"
     TURNS_FINITE = "finite"

@@ -50,7 +50,7 @@ class Lineage(Machine, ABC):
     def on_use(self, value: Tracked, end: Event) -> None:
         """Marked elements are used."""
 
-    def as_read(self, operands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    def as_read(self, primitive: Primitive, operands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         """The running op is about to read these, of which some are marked."""
         return operands
 
@@ -75,7 +75,7 @@ class Lineage(Machine, ABC):
         marked = Tracked in map(type, operands)
         arrays = [peek(operand) for operand in operands] if marked else cast(Sequence[Array], operands)
         if marked:
-            operands = self.as_read(operands)
+            operands = self.as_read(primitive, operands)
             for position in primitive.indices:
                 self._use(operands[position], EventKind.INDEX)
         results = self.compute(primitive, arrays)

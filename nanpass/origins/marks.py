@@ -50,6 +50,10 @@ class Origin:
     """A constant that no op has read yet."""
     as_read_by: "dict[Site, Origin]" = field(default_factory=dict)
     """Of a constant: its copy for each op that reads it, which has that op's location."""
+    mixed_in: "Event | None" = None
+    """Of a NaN that was given: the first op that folded it into one result with good elements."""
+    meets_zero: bool = False
+    """Before that, it was multiplied by 0."""
     is_untraced: bool = False
     """It only stands for elements that were bad after a jump in a loop, and is no finding."""
 
@@ -113,6 +117,10 @@ class Event:
     detail: str = ""
     index: tuple[int, ...] = ()
     """Of the element in the result that it reaches."""
+    held: Fault | None = None
+    """Of RESULT: what that element is. An inf may have changed its sign, or met a NaN."""
+    position: int = 0
+    """Of RESULT: which result it is."""
     zero: Occurrence | None = None
     """Of UNSELECTED: a factor of 0 that the NaN has met. Only a walk back tells whether a `where` gave it."""
 

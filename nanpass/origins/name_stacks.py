@@ -10,16 +10,12 @@ from itertools import combinations
 
 from xdsl.ir import Operation
 
-from nanpass.interpreter.rows import function_of, role_of
-from nanpass.ir.attributes import decoded
-from nanpass.ir.locations import location_name, source_places
-from nanpass.semantics.arithmetic import DIVIDE, MULTIPLY
-from nanpass.semantics.roles import Role
-from nanpass.semantics.transcendental import RSQRT, SQRT
+from nanpass.ir.locations import location_name
 
 _PART = re.compile(r"(?:\([^()]*\)|[^/])+")
 # A transformation wraps the name that follows it. `jit` wraps a function's name, which is no layer.
 _JITTED = re.compile(r"(?<!\w)p?(jit|map)\([^()]*\)")
+_FUNCTION = re.compile(r"(?<!\w)p?jit\(([^()]*)\)\)*$")
 _TRANSFORMED = re.compile(r"(?:jvp|transpose|vmap)\((.*)\)")
 _TRANSPOSED = re.compile(r"(?<!\w)transpose\(")
 # The names that JAX adds for its own control flow, and an einsum's subscripts.
@@ -63,29 +59,16 @@ def is_recomputed(path: Sequence[Operation]) -> bool:
     return any("rematted_computation" in stack for stack in _stacks(path))
 
 
-def is_derivative(path: Sequence[Operation]) -> bool:
-    """Whether the op belongs to the derivative of its source line, and not to the line itself."""
-    stack = "/".join(_stacks(path))
-    if _TRANSPOSED.search(stack) and not is_recomputed(path):
-        return True
-    return "jvp(" in stack and _is_slope_of_root(path[0])
+def is_transposed(path: Sequence[Operation]) -> bool:
+    """Whether the op runs in a backward pass."""
+    return any(map(_TRANSPOSED.search, _stacks(path))) and not is_recomputed(path)
 
 
-def _is_slope_of_root(op: Operation) -> bool:
-    """JAX works out 0.5 / sqrt(x) and rsqrt(x) / x in the forward pass, under the root's own location."""
-    if function_of(op) is not DIVIDE:
-        return False
-    top, bottom = (operand.owner for operand in op.operands)
-    if isinstance(top, Operation) and function_of(top) is MULTIPLY and _places(top) == _places(op):
-        top = top.operands[1].owner  # from JAX 0.12.2, -0.5 is multiplied in first
-    if isinstance(top, Operation) and function_of(top) is RSQRT and top.operands[0] is op.operands[1]:
-        return _places(top) == _places(op)
-    is_root = isinstance(bottom, Operation) and function_of(bottom) is SQRT and _places(bottom) == _places(op)
-    while isinstance(top, Operation) and role_of(top) is Role.MOVE:
-        top = top.operands[0].owner
-    is_constant = isinstance(top, Operation) and role_of(top) is Role.CONSTANT
-    return is_root and is_constant and bool((decoded(top, "value") == 0.5).all())  # type: ignore[arg-type]
+def is_differentiated(path: Sequence[Operation]) -> bool:
+    return any("jvp(" in stack for stack in _stacks(path))
 
 
-def _places(op: Operation) -> list[object]:
-    return list(source_places(op.location))
+def function_called(call: Operation) -> str | None:
+    """The name of the jitted function that this op calls."""
+    found = _FUNCTION.search(location_name(call.location) or "")
+    return found[1] if found else None

@@ -40,7 +40,8 @@ def apply_probed(machine: Machine, primitive: Primitive, operands: Sequence[Tens
         inside = machine.expand(primitive, operands, results)
         traced = {at: _standing(machine, value, results[at]) for at, value in inside.items()}
     for at in primitive.intended:
-        traced[at] = machine.apply(Primitive(Role.CONSTANT, partial(results.__getitem__, at)))
+        if all(map(all_finite, arrays)) or not np.isnan(widen(results[at])).any():
+            traced[at] = machine.apply(Primitive(Role.CONSTANT, partial(results.__getitem__, at)))
     probe = _Probe(primitive, arrays, results)
     return [
         traced[at] if at in traced else machine.apply(probe.primitive(at), *operands)

@@ -21,6 +21,6 @@ def without_recomputed(findings: Sequence[Finding]) -> tuple[Finding, ...]:
 
 def _fault(finding: Finding) -> object:
     """A loop's copy runs backward, so it may come upon another of the op's faults first."""
-    element = () if finding.iterations else (finding.message, finding.index)
+    element = () if finding.iterations else (finding.problem, finding.count, finding.index)
     where = finding.op, finding.source_places[:1], finding.scope, finding.backward, finding.device
     return *where, finding.value, finding.shape, element

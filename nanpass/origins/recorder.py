@@ -10,6 +10,8 @@ from xdsl.ir import Operation
 
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Annotated, MemRef, Tensor, Value, peek
+from nanpass.ir import metadata
+from nanpass.ir.attributes import decoded
 from nanpass.ir.extract import free_values
 from nanpass.origins.kinds import Fault, Severity
 from nanpass.origins.ledger import Describe, Ledger
@@ -19,6 +21,7 @@ from nanpass.origins.sites import Site, host_of
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
+from nanpass.semantics.problems import Problem
 from nanpass.semantics.roles import Role
 
 _TENSORS = (np.ndarray, Annotated)
@@ -34,7 +37,7 @@ class OriginObserver(Protocol):
 class Recorder:
     def __init__(self, machine: Lineage, describe: Describe | None) -> None:
         self.machine, self._describe = machine, describe
-        self.has_bad_constants = False
+        self.has_bad_constants = self.has_given_nans = False
         self.ledger = Ledger()
         observers: Sequence[object] = machine.observers
         self._observers = [each for each in observers if isinstance(each, OriginObserver)]
@@ -89,6 +92,8 @@ class Recorder:
         origin = self.machine.new_origin(site, fault, primitive, operands, result, numbered(np.asarray(mask)))
         if origin.role is Role.CONSTANT and host_of(site.op) is site.op:  # one in a scalar body has its place
             origin.awaits_reader = self.has_bad_constants = True
+        if fault is Fault.NAN and (site.argument is not None or origin.role in (Role.CONSTANT, Role.SELECT)):
+            self.has_given_nans = True
         if noted and not self.ledger.knows(site):
             self.ledger.record(Severity.NOTE, Mark(origin, State.TESTED, Severity.NOTE), 1)
         if site.argument is None:
@@ -97,16 +102,17 @@ class Recorder:
             observer.on_origin(origin)
         return origin
 
-    def as_read(self, value: Tensor) -> Tensor:
+    def as_read(self, primitive: Primitive, value: Tensor) -> Tensor:
         """The value, with the running op as the reader of each constant in it that has none yet."""
         if not isinstance(value, Tracked) or not any(mark.origin.awaits_reader for mark in value.marks):
             return value
-        marks = {self._with_reader(mark): mask for mark, mask in value.marks.items()}
+        marks = {self._with_reader(mark, primitive): mask for mark, mask in value.marks.items()}
         return Tracked(value.array, marks, value.saturated)
 
-    def _with_reader(self, mark: Mark) -> Mark:
+    def _with_reader(self, mark: Mark, primitive: Primitive) -> Mark:
         origin, reader = mark.origin, self.machine.running_site()
-        if not origin.awaits_reader:
+        is_unwritten = decoded(origin.site.op, metadata.PROBLEM, None) in (Problem.UNWRITTEN, Problem.PADDING)
+        if not origin.awaits_reader or (is_unwritten and primitive.role is Role.MOVE):
             return mark
         if reader not in origin.as_read_by:
             origin.as_read_by[reader] = replace(

@@ -1,9 +1,10 @@
 """Where in a run something happened."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from xdsl.ir import BlockArgument, Operation
 
@@ -12,9 +13,10 @@ from nanpass.interpreter.rows import role_of
 from nanpass.ir import metadata
 from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import is_function
-from nanpass.ir.locations import Place, argument_place, file_place, source_places
+from nanpass.ir.locations import Place, argument_place, file_place, is_in_library, source_places
 from nanpass.ir.ops import op_name
-from nanpass.origins.name_stacks import is_derivative, is_recomputed, scope_of
+from nanpass.origins.name_stacks import function_called, is_recomputed, scope_of
+from nanpass.origins.slopes import is_derivative
 from nanpass.scalars.elements import DType
 from nanpass.semantics.roles import Role
 
@@ -95,6 +97,28 @@ class Site:
         return tuple(dict.fromkeys(map(str, (*self.source_places(), *self.file_places()))))
 
     @cached_property
+    def call(self) -> Place | None:
+        """The expression that the user wrote. All the ops of one library function have the same."""
+        return call_place(self.source_places())
+
+    @cached_property
+    def functions(self) -> tuple[str, ...]:
+        """The library functions that the op is inside, outermost first, as far as their names are known."""
+        names: list[str | None] = []
+        for op in self._path():
+            places = list(source_places(op.location))
+            names.append(function_called(op))
+            names += (place.function for place in takewhile(is_in_library, places))
+            if call_place(places) is not None:
+                return tuple(name for name in reversed(names) if name)
+        # Without a line of the user's, a jitted function may be the user's own.
+        return tuple(it.function for it in reversed(self.source_places()) if it.function)
+
+    def stated(self, key: str) -> Any:
+        """The `metadata` on the op, or on a call that it is inside."""
+        return next((decoded(op, key) for op in self._path() if key in op.attributes), None)
+
+    @cached_property
     def is_backward(self) -> bool:
         """Whether the op belongs to a gradient's backward pass."""
         return any(metadata.BACKWARD in op.attributes for op in self._path()) or is_derivative(
@@ -144,6 +168,10 @@ class Occurrence(NamedTuple):
     """The elements that gave it, if the primitive works element by element."""
     operand: int | None = None
     """Which of those is meant, if it is not the result."""
+
+
+def call_place(places: Iterable[Place]) -> Place | None:
+    return next((place for place in places if not is_in_library(place)), None)
 
 
 def _identity(op: Operation) -> object:

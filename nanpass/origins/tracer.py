@@ -32,9 +32,10 @@ from nanpass.origins.marks import (
     tracked,
 )
 from nanpass.origins.misuse import Misuse
+from nanpass.origins.mixing import note_mixing
 from nanpass.origins.propagation import Propagation
 from nanpass.origins.recomputed import without_recomputed
-from nanpass.origins.recorder import Recorder
+from nanpass.origins.recorder import Recorder, by_fault
 from nanpass.origins.replacement import overflows_seen, replace_overflows
 from nanpass.origins.restoring import restored
 from nanpass.origins.samples import sample
@@ -104,10 +105,10 @@ class Tracer(Lineage):
                 return None
             return self.finish([self._accounted_for(result) for result in results])
 
-    def as_read(self, operands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    def as_read(self, primitive: Primitive, operands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         if not self._recorder.has_bad_constants:
             return operands
-        read = {id(operand): self._recorder.as_read(operand) for operand in operands}
+        read = {id(operand): self._recorder.as_read(primitive, operand) for operand in operands}
         return tuple(read[id(operand)] for operand in operands)
 
     def fewer(self, marks: Marks) -> Marks:
@@ -126,6 +127,8 @@ class Tracer(Lineage):
                 return [self._given(self.running_site(), primitive, result) for result in results]
             if not primitive.role.may_compute_bad or all(map(is_finite, results)):
                 return results
+        if self._recorder.has_given_nans:
+            note_mixing(self, primitive, operands)
         value = shortcut(self._recorder, primitive, operands, *results) if len(results) == 1 else None
         values = self._by_the_rules(primitive, operands, results) if value is None else (value,)
         if (
@@ -214,23 +217,22 @@ class Tracer(Lineage):
         is_allowed = end.kind is EventKind.RESULT and int(end.detail) in self._allowed_results
         for mark, mask in value.marks.items():
             if mark.severity is not Severity.NOTE and is_allowed:
-                self.ledger.record(
-                    Severity.NOTE, mark, int(mask.max()), self._in_result(end, mask, value.shape)
-                )
+                self.ledger.record(Severity.NOTE, mark, int(mask.max()), self._in_result(end, mask, value))
                 continue
             if mark.severity is not Severity.NOTE:
-                self.ledger.record_use(mark, mask, self._in_result(end, mask, value.shape))
+                self.ledger.record_use(mark, mask, self._in_result(end, mask, value))
             if end.kind is EventKind.RESULT and mark.severity is Severity.ERROR and mark.state in BAD:
                 self.spoilt.add(int(end.detail))
 
-    def _in_result(self, end: Event, mask: Array, shape: tuple[int, ...]) -> Event:
+    def _in_result(self, end: Event, mask: Array, value: Tracked) -> Event:
         """Gives a result its name, and the index at which the finding's element arrives."""
         if end.kind is not EventKind.RESULT:
             return end
         index = np.unravel_index(mask.argmax(), mask.shape) if mask.size > 1 else ()
-        name = self.result_names[int(end.detail)]
-        # A mask broadcasts, so it may lack axes.
-        return Event(end.kind, end.site, name, (0,) * (len(shape) - len(index)) + tuple(map(int, index)))
+        at = (0,) * (value.ndim - len(index)) + tuple(map(int, index))  # a mask may lack axes
+        element, position = np.asarray(value.array[at]), int(end.detail)
+        held = None if all_finite(element) else by_fault(element, np.asarray(True))[0][0]
+        return Event(end.kind, end.site, self.result_names[position], at, held, position)
 
     @cached_property
     def result_names(self) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from nanpass.ir.locations import Place, describe
 from nanpass.origins.findings import Cause, Finding
 from nanpass.repair.finder import NoRepair, Repair
+from nanpass.report.groups import unfold
 from nanpass.report.report import Report
 from nanpass.report.sources import Sources, place_of, users_place
 from nanpass.terminal import one_line
@@ -41,7 +42,7 @@ def accuracy_words(distance: float) -> str:
 
 
 def describe_no_repair(outcome: NoRepair, path: str, original: Report) -> str:
-    causes = (finding.cause for finding in original.findings if finding.severity != "note")
+    causes = (finding.cause for finding in unfold(original.findings) if finding.severity != "note")
     lost = next((cause for cause in causes if cause is not None and cause.kind == "constant"), None)
     reason = "not every op can be widened" if outcome.obstacles else "no wider type helps"
     remains = "what remains" if outcome.obstacles else "widened to f64"

@@ -7,6 +7,7 @@ from xdsl.ir import Operation
 from nanpass.origins.findings import Finding
 from nanpass.origins.sites import Site
 from nanpass.repair.op_graph import Numbers, OpGraph, Ops
+from nanpass.report.groups import unfold
 from nanpass.report.report import Report
 from nanpass.transforms.widening.eligibility import unit_of
 
@@ -23,7 +24,7 @@ class Suspect:
 
 
 def suspects(report: Report, graph: OpGraph, numbers: Numbers) -> list[Suspect]:
-    return [_suspect(each, graph, numbers) for each in report.findings if each.severity != "note"]
+    return [_suspect(each, graph, numbers) for each in unfold(report.findings) if each.severity != "note"]
 
 
 def _suspect(finding: Finding, graph: OpGraph, numbers: Numbers) -> Suspect:

@@ -8,6 +8,7 @@ from unicodedata import east_asian_width
 from nanpass.ir.locations import Place
 from nanpass.origins.findings import Cause, Finding, Link, Where
 from nanpass.origins.kinds import EventKind
+from nanpass.report.groups import Group
 from nanpass.report.numbers import counted
 from nanpass.report.sources import Sources, is_framework, place_of, users_place
 from nanpass.terminal import one_line, styled
@@ -107,6 +108,8 @@ def _remarks(finding: Finding, place: Place | None) -> Iterator[tuple[str, str]]
         yield "then", _link(link)
     if finding.severity == "note" and not finding.chain and not finding.allowed:
         yield "then", "it is dropped"
+    if finding.folded:
+        yield "also", Group((finding, *finding.folded)).words
     if finding.hint and finding.severity != "note":
         yield "hint", finding.hint
 

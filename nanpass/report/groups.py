@@ -1,12 +1,13 @@
-"""Findings that are alike, so that a report can show one of them and count the others."""
+"""Findings that are alike, or are one fault, so that a report can show one of them and count the others."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 from nanpass.origins.findings import Finding
-from nanpass.origins.kinds import Fault
+from nanpass.origins.kinds import Fault, Severity
 from nanpass.report.sources import place_of
+from nanpass.semantics.problems import Problem
 
 _MOST_NAMES = 3
 _VALUES = {
@@ -33,6 +34,12 @@ class Group:
         if _is_argument(first):
             holds = "argument holds" if len(others) == 1 else "arguments hold"
             return f"{count} {holds} {value}" + _listed([_argument_name(finding) for finding in others])
+        if any(place_of(finding) != place_of(first) for finding in others):
+            places = filter(None, map(place_of, others))
+            lines = list(dict.fromkeys(f"{PurePath(place.file).name}:{place.line}" for place in places))
+            return f"{count} {'op fails' if len(others) == 1 else 'ops fail'} by the same fault" + _listed(
+                lines
+            )
         # Where each has a layer of its own, the layers tell them apart.
         scopes = [finding.scope or "" for finding in self.findings]
         in_layers = all(scopes) and len(set(scopes)) == len(scopes)
@@ -46,6 +53,48 @@ def grouped(findings: Sequence[Finding]) -> list[Group]:
     for position, finding in enumerate(findings):
         groups.setdefault(_likeness(finding) or position, []).append(finding)
     return [Group(tuple(alike)) for alike in groups.values()]
+
+
+def fold(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """One error for each fault. The later ones that share its cause or its line are `folded` in it."""
+    faults: list[list[Finding]] = []
+    by_key: dict[object, list[Finding]] = {}
+    for finding in unfold(findings):
+        own, behind = _keys(finding)
+        fault = next((by_key[key] for key in (*own, *behind) if key in by_key), None)
+        if fault is None:
+            faults.append(fault := [])
+        fault.append(finding)
+        for key in own:
+            by_key.setdefault(key, fault)
+    return tuple(map(as_one, faults))
+
+
+def as_one(findings: Sequence[Finding]) -> Finding:
+    first, *others = findings
+    return replace(first, folded=tuple(others)) if others else first
+
+
+def unfold(findings: Sequence[Finding]) -> list[Finding]:
+    return [
+        each for it in findings for each in ((replace(it, folded=()), *it.folded) if it.folded else (it,))
+    ]
+
+
+def _keys(finding: Finding) -> tuple[list[object], list[object]]:
+    """What a later error of the same fault has too; and the ops that have led to this one's overflow."""
+    if finding.severity != Severity.ERROR or _is_argument(finding):
+        return [], []
+    cause = finding.cause
+    own: list[object] = [_likeness(finding), cause and cause.identity]
+    behind: list[object] = []
+    if finding.problem is Problem.SETTING:
+        own.append(finding.problem)
+    # An op that overflows also gives values just short of that, which overflow in the next ops.
+    if finding.problem is Problem.OVERFLOW and finding.evidence is not None:
+        own.append(finding.evidence.origin.site)
+        behind += cause.sites if cause else ()
+    return [key for key in own if key is not None], behind
 
 
 def _likeness(finding: Finding) -> tuple[object, ...] | None:
@@ -65,9 +114,7 @@ def _is_argument(finding: Finding) -> bool:
 
 
 def _argument_name(finding: Finding) -> str:
-    """As the message quotes it. A report that was unpickled has it nowhere else."""
-    quoted = re.search(r"`.*`", finding.message)
-    return quoted[0] if quoted else ""
+    return f"`{finding.argument_name}`" if finding.argument_name else ""
 
 
 def _listed(names: Sequence[str]) -> str:

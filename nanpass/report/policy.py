@@ -6,11 +6,8 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-
-from nanpass.errors import InputError, NanCheckError, NanpassError, ProgramError, warn_user
-from nanpass.report.report import Report
-from nanpass.report.sources import users_place
+from nanpass.errors import InputError, NanpassError, ProgramError, warn_user
+from nanpass.report.report import Report, as_error
 
 # A run that has gone bad fails at every step, and each holds all the weights.
 MOST_SAVED = 5
@@ -107,13 +104,5 @@ def _new_folder(parent: Path) -> Path:
 
 
 def _error(report: Report) -> ProgramError:
-    failure = report.failure
-    if isinstance(failure, NanCheckError):
-        return NanCheckError(failure.kind, failure.index, failure.label, report)
-    first = next((finding for finding in report.findings if finding.severity != "note"), None)
-    if first is None:
-        assert failure is not None
-        return failure
-    place = users_place(first.source_places)
-    index = int(np.ravel_multi_index(first.index, first.shape)) if first.index else 0
-    return NanCheckError(first.value, index, first.op if place is None else f"{first.op} at {place}", report)
+    error = as_error(report)
+    return report.failure if report.failure is not None and error.kind == error.NO_VALUE else error

@@ -5,9 +5,11 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from itertools import chain, count
+from itertools import chain, count, filterfalse
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from nanpass.errors import InputError, NanCheckError, ProgramError
 from nanpass.files import whole_file
@@ -19,20 +21,22 @@ from nanpass.ir.selectors import names_place, names_result, names_scope
 from nanpass.origins.findings import Finding, Where
 from nanpass.origins.kinds import severity_rank
 from nanpass.origins.tracer import Tracer
+from nanpass.report.groups import as_one, unfold
 from nanpass.report.layer_ranges import LayerRanges, float_type, layer_ranges
 from nanpass.report.ranges import Ranges, measure_ranges
 from nanpass.report.saved_step import write_step
-from nanpass.report.sources import Sources
+from nanpass.report.sources import Sources, users_place
 from nanpass.report.spoilt import Spoilt
-from nanpass.report.text import render
+from nanpass.report.text import render, summary
 from nanpass.report.wording import finding as describe
 from nanpass.scalars.elements import Array, DType
+from nanpass.terminal import one_line
 
 SCHEMA = 1
 _UNTRACED = "the iterations that were not traced may hold another error; allow the finding before the run"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Report:
     findings: tuple[Finding, ...]
     """Worst first, then in order of execution."""
@@ -71,6 +75,12 @@ class Report:
         )
         return self.failure is not None or any(failing)
 
+    def raise_if_failed(self, level: str = "error") -> None:
+        """Raises `NanCheckError`, which holds this report, if it `fails` at `level`."""
+        __tracebackhide__ = True  # pytest then shows the test's line
+        if self.fails(level):
+            raise as_error(self)
+
     def allowing(self, patterns: Sequence[str]) -> "Report":
         """The report with these findings made notes.
 
@@ -78,13 +88,19 @@ class Report:
         """
         patterns = [patterns] if isinstance(patterns, str) else list(patterns)
         harmless = self._reaching_only(patterns)
-        findings = [
-            replace(finding, severity="note", allowed=True, cause=None, no_cause=None)
-            if finding.severity != "note"
-            and (finding.origin in harmless or any(matches(finding, pattern) for pattern in patterns))
-            else finding
-            for finding in self.findings
-        ]
+
+        def is_allowed(finding: Finding) -> bool:
+            is_named = finding.origin in harmless or any(matches(finding, pattern) for pattern in patterns)
+            return finding.severity != "note" and is_named
+
+        findings = []
+        for fault in (unfold([finding]) for finding in self.findings):
+            allowed = filter(is_allowed, fault)
+            if rest := list(filterfalse(is_allowed, fault)):
+                findings.append(as_one(rest))
+            findings += (
+                replace(it, severity="note", allowed=True, cause=None, no_cause=None) for it in allowed
+            )
         findings.sort(key=lambda finding: severity_rank(finding.severity))
         run = self.run and replace(self.run, allow=(*self.run.allow, *patterns))
         report = replace(self, findings=tuple(findings), run=run)
@@ -143,6 +159,11 @@ class Report:
     def __str__(self) -> str:
         return self.render()
 
+    def __repr__(self) -> str:
+        loud = [finding for finding in self.findings if finding.severity != "note"]
+        first = f": {self.failure}" if self.failure else f"; first {loud[0]!r}" if loud else ""
+        return f"<Report {summary(self.findings, self.failure, True)}{one_line(first)}>"
+
     def to_json(self) -> str:
         failure: dict[str, Any] | None = None
         if self.failure is not None:
@@ -190,8 +211,20 @@ class Report:
         if hasattr(failure, "op"):
             failure = copy.copy(failure)
             del failure.op  # type: ignore[union-attr]
-        findings = tuple(replace(finding, evidence=None, selects=None) for finding in self.findings)
-        return self.__dict__ | {"findings": findings, "failure": failure, "run": None}
+        return self.__dict__ | {"failure": failure, "run": None}
+
+
+def as_error(report: Report) -> NanCheckError:
+    """Of a report that fails."""
+    failure = report.failure
+    if isinstance(failure, NanCheckError):
+        return NanCheckError(failure.kind, failure.index, failure.label, report)
+    first = next((finding for finding in report.findings if finding.severity != "note"), None)
+    if first is None:
+        return NanCheckError(NanCheckError.NO_VALUE, 0, str(failure), report)
+    place = users_place(first.source_places)
+    index = int(np.ravel_multi_index(first.index, first.shape)) if first.index else 0
+    return NanCheckError(first.value, index, first.op if place is None else f"{first.op} at {place}", report)
 
 
 def chart_ranges(report: Report, observed: Ranges, limit: DType | None = None) -> LayerRanges:
@@ -221,11 +254,12 @@ def matches(finding: Finding, pattern: str) -> bool:
 
 def with_sources(report: Report) -> Report:
     """Its locations are Python's own frames, not text from a file, so they may be shown wherever they lie."""
-    causes = [finding.cause for finding in report.findings if finding.cause]
+    findings = unfold(report.findings)
+    causes = [finding.cause for finding in findings if finding.cause]
     steps = [
         *(step for cause in causes for step in cause.path),
-        *(s for f in report.findings for s in f.chain),
+        *(s for f in findings for s in f.chain),
     ]
-    items: list[Where] = [*report.findings, *causes, *steps]
+    items: list[Where] = [*findings, *causes, *steps]
     files = dict.fromkeys(place.file for item in items for place in item.source_places)
     return replace(report, source_roots=tuple(dict.fromkeys(Path(file).parent for file in files)))

@@ -3,6 +3,7 @@
 import math
 
 from nanpass.origins.overflows import overflowed
+from nanpass.report.groups import unfold
 from nanpass.report.report import Report
 
 MOST_SKIPS = 25
@@ -10,7 +11,7 @@ MOST_SKIPS = 25
 
 def steps_to_find_scale(report: Report) -> int:
     """If a loss scale is falling and may yet mend the fault, how many more steps bring it to 1. Else 0."""
-    failing = [finding for finding in report.findings if finding.severity != "note"]
+    failing = [finding for finding in unfold(report.findings) if finding.severity != "note"]
     if report.history is None or not all(it.evidence and overflowed(it.evidence.origin) for it in failing):
         return 0
     for series in report.history.series:

@@ -7,7 +7,7 @@ from nanpass.errors import ProgramError
 from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import Severity
 from nanpass.report.diagnostic import DiagnosticWriter, headline_words
-from nanpass.report.groups import Group, grouped
+from nanpass.report.groups import Group, grouped, unfold
 from nanpass.report.numbers import counted
 from nanpass.report.sources import Sources, place_of
 from nanpass.report.spoilt import Spoilt
@@ -45,7 +45,7 @@ def render(
     if spoilt is not None:
         after.insert(0, writer.headline("spoilt", spoilt.words(None if verbose else _MOST_ALIKE), "error"))
     if verbose:
-        blocks = ["\n".join(writer.finding(finding)) for finding in findings]
+        blocks = ["\n".join(writer.finding(finding)) for finding in unfold(findings)]
     else:
         groups = grouped([finding for finding in findings if finding.severity != "note"])
         blocks = _fitted(writer, groups, _MOST_LINES + 1 - _height([*before, *after]))

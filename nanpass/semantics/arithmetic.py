@@ -112,13 +112,8 @@ def _complex(real: Array, imaginary: Array) -> Array:
 
 def _dividing(name: str, kernel: Callable[..., Any], symbol: str | None = None) -> Function:
     """The last operand is the divisor."""
-    hint = "keep the divisor away from zero: add an epsilon or take a maximum"
-    return Function(
-        name, Role.ARITHMETIC, kernel, symbol=symbol, poles=lambda *xs: xs[-1] == 0, pole_hint=hint
-    )
+    return Function(name, Role.ARITHMETIC, kernel, symbol=symbol, poles=lambda *xs: xs[-1] == 0)
 
-
-EPSILON_HINT = "add a small epsilon to the argument"
 
 ADD = Function("add", Role.KEEPING, on_native(np.add), symbol="+", wraps=True, ufunc=np.add)
 SUBTRACT = Function("subtract", Role.KEEPING, on_native(np.subtract), symbol="−", wraps=True)
@@ -137,8 +132,6 @@ POWER = Function(
     poles=lambda base, exponent: (base == 0) & (exponent != 0) & (exponent.real <= 0),
     domain=lambda base, exponent: (base >= 0) | (exponent % 1 == 0),
     wraps=True,
-    pole_hint=EPSILON_HINT,
-    domain_hint="a negative base has no real fractional power; clamp it or take its abs",
 )
 WHOLE_POWER = replace(POWER, kernel=_whole_power, domain=None)
 SQUARE = Function("square", Role.KEEPING, on_native(np.square), wraps=True)

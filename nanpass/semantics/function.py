@@ -12,8 +12,6 @@ from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import FLOATS, Array, DType
 from nanpass.semantics.roles import Role
 
-WIDEN_HINT = "compute this step in a wider type, or scale the values down first"
-
 # Called with the operands; true or false for each element.
 Condition = Callable[..., Any]
 
@@ -56,9 +54,6 @@ class Function:
     """On integers it is the same function as on floats, until the result does not fit."""
     ufunc: np.ufunc | None = None
     """Of an associative and commutative function, which a reduction may therefore regroup."""
-    pole_hint: str | None = None
-    domain_hint: str | None = None
-    overflow_hint: str = WIDEN_HINT
     identity: object = field(default_factory=object, repr=False)
     """`dataclasses.replace` keeps it, so a table may give a function a kernel of its own."""
 
@@ -98,12 +93,3 @@ class Function:
         flagged = "overflow" in flags and "divide by zero" not in flags
         off_the_poles = self.poles is not None and np.isinf(result).any()
         return Reason.OVERFLOW if flagged or off_the_poles else Reason.UNKNOWN
-
-    def hint(self, reason: Reason) -> str | None:
-        """What usually mends it."""
-        hints = {
-            Reason.POLE: self.pole_hint or self.domain_hint,
-            Reason.DOMAIN: self.domain_hint,
-            Reason.OVERFLOW: self.overflow_hint,
-        }
-        return hints.get(reason)

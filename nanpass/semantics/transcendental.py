@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from nanpass.scalars.elements import Array, DType
-from nanpass.semantics.arithmetic import EPSILON_HINT
 from nanpass.semantics.function import Function
 from nanpass.semantics.roles import Role
 
@@ -78,10 +77,7 @@ def _atan2(y: Array, x: Array) -> Any:
 
 
 def _logarithm(name: str, kernel: Callable[[Array], Any], pole: int = 0) -> Function:
-    hint = "keep the argument positive: clamp it or add a small epsilon"
-    return Function(
-        name, Role.KEEPING, kernel, poles=lambda x: x == pole, domain=lambda x: x >= pole, domain_hint=hint
-    )
+    return Function(name, Role.KEEPING, kernel, poles=lambda x: x == pole, domain=lambda x: x >= pole)
 
 
 def within_one(name: str, role: Role, kernel: Callable[[Array], Any], *, has_poles: bool = False) -> Function:
@@ -92,30 +88,24 @@ def within_one(name: str, role: Role, kernel: Callable[[Array], Any], *, has_pol
         kernel,
         poles=(lambda x: (x == 1) | (x == -1)) if has_poles else None,
         domain=lambda x: np.abs(x) <= 1,
-        domain_hint="keep the argument between -1 and 1: clip it",
     )
 
 
-_STABLE_HINT = "subtract the maximum first, or use a stable form such as logaddexp, softplus or tanh"
-_ROOT_HINT = "keep the argument from going negative: clamp it at 0"
-
-EXP = Function("exp", Role.ARITHMETIC, np.exp, asymptotes=(0,), overflow_hint=_STABLE_HINT)
+EXP = Function("exp", Role.ARITHMETIC, np.exp, asymptotes=(0,))
 EXP2 = Function("exp2", Role.ARITHMETIC, np.exp2, asymptotes=(0,))
-EXPM1 = Function("expm1", Role.ARITHMETIC, np.expm1, asymptotes=(-1,), overflow_hint=_STABLE_HINT)
+EXPM1 = Function("expm1", Role.ARITHMETIC, np.expm1, asymptotes=(-1,))
 LOG = _logarithm("log", np.log)
 LOG2 = _logarithm("log2", np.log2)
 LOG10 = _logarithm("log10", np.log10)
 LOG1P = _logarithm("log1p", _log1p, pole=-1)
 LOGISTIC = Function("sigmoid", Role.ARITHMETIC, lambda x: np.reciprocal(1 + np.exp(-x)), asymptotes=(0, 1))
-SQRT = Function("sqrt", Role.KEEPING, np.sqrt, domain=lambda x: x >= 0, domain_hint=_ROOT_HINT)
+SQRT = Function("sqrt", Role.KEEPING, np.sqrt, domain=lambda x: x >= 0)
 RSQRT = Function(
     "rsqrt",
     Role.ARITHMETIC,
     lambda x: np.reciprocal(np.sqrt(x)),
     poles=lambda x: x == 0,
     domain=lambda x: x >= 0,
-    pole_hint=EPSILON_HINT,
-    domain_hint=_ROOT_HINT,
 )
 CBRT = Function("cbrt", Role.KEEPING, _cbrt)
 ERF = Function("erf", Role.ARITHMETIC, erf, asymptotes=(-1, 1))

@@ -95,7 +95,7 @@ def test_a_gradient_names_the_first_iteration_whose_slope_is_infinite():
     gradient, report = run(jax.grad(total), np.ones(20_000, np.float32))
     assert np.isnan(gradient).sum() > 50
     assert (report.findings[0].message, report.findings[0].iterations) == (
-        "0.5 / 0 is +inf",
+        "`sqrt` has no finite derivative at 0",
         (first_nan(gradient),),
     )
 

@@ -110,7 +110,8 @@ def test_through_linalg_bodies_and_a_matmul():
 
 def test_a_true_zero_is_not_blamed_on_an_underflow_beside_it():
     cause = explain(LINALG, f32([[1, 2], [-200, -300]]), f32([[0, 1], [0, 1]])).findings[0].cause
-    assert (cause.kind, cause.message) == ("exact", "column 0 of `w` is all zeros")
+    # To mend either one alone would leave the 0, so the product is named.
+    assert (cause.kind, cause.op) == ("exact", "linalg.matmul") and "`w`" in cause.message
 
 
 def test_through_memory_a_loop_and_a_call(capsys):

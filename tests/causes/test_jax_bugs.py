@@ -118,7 +118,7 @@ def normalise_in_f16(x):
     return x / length
 
 
-@case("exact", "maximum(-2, 0) is 0", "lets 0 through", f16([1, -2]))
+@case("exact", "maximum(-2, 0) is 0", "add an epsilon", f16([1, -2]))
 def relu_is_no_lost_epsilon(x):
     hidden = jax.nn.relu(x)  # cause
     return jnp.log(hidden)

@@ -40,7 +40,7 @@ def clamp_without_a_margin(p):
     return torch.log(1 - p)
 
 
-@case("rounding", "tanh(12) rounds to 1", "clip", tensor([0.1, 12]))
+@case("rounding", "tanh(12) rounds to 1", "before the tanh", tensor([0.1, 12]))
 def inverse_of_tanh(u):
     action = u.tanh()  # cause
     return torch.atanh(action)
@@ -197,7 +197,7 @@ def mean_of_an_empty_segment(x, segments):
     return torch.zeros(3).index_add_(0, segments, x) / counts
 
 
-@case("exact", "slogdet gives -1", None, tensor([[0.0, 1], [1, 0]]))
+@case("exact", "the sign of the determinant is -1", "slogdet", tensor([[0.0, 1], [1, 0]]))
 def negative_determinant(matrix):
     return matrix.logdet()  # cause
 

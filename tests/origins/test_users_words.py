@@ -132,9 +132,9 @@ PICKS = {
         lambda x: jnp.where((x < 2) & ~(x < -0.5), jnp.nan, x),
         X,
     ),
-    "a select picks NaN because -2 < 0": (lambda a: jax.scipy.stats.beta.logpdf(0.5, a, 1.0), -2.0),
-    "a select picks NaN because a tested value is 0": (lambda x: jnp.std(x, ddof=1), X[:1]),
-    "a select picks NaN because 4 > 3": (lambda x: jnp.select([x < -5, x > 3], [x, jnp.nan], x), X),
+    "this call gives NaN because -2 < 0": (lambda a: jax.scipy.stats.beta.logpdf(0.5, a, 1.0), -2.0),
+    "there are too few elements for this variance": (lambda x: jnp.std(x, ddof=1), X[:1]),
+    "this call gives NaN because 4 > 3": (lambda x: jnp.select([x < -5, x > 3], [x, jnp.nan], x), X),
     "a select picks a NaN constant": (lambda keep: jnp.where(keep, 1.0, jnp.nan), np.array([False])),
 }
 

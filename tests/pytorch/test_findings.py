@@ -38,8 +38,14 @@ def line_of(finding):
         (lambda x: x.half(), [1e5], "arith.truncf", "aten._to_copy", "100000 overflows f16"),
         (lambda x: x.to(torch.int8), [300.0], "arith.fptosi", "aten._to_copy", "300 is out of range for i8"),
         (lambda x: x.softmax(0), [-INF, -INF], "arith.subf", "aten._softmax", "every element of this row"),
-        (lambda x: F.layer_norm(x, [2], eps=0), [1.0, 1], "math.rsqrt", "aten.native_layer_norm", "rsqrt(0)"),
-        (lambda x: x.var(), [2.0], "arith.divf", "aten.var", "0 / 0 is NaN"),
+        (
+            lambda x: F.layer_norm(x, [2], eps=0),
+            [1.0, 1],
+            "math.rsqrt",
+            "aten.native_layer_norm",
+            "deviation",
+        ),
+        (lambda x: x.var(), [2.0], "arith.divf", "aten.var", "too few elements"),
         (lambda x: x[x > 5].mean(), [2.0], "aten.mean", None, "a reduction of no elements is NaN"),
         (lambda x: x.half() @ x.half(), [300.0], "aten.dot", None, "a sum of products"),
         (lambda x: torch._foreach_sqrt([x + 9, x]), [-1.0], "math.sqrt", "aten._foreach_sqrt", "sqrt(-1)"),
@@ -200,7 +206,7 @@ def test_an_optimizer_is_one_origin_however_many_parameters_it_spoils(options):
         optimizer.step()
 
     (finding,) = loud(explain(step, torch.ones(2)))
-    assert (finding.message, line_of(finding)) == ("0 / 0 is NaN", "optimizer.step()")
+    assert (finding.message, line_of(finding)) == ("0 / 0 is NaN, inside `Adam.step`", "optimizer.step()")
     assert "`0.weight`" in finding.chain[-1].message
 
 

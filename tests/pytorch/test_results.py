@@ -191,7 +191,7 @@ def test_an_argument_is_named_for_what_held_it_before_the_step():
 
     assert "(`spoilt`) holds NaN" in explain(takes_other_memory, torch.ones(1)).findings[0].message
     net.bias.data = spoilt.clone()
-    assert "(`net.bias`) holds NaN" in explain(updates_by_hand, torch.ones(1)).findings[0].message
+    assert "the parameter `net.bias` holds NaN" in explain(updates_by_hand, torch.ones(1)).findings[0].message
 
 
 def generator(x):

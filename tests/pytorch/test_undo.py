@@ -195,7 +195,10 @@ def test_an_update_is_undone_if_another_optimizers_gradients_were_bad_before_it(
         for optimizer in optimizers:
             optimizer.step()
 
-    with pytest.raises(nanpass.NanCheckError, match="1 / 0"), watch() if watched else nullcontext():
+    with (
+        pytest.raises(nanpass.NanCheckError, match="no finite derivative"),
+        watch() if watched else nullcontext(),
+    ):
         checked(step)()
     assert (good.item(), bad.item(), good.grad, bad.grad) == (1, 0, None, None)
 

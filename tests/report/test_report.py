@@ -36,7 +36,7 @@ def test_the_whole_diagnostic(project):
         "  = element: a scalar f32\n"
         "  = via: (1 framework frame), train.py:7\n"
         "  = then: NaN reaches result 0\n"
-        "  = hint: keep the argument positive: clamp it or add a small epsilon\n"
+        "  = hint: it is truly negative; if it is a scale or a variance, make it with softplus or exp\n"
         "cause: `x` is -1\n"
         "\n"
         "1 error"
@@ -130,7 +130,7 @@ def test_json_is_strict_and_holds_the_documented_fields():
                 "iterations": [],
                 "stack_indices": [],
                 "backward": False,
-                "hint": "keep the argument positive: clamp it or add a small epsilon",
+                "hint": "it is truly negative; if it is a scale or a variance, make it with softplus or exp",
                 "within": None,
                 "allowed": False,
                 "scope": None,
@@ -151,6 +151,7 @@ def test_json_is_strict_and_holds_the_documented_fields():
                     "leaders": [],
                 },
                 "no_cause": None,
+                "folded": [],
             }
         ],
     }

@@ -10,11 +10,12 @@ import numpy as np
 
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive, Words
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor
 from nanpass.scalars.conversion import round_to, widen
 from nanpass.scalars.elements import Array, DType
 from nanpass.semantics.ordering import select
+from nanpass.semantics.problems import Diagnosis, Problem
 from nanpass.semantics.roles import Role
 from nanpass.semantics.scipy_modules import scipy_module
 
@@ -81,13 +82,12 @@ def matrix_under(matrices: Array, result: Array, at: Sequence[int]) -> Array | N
     return np.asarray(matrices[tuple(at[: len(batch)])]) if is_aligned else None
 
 
-def zero_pivot(factor: Array) -> Words | None:
+def zero_pivot(factor: Array) -> Diagnosis | None:
     """For a triangular matrix, or the two factors of an LU decomposition in one."""
     zeros = np.flatnonzero(widen(factor.diagonal()) == 0)
     if not zeros.size:
         return None
-    hint = "look for a row that is zero or repeats others; add a multiple of the identity, or use lstsq"
-    return f"the matrix is singular: pivot {zeros[0]} is 0", hint
+    return Diagnosis(f"the matrix is singular: pivot {zeros[0]} is 0", Problem.SINGULAR)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,10 +102,10 @@ class TriangularSolve:
 
     def __call__(self, machine: Machine, a: Tensor, b: Tensor) -> Tensor:
         a = triangle(machine, a, self.lower, diagonal=not self.unit_diagonal)
-        solve = Primitive(Role.OPAQUE, self._solve, reach=self._reach, diagnosis=self._singular)
+        solve = Primitive(Role.OPAQUE, self._solve, reach=self._reach, diagnose=self._singular)
         return machine.apply(solve, a, b)
 
-    def _singular(self, operands: Sequence[Array], result: Array, at: Sequence[int]) -> Words | None:
+    def _singular(self, operands: Sequence[Array], result: Array, at: Sequence[int]) -> Diagnosis | None:
         matrix = matrix_under(operands[0], result, at)
         return None if matrix is None or self.unit_diagonal else zero_pivot(matrix)
 

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import severity_rank
 from nanpass.report.diagnostic import callers, cause_op_words, element_words, headline_words, op_words
-from nanpass.report.groups import grouped
+from nanpass.report.groups import Group, grouped, unfold
 from nanpass.report.html.diagram import Diagram, file_and_line
 from nanpass.report.html.markup import Content, folded, prose, size_in_bytes, tag
 from nanpass.report.html.picture import picture
@@ -20,7 +20,8 @@ _BATCH = 50
 
 
 def listing(findings: Sequence[Finding], sources: Sources) -> Element:
-    groups = grouped(findings)
+    groups = [Group(tuple(unfold(group.findings))) for group in grouped(findings)]
+    findings = [finding for group in groups for finding in group.findings]
     # Within a severity, the first of each group is the first to get room.
     firsts = {id(group.findings[0]) for group in groups}
     by_need = sorted(findings, key=lambda each: (severity_rank(each.severity), id(each) not in firsts))

@@ -12,6 +12,7 @@ from xdsl.ir import Attribute
 from nanpass.ir import metadata
 from nanpass.ir.build.attributes import i64_attribute
 from nanpass.ir.exact import FileRangeLoc
+from nanpass.ir.locations import Place, is_in_library
 from nanpass.torch import internals
 from nanpass.torch.build.emitter import text
 from nanpass.torch.expand.layers import Layers
@@ -92,7 +93,7 @@ def identities(frames: tuple[Frame, ...]) -> tuple[tuple[int, int], ...]:
     return tuple((id(code), offset) for code, offset in frames)
 
 
-def _place(code: CodeType | SourceLine, offset: int) -> builtin.FileLineColLoc | None:
+def _place(code: CodeType | SourceLine, offset: int) -> builtin.LocationAttr | None:
     if internals.is_plumbing(code) or code.co_filename.startswith(_OWN_FOLDER):
         return None
     if isinstance(code, SourceLine):
@@ -100,7 +101,9 @@ def _place(code: CodeType | SourceLine, offset: int) -> builtin.FileLineColLoc |
     line, end_line, column, end_column = _positions(code)[offset // 2]
     if line is None:
         return None
-    return FileRangeLoc(text(code.co_filename), line, column or 0, (end_line or line, end_column or 0))
+    place = FileRangeLoc(text(code.co_filename), line, column or 0, (end_line or line, end_column or 0))
+    is_library = is_in_library(Place(code.co_filename, line, 0))
+    return builtin.NameLoc(text(code.co_qualname), place) if is_library else place
 
 
 @lru_cache(1024)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from xdsl.dialects import builtin
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from nanpass.interpreter.parameters import IS_PARAMETER, RESULT_NAME
 from nanpass.ir import metadata
@@ -15,6 +15,7 @@ from nanpass.ir.extract import as_function
 from nanpass.ir.locations import source_places
 from nanpass.report.sources import users_place
 from nanpass.scalars.elements import Array
+from nanpass.torch import internals
 from nanpass.torch.arrays import to_array
 from nanpass.torch.build.arguments import Argument, choose_arguments
 from nanpass.torch.build.emitter import tensor_type, text
@@ -52,6 +53,7 @@ class _ModuleBuilder:
         self.recording, self.writer = recording, OpWriter()
         self.emitter, self.storages = self.writer.emitter, self.writer.storages
         self.arrays: list[Array] = []
+        self._argument_attributes: list[builtin.DictionaryAttr] = []
         self.numbers: list[tuple[str, SSAValue]] = []
         """What was read out."""
 
@@ -65,6 +67,9 @@ class _ModuleBuilder:
         for call in calls:
             assert call.stack is not None
             self.emitter.builder.location, self.emitter.attributes = locations.of(call.stack)
+            settings = recording.recorder.nan_settings
+            if settings and any(code is internals.OPTIMIZER_STEP for code, _ in call.stack.frames):
+                self.emitter.attributes = {**self.emitter.attributes, metadata.NAN_SETTING: text(settings[0])}
             if call.kind is CallKind.READOUT:
                 self._readout(call)
             else:
@@ -82,17 +87,22 @@ class _ModuleBuilder:
         results += [(name, self._unseen(name, (), array)) for name, array in unseen]
         names = [self._result_attributes(name) for name, _ in results]
         function = as_function(
-            self.emitter.block, [value for _, value in results], "main", res_attrs=builtin.ArrayAttr(names)
+            self.emitter.block,
+            [value for _, value in results],
+            "main",
+            arg_attrs=builtin.ArrayAttr(self._argument_attributes),
+            res_attrs=builtin.ArrayAttr(names),
         )
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             function.attributes[metadata.RANK] = i64_attribute(torch.distributed.get_rank())
         return builtin.ModuleOp([function]), self.arrays
 
     def _result_attributes(self, name: str) -> builtin.DictionaryAttr:
-        is_parameter = name.removesuffix("[…]") in self.recording.names.parameters
-        return builtin.DictionaryAttr(
-            {RESULT_NAME: text(name)} | dict.fromkeys([IS_PARAMETER] * is_parameter, builtin.UnitAttr())
-        )
+        return builtin.DictionaryAttr({RESULT_NAME: text(name)} | self._if_parameter(name))
+
+    def _if_parameter(self, name: str | None) -> dict[str, Attribute]:
+        is_parameter = name is not None and name.removesuffix("[…]") in self.recording.names.parameters
+        return {IS_PARAMETER: builtin.UnitAttr()} if is_parameter else {}
 
     def _argument(self, argument: Argument) -> SSAValue:
         """It stands where it is first read."""
@@ -100,6 +110,7 @@ class _ModuleBuilder:
         value = block.insert_arg(tensor_type(argument.view.layout), len(self.arrays))
         value.location = location if argument.name is None else builtin.NameLoc(text(argument.name), location)
         self.arrays.append(argument.array())
+        self._argument_attributes.append(builtin.DictionaryAttr(self._if_parameter(argument.name)))
         return value
 
     def _readout(self, call: Call) -> None:

@@ -167,7 +167,7 @@ class Monitor(Listener):
     @torch.compiler.disable
     def _call_closure(self, closure: Callable[[], Any], optimizer: Any) -> Any:
         loss = closure()
-        self.recorder.optimizers[id(optimizer)] = optimizer
+        self.recorder.note_optimizer(optimizer)
         self.before_update(optimizer)
         return loss
 

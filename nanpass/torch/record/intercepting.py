@@ -62,7 +62,7 @@ def _is_inner_step() -> bool:
 def _before_optimizer(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (recorder := active_recorder()) is None:
         return None
-    recorder.optimizers[id(optimizer)] = optimizer
+    recorder.note_optimizer(optimizer)
     if recorder.listener is None or _is_inner_step():
         return None
     is_positional = len(args) > 1 and callable(args[1])

@@ -1,6 +1,7 @@
 """Writes down each operator call of an eager run, and changes none."""
 
 import cmath
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from threading import get_ident
@@ -74,6 +75,8 @@ class CallRecorder(internals.DispatchMode):
         self.bad_readouts: list[View] = []
         """What has given Python a NaN or an inf."""
         self.optimizers: dict[int, Any] = {}
+        self.nan_settings: list[str] = []
+        """The keys of the groups of those that were NaN as they stepped."""
         self.has_scaled = False
         """Whether a `GradScaler` has scaled a loss."""
         self.copied_bytes = 0
@@ -83,6 +86,14 @@ class CallRecorder(internals.DispatchMode):
         self._pending: set[Buffer] = set()
         self._shared: list[View] = []
         self._room_for_shared = _MOST_SHARED_BYTES
+
+    def note_optimizer(self, optimizer: Any) -> None:
+        """It is about to step. A schedule may change its settings before there is a report."""
+        self.optimizers[id(optimizer)] = optimizer
+        for group in optimizer.param_groups:
+            self.nan_settings += (
+                key for key, it in group.items() if isinstance(it, float) and math.isnan(it)
+            )
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operator, stacks = operator_of(func), self.stacks

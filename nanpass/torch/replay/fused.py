@@ -12,8 +12,7 @@ import numpy as np
 import torch
 
 from nanpass.interpreter.kernels.fourier import fourier_reach
-from nanpass.interpreter.kernels.linear_algebra import matrix_under, zero_pivot
-from nanpass.interpreter.primitives import Diagnosis, Expansion, Primitive, Words
+from nanpass.interpreter.primitives import Expansion, Primitive
 from nanpass.ir import metadata
 from nanpass.ir.attributes import decoded
 from nanpass.ir.build.attributes import i64_attribute
@@ -31,10 +30,9 @@ from nanpass.torch.operators import leaves
 from nanpass.torch.record.calls import CallKind
 from nanpass.torch.record.recorder import CallRecorder, ExpandingRecorder
 from nanpass.torch.replay.decompositions import decompositions
+from nanpass.torch.replay.diagnoses import diagnosis_of
 from nanpass.torch.replay.kernels import AtenKernel
 
-# The result in which a kernel leaves logs of probabilities for its backward pass. There a -inf is meant.
-_LOG_TABLES = {"_ctc_loss": (1,)}
 _FOURIER = ("_fft_r2c", "_fft_c2c", "_fft_c2r")
 
 
@@ -48,9 +46,16 @@ def fused(kernel: AtenKernel) -> Primitive:
         like = Primitive(Role.ARITHMETIC, kernel, function)
     else:
         reach = fourier_reach(kernel.call.get("dim")) if base in _FOURIER else None
-        like = Primitive(Role.OPAQUE, kernel, reach=reach, diagnosis=_diagnosis(kernel))
+        like = Primitive(Role.OPAQUE, kernel, reach=reach, diagnose=diagnosis_of(kernel))
     expansion = partial(_expansion, kernel)
-    return kernel.foreign(like, expansion=expansion, is_probed=True, intended=_LOG_TABLES.get(base, ()))
+    return kernel.foreign(like, expansion=expansion, is_probed=True, intended=_intended(kernel))
+
+
+def _intended(kernel: AtenKernel) -> tuple[int, ...]:
+    """CTC leaves a table of log probabilities for its backward pass, and may be told to zero an inf loss."""
+    if kernel.operator.base != "_ctc_loss":
+        return ()
+    return (0, 1) if kernel.call.get("zero_infinity") else (1,)
 
 
 def _expansion(kernel: AtenKernel, arrays: Sequence[Array], results: Sequence[Array]) -> Expansion | None:
@@ -81,11 +86,8 @@ def _record(
     if not positions or None in views:
         return None
     within = text(decoded(kernel.op, metadata.WITHIN, op_name(kernel.op)))
-    hint = _DIVISION_HINTS.get(kernel.operator.base)
     for number, call in enumerate(recorder.calls):
         writer.emitter.attributes = {metadata.WITHIN: within, metadata.SITE: i64_attribute(number)}
-        if hint and call.operator and call.operator.base == "div":
-            writer.emitter.attributes[metadata.HINT] = text(hint)
         if call.kind is not CallKind.READOUT:
             writer.write(call)
     values = [writer.storages.read(view) for view in views if view]
@@ -108,42 +110,3 @@ def _agree(ours: Array, real: Array) -> bool:
     if ours.shape != real.shape or not can_be_bad(real.dtype):
         return ours.shape == real.shape
     return np.array_equal(np.isfinite(widen(ours)), np.isfinite(widen(real)))
-
-
-# The argument that holds the matrix.
-_FACTORED = {
-    "linalg_solve_triangular": "self",
-    "triangular_solve": "A",
-    "cholesky_solve": "input2",
-    "linalg_lu_solve": "LU",
-}
-_UNFACTORED = dict.fromkeys(("_linalg_solve_ex", "linalg_inv_ex", "_linalg_slogdet"), "A")
-
-# These divide by a count, to which the user cannot add an epsilon.
-_DIVISION_HINTS = {
-    **dict.fromkeys(
-        ("var", "std", "var_mean", "std_mean"),
-        "a variance needs more elements than its correction; pass correction=0, or check the batch's size",
-    ),
-    **dict.fromkeys(
-        ("nll_loss_forward", "nll_loss2d_forward"),
-        "every target is ignored or weighs 0; skip such a batch, or sum the loss and divide it yourself",
-    ),
-}
-
-
-def _diagnosis(kernel: AtenKernel) -> Diagnosis | None:
-    """Why the operator gives a bad element, where its steps would not tell the user."""
-    name = (_FACTORED | _UNFACTORED).get(kernel.operator.base)
-    if name is None or kernel.call.get("unitriangular"):
-        return None
-    return partial(_singular, kernel, name)
-
-
-def _singular(
-    kernel: AtenKernel, name: str, operands: Sequence[Array], result: Array, at: Sequence[int]
-) -> Words | None:
-    matrix = matrix_under(operands[list(kernel.call.operand_names).index(name)], result, at)
-    if matrix is not None and kernel.operator.base in _UNFACTORED:
-        matrix = to_array(torch.linalg.lu_factor_ex(torch.from_numpy(np.array(matrix))).LU)
-    return None if matrix is None else zero_pivot(matrix)

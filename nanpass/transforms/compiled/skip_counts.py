@@ -19,7 +19,7 @@ from nanpass.ir.extract import extract_function
 from nanpass.ir.functions import References, is_function
 from nanpass.ir.ops import op_name, walk
 from nanpass.ir.types import element_type, shape_of
-from nanpass.origins.name_stacks import is_derivative
+from nanpass.origins.name_stacks import is_transposed
 from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
 from nanpass.transforms.lowering.checks.signatures import (
@@ -43,12 +43,12 @@ def count_skips(entry: Operation, most: int, label: str) -> None:
     if not any(facts_of(op).control is Control.TESTED_LOOP for op in ops):
         return
     # The search gives each call a function of its own, so it is first made in a copy.
-    if any(is_derivative([op]) for op in ops) and _guards(extract_function(entry)[1]).choices:
+    if any(is_transposed([op]) for op in ops) and _guards(extract_function(entry)[1]).choices:
         _Counter(entry, _guards(entry), most, label).run()
 
 
 def _guards(entry: Operation) -> LoopedGuards:
-    return looped_guards(entry, is_derivative)
+    return looped_guards(entry, is_transposed)
 
 
 def _can_carry(op: Operation) -> bool:

@@ -11,12 +11,12 @@ from xdsl.ir import Operation
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels.linear_algebra import TriangularSolve, for_each_matrix, lapack, triangle
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Words
 from nanpass.interpreter.rows import Routine
 from nanpass.interpreter.tables.stablehlo.decoding import backend_config, integers, used_shape
 from nanpass.interpreter.values import Tensor
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array
+from nanpass.semantics.problems import Diagnosis, Problem
 
 Config = dict[str, Any]
 Results = Sequence[Any]
@@ -198,19 +198,19 @@ TARGETS = {
 }
 
 
-_NOT_CONVERGED = "look for very large or very small elements in the matrix, or use a wider type"
 _MEANINGS = {
-    "potrf": (
-        "the matrix is not positive definite",
-        "add a multiple of the identity that is large enough to survive rounding, or use a wider type",
-    ),
-    "gtsv": ("the matrix is singular", None),
-    **dict.fromkeys(("gesdd", "gesvd"), ("the singular values did not converge", _NOT_CONVERGED)),
-    **dict.fromkeys(("syevd", "heevd", "geev", "gees"), ("the eigenvalues did not converge", _NOT_CONVERGED)),
+    "potrf": Diagnosis("the matrix is not positive definite", Problem.NOT_DEFINITE),
+    "gtsv": Diagnosis("the matrix is singular", Problem.SINGULAR),
+    **dict.fromkeys(("gesdd", "gesvd"), Diagnosis("the singular values did not converge")),
+    **dict.fromkeys(("syevd", "heevd", "geev", "gees"), Diagnosis("the eigenvalues did not converge")),
 }
 
 
-def meaning_of_status(target: str) -> Words | None:
-    """In words, with what usually mends it."""
+def routine_of(target: str) -> str | None:
+    """LAPACK's name for it, without the letter of the type."""
     routine = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", target)
-    return _MEANINGS.get(routine[1]) if routine else None
+    return routine[1] if routine else None
+
+
+def meaning_of_status(target: str) -> Diagnosis | None:
+    return _MEANINGS.get(routine_of(target) or "")
