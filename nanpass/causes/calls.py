@@ -27,30 +27,10 @@ _UNNAMED = re.compile(
 )
 _METHOD = re.compile(r"\.(forward|__call__|__init__)$")
 _RELUS = ("relu", "relu_", "threshold_backward")
-_JAX_SAMPLERS = [
-    "_uniform",
-    "_normal",
-    "_truncated_normal",
-    "_laplace",
-    "_logistic",
-    "_gumbel",
-    "_cauchy",
-    "_t",
-    "_exponential",
-    "_gamma",
-    "_beta",
-    "_dirichlet",
-    "_randint",
-    "_bernoulli",
-    "_poisson",
-    "_pareto",
-    "_chisquare",
-    "_lognormal",
-    "_rayleigh",
-    "_wald",
-    "_triangular",
-    "_multivariate_normal",
-]
+_JAX_SAMPLER = re.compile(
+    r"_(uniform|(truncated_|log|multivariate_)?normal|laplace|logistic|gumbel|cauchy|t|exponential|gamma|beta"
+    r"|dirichlet|randint|bernoulli|poisson|pareto|chisquare|rayleigh|wald|triangular)"
+)
 _DRAW = re.compile(
     r"stablehlo\.rng|aten\.(randn?(int)?(_like)?|(normal|uniform|exponential|cauchy|log_normal|geometric"
     r"|bernoulli|random|poisson)_?|_standard_gamma|_sample_dirichlet)"
@@ -60,14 +40,20 @@ _forward: WeakKeyDictionary[Program, dict[Place, list[Operation]]] = WeakKeyDict
 
 
 def is_same_call(first: Site, second: Site) -> bool:
-    """An expression is known by its columns. Where there are none, only a fused operator is one call."""
+    """An expression is known by its columns. A compiled graph has none, but a line's derivative is one."""
     if first.argument is not None or second.argument is not None:
         return False
     if _fused(first) is not None and _fused(first) is _fused(second):
         return True
     place = first.call
-    has_columns = place is not None and place.end_column is not None
-    return has_columns and place == second.call and first.scope == second.scope
+    if place is None or place != second.call or first.scope != second.scope:
+        return False
+    return place.end_column is not None or all(_is_recorded(it) and it.is_backward for it in (first, second))
+
+
+def _is_recorded(site: Site) -> bool:
+    """From a run of PyTorch."""
+    return site.stated(metadata.SITE) is not None
 
 
 def _fused(site: Site) -> Operation | None:
@@ -85,7 +71,11 @@ def library_name(site: Site) -> str | None:
 
 def call_words(site: Site) -> str:
     name = library_name(site)
-    return f"`{name}`" if name else "this call"
+    return f"`{name}`" if name else nameless(site)
+
+
+def nameless(site: Site) -> str:
+    return "this line" if site.call is not None and site.call.end_column is None else "this call"
 
 
 def _bare(operator: str) -> str:
@@ -108,7 +98,8 @@ def forward_names(element: Element) -> list[str]:
             place = call_place(source_places(op.location)) if is_named else None
             if place is not None and metadata.BACKWARD not in op.attributes:
                 found[place].append(op)
-    ops = _forward[program].get(site.call, []) if site.call and site.call.end_column is not None else []
+    is_known = site.call is not None and (site.call.end_column is not None or _is_recorded(site))
+    ops = _forward[program].get(site.call, []) if site.call and is_known else []
     ops = [op for op in ops if decoded(op, metadata.SCOPE, site.scope) == site.scope]
     computing = (op for op in ops if role_of(op) not in (Role.MOVE, Role.CAST))
     return list(dict.fromkeys(_bare(function_called(op) or op_name(op)) for op in computing))
@@ -118,7 +109,7 @@ def is_own_rule(element: Element) -> bool:
     """Whether an op of a backward pass is one that the user wrote."""
     site = element.site
     return site.stated(metadata.RULE) is not None or (
-        site.stated(metadata.SITE) is not None and not (site.functions or forward_names(element))
+        _is_recorded(site) and not (site.functions or forward_names(element))
     )
 
 
@@ -126,7 +117,7 @@ def differentiated(element: Element) -> str | None:
     """The function of whose derivative the op is a step."""
     site = element.site
     names = forward_names(element)
-    if site.stated(metadata.SITE) is not None and len(names) == 1 and not site.functions:
+    if _is_recorded(site) and len(names) == 1 and not site.functions:
         return names[0]
     named = library_name(site) if site.functions else None
     return named or differentiated_function([site.op, *reversed(site.calls)])
@@ -141,8 +132,12 @@ def is_relu(element: Element) -> bool:
 
 def is_draw(site: Site) -> bool:
     return site.argument is None and bool(
-        _DRAW.fullmatch(site.name) or set(site.functions) & {*_JAX_SAMPLERS}
+        _DRAW.fullmatch(site.name) or any(map(_JAX_SAMPLER.fullmatch, site.functions))
     )
+
+
+def is_dropout(site: Site) -> bool:
+    return any("dropout" in name.lower() for name in (site.name, site.within or "", *site.functions[-2:]))
 
 
 def steps_behind(element: Element) -> Iterator[Element]:

@@ -17,6 +17,7 @@ from nanpass.causes.calls import (
     is_own_rule,
     is_same_call,
     library_name,
+    nameless,
     steps_behind,
 )
 from nanpass.causes.cases import Case
@@ -27,6 +28,7 @@ from nanpass.causes.trials import values_of
 from nanpass.causes.wording import shown
 from nanpass.ir import metadata
 from nanpass.origins.kinds import Fault
+from nanpass.origins.sites import Site
 from nanpass.scalars.elements import BOOL, is_float
 from nanpass.semantics.arithmetic import DIVIDE
 from nanpass.semantics.problems import Problem
@@ -37,6 +39,8 @@ _UNDEFINED = (Problem.POLE, Problem.DOMAIN)
 _VARIANCES = ("var", "std", "var_mean", "std_mean", "nanvar", "nanstd")
 _BY_LENGTH = ("normalize", "cosine_similarity", "cosine_distance", "rms_norm", "weight_norm_interface")
 _BY_SPREAD = ("layer_norm", "batch_norm", "group_norm", "instance_norm", "standardize", "corrcoef")
+# Flax computes these in a `_normalize` of its own.
+_LAYERS_BY_SPREAD = ("LayerNorm", "BatchNorm", "GroupNorm", "InstanceNorm")
 _UPDATES = re.compile(r"\.(step|update_fn)$")
 _LOCATION_SCALE = re.compile(r"(Normal|Laplace|Cauchy|StudentT|Gumbel)\.(log_prob|entropy)|_kl_normal_normal")
 _RULES = {
@@ -52,6 +56,11 @@ def diagnosed(case: Case) -> Case:
     if origin.site.is_backward and (rule := _RULES.get(origin.site.stated(metadata.RULE))) is not None:
         return case.diagnosed(f"{case.finding.message}, in {rule}", case.finding.problem)
     return next(filter(None, (rule(case, origin) for rule in _DIAGNOSES)), case)
+
+
+def takes_epsilon(site: Site) -> bool:
+    """Whether the op is a step of a normalisation or of an optimizer's update."""
+    return is_inside(site, *_BY_LENGTH, *_BY_SPREAD) or any(map(_UPDATES.search, site.functions))
 
 
 def _nan_constant(case: Case) -> Case | None:
@@ -129,10 +138,10 @@ def _nothing_to_normalise(case: Case, origin: Element) -> Case | None:
         or not any(it.computed == 0 for it in case.way)
     ):
         return None
+    if is_inside(site, *_BY_SPREAD) or library_name(site) in _LAYERS_BY_SPREAD:
+        return case.diagnosed(f"{call_words(site)} divides by a standard deviation of 0", Problem.POLE)
     if is_inside(site, *_BY_LENGTH):
         return case.diagnosed(f"{call_words(site)} divides a vector by a length of 0", Problem.POLE)
-    if is_inside(site, *_BY_SPREAD):
-        return case.diagnosed(f"{call_words(site)} divides by a standard deviation of 0", Problem.POLE)
     return None
 
 
@@ -142,12 +151,12 @@ def _no_slope(case: Case, origin: Element) -> Case | None:
     if _is_lost_inside(case, origin):
         return None
     name = differentiated(origin)
-    subject = f"`{name}`" if name and " " not in name else name or "this call"
+    subject = f"`{name}`" if name and " " not in name else name or nameless(origin.site)
     if case.culprit is not None:
         message = f"{subject} has no finite derivative at {shown(case.culprit.element)}"
         return _from_culprit(case, origin, message, Problem.NO_SLOPE)
     roots = (each for each in steps_behind(origin) if each.computes(SQRT) and each.computed == 0)
-    if any(is_same_call(each.site, origin.site) for each in roots):
+    if any(each.site.call == origin.site.call for each in roots):
         return case.diagnosed(
             f"{subject} takes a root of 0, which has no finite derivative", Problem.NO_SLOPE
         )
@@ -172,6 +181,15 @@ def _bad_argument(case: Case, origin: Element) -> Case | None:
     return _from_culprit(
         case, origin, f"{subject} cannot take {value}: inside it, {message}", case.finding.problem
     )
+
+
+def _undefined_inside(case: Case, origin: Element) -> Case | None:
+    """As `inf - inf`, which the user has not written."""
+    if case.finding.problem not in (None, Problem.INF_TIMES_ZERO) or not origin.node.function:
+        return None
+    if not origin.operands or origin.site.is_backward or not (name := library_name(origin.site)):
+        return None
+    return case.diagnosed(f"{case.finding.message}, inside `{name}`", case.finding.problem)
 
 
 def _from_culprit(case: Case, origin: Element, message: str, problem: Problem | None) -> Case:
@@ -199,4 +217,5 @@ _DIAGNOSES: tuple[Callable[[Case, Element], Case | None], ...] = (
     _nothing_to_normalise,
     _no_slope,
     _bad_argument,
+    _undefined_inside,
 )

@@ -12,9 +12,18 @@ from typing import Any, NamedTuple, TypeVar
 import ml_dtypes
 
 from nanpass.causes import idioms
-from nanpass.causes.calls import is_draw, is_inside, is_relu, is_same_call, library_name, steps_behind
+from nanpass.causes.calls import (
+    is_draw,
+    is_dropout,
+    is_inside,
+    is_relu,
+    is_same_call,
+    library_name,
+    steps_behind,
+)
 from nanpass.causes.cases import Case
 from nanpass.causes.decisions import CauseKind, Symptom
+from nanpass.causes.diagnoses import takes_epsilon
 from nanpass.causes.epsilons import rounds_away
 from nanpass.causes.growth_words import AT_ONCE, is_learnt, series_words
 from nanpass.causes.local_losses import follows_overflow, is_own_difference, is_square, sigmoid_operand
@@ -456,6 +465,8 @@ def _zero_epsilon(case: Case) -> object:
     origin = case.origin
     if origin is None or case.finding.problem is not Problem.POLE or not (name := library_name(origin.site)):
         return False
+    if not takes_epsilon(origin.site):
+        return False
     own = (it for it in steps_behind(origin) if is_same_call(it.site, origin.site) and it.computed == 0)
     guards = (it for it in own if (it.computes(ADD) or it.node.role is Role.PICK) and not is_relu(it))
     guard = next((it for it in guards if any(each.is_literal for each in it.operands)), None)
@@ -472,13 +483,21 @@ def _diagonal(case: Case) -> object:
     return is_own and bool(values_of(case.way[0]).any())
 
 
+@_hint("dropout sets elements to 0 at random, so apply it after this step")
+def _dropout(case: Case) -> object:
+    return case.is_of(CauseKind.EXACT) and case.way[0].computed == 0 and is_dropout(case.way[0].site)
+
+
 @_hint("a draw can be any number of its distribution; {remedy}")
 def _random_draw(case: Case) -> object:
     if not case.is_of(CauseKind.EXACT) or not is_draw(case.way[0].site) or case.culprit is None:
         return False
     if case.way[0].computed < 0 and case.culprit.element.computed < 0:
         return {"remedy": "for a positive value, take the exp or the softplus of it"}
-    return case.way[0].computed == 0 and {"remedy": "keep it above the smallest normal number"}
+    is_continuous = bool((values_of(case.way[0]) % 1).any())
+    return (
+        case.way[0].computed == 0 and is_continuous and {"remedy": "keep it above the smallest normal number"}
+    )
 
 
 @_hint("clip it to just {side} {edge}")

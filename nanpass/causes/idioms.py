@@ -107,10 +107,8 @@ def is_slope_of_root(case: Case) -> bool:
     if case.culprit is not None and case.culprit.element.computed != 0:
         return False
     near = [origin, *steps_behind(origin)]
-    return any(
-        x.computes(SQRT, RSQRT, CBRT, POWER) and not is_square(x) and x.operands[0].computed == 0
-        for x in near
-    )
+    roots = (x for x in near if x.computes(SQRT, RSQRT, CBRT, POWER) and not is_square(x))
+    return any(x.operands[0].computed == 0 for x in roots)
 
 
 def looks_unset(element: Element) -> bool:

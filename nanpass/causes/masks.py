@@ -11,7 +11,7 @@ from nanpass.causes.decisions import Blame, CauseKind, CausePath, Symptom
 from nanpass.causes.elements import Element
 from nanpass.causes.selects import is_librarys, why_picked
 from nanpass.causes.terms import terms_of
-from nanpass.causes.trials import values_of
+from nanpass.causes.trials import Trial, values_of, with_value
 from nanpass.causes.walk import inside, unreached
 from nanpass.causes.wording import cause_message, name_of, shown
 from nanpass.origins.findings import Finding
@@ -27,7 +27,9 @@ _MOST_IN_ROW, _MOST_STEPS = 12, 256
 
 def masked_row(case: Case, origin: Element) -> Case | None:
     """Each mask may leave some of the row, as a causal mask and padding on the left do."""
-    if case.finding.problem is not Problem.ROW_MASKED or case.finding.evidence is None:
+    if case.finding.problem is not Problem.ROW_MASKED or not origin.computes(SUBTRACT):
+        return None
+    if case.finding.evidence is None:
         return None
     axis, scores = masked_axis(*case.finding.evidence), origin.operands[0]
     if axis is None or scores.node.shape != origin.node.shape:
@@ -36,11 +38,12 @@ def masked_row(case: Case, origin: Element) -> Case | None:
     masks: dict[object, Blame] = {}
     for position in np.unique(np.linspace(0, size - 1, min(size, _MOST_IN_ROW)).astype(int)):
         at = (*origin.at[:axis], int(position), *origin.at[axis + 1 :])
-        path = Case(case.finding, origin.of(origin.node, at)).walked_from(
-            scores.of(scores.node, at), Symptom.INFINITE
-        )
+        score = scores.of(scores.node, at)
+        path = Case(case.finding, origin.of(origin.node, at)).walked_from(score, Symptom.INFINITE)
         if path is None or path.blame.kind is not CauseKind.EXACT:
             return None
+        if _is_hidden_anyway(path.blame.element, score):
+            continue
         masks.setdefault(
             path.blame.element.node.argument or _maker(path).site.call,
             replace(path.blame, message=_mask_words(path)),
@@ -53,6 +56,14 @@ def masked_row(case: Case, origin: Element) -> Case | None:
     if first.element.node.argument is not None:
         message += f": {cause_message(replace(first, message=None))}"
     return case.blaming(first.element, message)
+
+
+def _is_hidden_anyway(select: Element, score: Element) -> bool:
+    """Whether another mask hides the score too, so that this one makes no difference to it."""
+    if select.node.role is not Role.SELECT or not select.operands:
+        return False
+    condition = select.operands[0]
+    return not Trial(condition.node, score).mends(with_value(condition, 1 - float(condition.computed)))
 
 
 def _maker(path: CausePath) -> Element:

@@ -15,8 +15,8 @@ from nanpass.causes.shadows import as_type
 from nanpass.causes.trials import Trial, stored_as
 from nanpass.causes.wording import shown
 from nanpass.ir.attributes import decoded
-from nanpass.report.numbers import roughly
-from nanpass.scalars.elements import FLOATS, Array, is_float, mlir_name
+from nanpass.report.numbers import significant
+from nanpass.scalars.elements import FLOATS, Array, DType, is_float, mlir_name
 from nanpass.semantics.problems import Problem
 from nanpass.semantics.roles import Role
 from nanpass.semantics.transcendental import LOG
@@ -94,7 +94,7 @@ def not_definite(case: Case, origin: Element) -> Case | None:
         return None
     found = case.diagnosed("the matrix is not positive definite", Problem.NOT_DEFINITE)
     matrices, cache = routine.node.operands[0], routine.machine.cache
-    if not is_float(matrices.dtype) or matrices.shape[-1] > _LARGEST or (case.blame and case.blame.lost):
+    if not is_float(matrices.dtype) or matrices.shape[-1] > _LARGEST:
         return found
     batch, size = routine.at[: len(matrices.shape) - 2], matrices.shape[-1]
     computed = as_type(cache.computed(matrices), FLOATS["f64"])
@@ -103,19 +103,21 @@ def not_definite(case: Case, origin: Element) -> Case | None:
     least, greatest = _extremes(computed[batch])
     true_least, _ = _extremes(as_type(cache.shadow(matrices), FLOATS["f64"])[batch])
     noise = size * float(ml_dtypes.finfo(matrices.dtype).eps) * abs(greatest)
-    sizes = f"its eigenvalues run from {roughly(least, 2)} to {roughly(greatest, 2)}"
-    if max(least, true_least) < -noise or not noise:
+    sizes = f"its eigenvalues run from {significant(least)} to {significant(greatest)}"
+    has_lost_jitter = case.blame is not None and case.blame.lost is not None
+    if (max(least, true_least) < -noise or not noise) and not has_lost_jitter:
         return found.blaming(
             routine,
             f"the matrix is at fault, and not rounding: {sizes}" if noise else "the matrix is all zeros",
         )
-    trial, start = Trial(matrices, origin), math.ceil(math.log10(max(noise, -least)))
-    for jitter in (10.0**power for power in range(start, start + 3)):
-        if trial.mends([stored_as(computed + jitter * np.eye(size), matrices.dtype)]):
-            break
-    else:
+    found = replace(
+        found, jitter=_jitter(Trial(matrices, origin), computed, matrices.dtype, max(noise, -least))
+    )
+    if has_lost_jitter:
+        return found
+    if found.jitter is None:
         return replace(found, path=None)
-    found, dtype = replace(found, jitter=jitter), mlir_name(matrices.dtype)
+    dtype = mlir_name(matrices.dtype)
     fine_noise = size * float(np.finfo(np.float64).eps) * greatest
     if true_least > fine_noise:
         return found.blaming(
@@ -124,10 +126,18 @@ def not_definite(case: Case, origin: Element) -> Case | None:
     if abs(least) <= fine_noise and matrices.dtype.itemsize < 8:
         return found.blaming(
             routine,
-            f"the matrix is singular: its largest eigenvalue is {roughly(greatest, 2)}, and its smallest 0",
+            f"the matrix is singular: its largest eigenvalue is {significant(greatest)}, and its smallest 0",
         )
     message = f"the matrix is singular or nearly so, and rounding in {dtype} decides: {sizes}"
     return found.blaming(routine, message, CauseKind.ROUNDING)
+
+
+def _jitter(trial: Trial, matrices: Array, dtype: DType, least: float) -> float | None:
+    """The first power of ten, from `least` on, that lets the factorisation succeed."""
+    start = math.ceil(math.log10(least)) if least > 0 else 0
+    sizes = (10.0**power for power in range(start, start + 3) if least > 0)
+    identity = np.eye(matrices.shape[-1])
+    return next((it for it in sizes if trial.mends([stored_as(matrices + it * identity, dtype)])), None)
 
 
 def _is_failed_pivot(factor: Element) -> bool:

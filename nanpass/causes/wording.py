@@ -7,7 +7,15 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from nanpass.causes.calls import differentiated, is_draw, is_own_rule, is_relu, library_name
+from nanpass.causes.calls import (
+    differentiated,
+    is_draw,
+    is_dropout,
+    is_own_rule,
+    is_relu,
+    library_name,
+    nameless,
+)
 from nanpass.causes.decisions import Blame, CauseKind, CausePath, Symptom
 from nanpass.causes.elements import Element, Number
 from nanpass.causes.local_losses import follows_overflow, is_own_difference, sigmoid_operand, unrounded
@@ -217,6 +225,8 @@ def _beside(element: Element) -> str:
 
 def _exact(blame: Blame) -> str:
     element = blame.element
+    if element.computed == 0 and is_dropout(element.site):
+        return "dropout has set this element to 0"
     if is_draw(element.site):
         return f"a random draw came out as {shown(element)}"
     if element.node.argument is not None or element.node.role is Role.CONSTANT:
@@ -245,13 +255,16 @@ def _exact(blame: Blame) -> str:
     if part := _uniform_part(element):
         text += ", and so is every element" if part == "all" else f", and so is all of {part}"
     function = library_name(element.site) if element.operands and not element.site.is_backward else None
-    return (f"inside `{function}`, " if function else "") + text + _from_arguments(element)
+    is_own_name = function == element.site.name.rpartition(".")[2].strip("_")
+    return (
+        (f"inside `{function}`, " if function and not is_own_name else "") + text + _from_arguments(element)
+    )
 
 
 def _select(element: Element) -> str:
     if element.site.is_backward and not is_own_rule(element):
         name = differentiated(element)
-        return f"the derivative of {f'`{name}`' if name else 'this call'} is {shown(element)} here"
+        return f"the derivative of {f'`{name}`' if name else nameless(element.site)} is {shown(element)} here"
     name = library_name(element.site)
     return (
         f"`{name}` picks its own {shown(element)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +11,7 @@ from xdsl.ir import Attribute, BlockArgument, Operation
 
 from nanpass.errors import InputError, UnsupportedError, warn_user
 from nanpass.interpreter.values import Value
-from nanpass.ir.attributes import decoded
+from nanpass.ir.attributes import decode, decoded
 from nanpass.ir.functions import argument_type, signature
 from nanpass.ir.locations import location_name
 from nanpass.ir.ops import op_name
@@ -271,8 +272,13 @@ def fit_arguments(entry: Operation, arrays: Sequence[object]) -> list[Value]:
     return [value(type_) for type_ in signature(entry).inputs]
 
 
-def is_parameter(argument: BlockArgument) -> bool:
-    """Whether the entry's argument is one of a model's parameters."""
+def attributes_of(argument: BlockArgument) -> dict[str, Any]:
+    """Of an argument of the entry."""
     entry = argument.block.parent_op()
     attributes = None if entry is None else entry.properties.get("arg_attrs")
-    return isinstance(attributes, ArrayAttr) and IS_PARAMETER in attributes.data[argument.index].data
+    return dict(decode(attributes.data[argument.index])) if isinstance(attributes, ArrayAttr) else {}
+
+
+def is_parameter(argument: BlockArgument) -> bool:
+    """Whether the entry's argument is one of a model's parameters."""
+    return IS_PARAMETER in attributes_of(argument)

@@ -3,10 +3,10 @@
 import ast
 import linecache
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import islice
+from itertools import islice, takewhile
 from types import CodeType
 from typing import Any
 
@@ -30,6 +30,11 @@ from nanpass.semantics.problems import Problem
 from nanpass.semantics.roles import Role
 
 _JAX = os.path.join(os.path.dirname(jax.__file__), "")
+_LIBRARIES = tuple(
+    os.path.join(_JAX, *folder.split("/"), "")
+    for folder in ("experimental", "_src/nn", "_src/cudnn", "_src/numpy", "_src/scipy", "_src/third_party")
+)
+_UNSEEN = (_JAX, os.path.join(os.path.dirname(__file__), ""))  # no location has a frame in these
 _VJP, _JVP, _PALLAS = "custom_vjp", "custom_jvp", "pallas_call"
 _CALLS_OF_RULES = ("custom_vjp.__call__", "custom_jvp.__call__")
 _UNSET = {
@@ -38,16 +43,18 @@ _UNSET = {
 }
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
 
-_Start = tuple[str, int | None, int | None]
+# None where the explained function is itself the call, so that no line of the user's makes it.
+_Start = tuple[str, int | None, int | None] | None
 
 
 def annotate(module: ModuleOp, jaxpr: Any) -> None:
     """`jaxpr` is what the module was lowered from."""
     kinds, literals = _kinds_by_place(jaxpr), cache(_literals)
+    has_kernels = _PALLAS in kinds.values()
 
     def kind_of(op: Operation) -> str | None:
         place = _place(op)
-        return None if place is None else kinds.get((place.file, place.line, place.column))
+        return None if place is None else kinds.get((place.file, place.line, place.column), kinds.get(None))
 
     for op in walk(module):
         if (place := _place(op)) is not None and not is_in_library(place):
@@ -57,7 +64,7 @@ def annotate(module: ModuleOp, jaxpr: Any) -> None:
                 op.attributes[metadata.BACKWARD] = UnitAttr()
             if _may_lose_literal(op) and (numbers := literals(place)) is not None:
                 op.attributes[metadata.LITERALS] = ArrayAttr(FloatAttr(number, f64) for number in numbers)
-        if kinds and _is_nan(op):
+        if has_kernels and _is_nan(op):
             users = [use.operation for use in op.results[0].uses]
             if users and all(kind_of(user) == _PALLAS for user in users):
                 problem = Problem.UNWRITTEN if all(len(it.operands) == 1 for it in users) else Problem.PADDING
@@ -75,15 +82,14 @@ def _kinds_by_place(jaxpr: Any) -> dict[_Start, str]:
     start_of = cache(_start)
     for equation in internals.equations(jaxpr):
         frames = internals.frames_of(equation)
-        own = next((at for at, (code, _) in enumerate(frames) if not code.co_filename.startswith(_JAX)), None)
-        if own is None:
-            continue
+        owns = (at for at, (code, _) in enumerate(frames) if not code.co_filename.startswith(_UNSEEN))
+        own = next(owns, len(frames))
         names = [code.co_qualname for code, _ in frames]
         outer = (name for name in names[own:] if name in (*_CALLS_OF_RULES, "_flatten_jvp"))
         kind: str | None
         if equation.primitive.name == _PALLAS:
             kind = _PALLAS
-        elif _CALLS_OF_RULES[0] in names[max(own - 2, 0) : own]:
+        elif _CALLS_OF_RULES[0] in names[:own] and _is_only_transformed(frames[:own]):
             kind = _VJP
         else:
             kind = (
@@ -91,9 +97,15 @@ def _kinds_by_place(jaxpr: Any) -> dict[_Start, str]:
                 if next(outer, None) == "_flatten_jvp" and _CALLS_OF_RULES[1] not in names[:own]
                 else None
             )
-        code, offset = frames[own]
-        kinds.setdefault(start_of(code.co_filename, code, offset), set()).add(kind)
-    return {start: _kind(found) for start, found in kinds.items() if _kind(found)}
+        start = start_of(frames[own][0].co_filename, *frames[own]) if frames[own:] else None
+        kinds.setdefault(start, set()).add(kind)
+    return {start: _kind(found) for start, found in kinds.items()}
+
+
+def _is_only_transformed(frames: Sequence[tuple[CodeType, int]]) -> bool:
+    """Whether no function of JAX's own libraries has made the call, which `grad` or `vmap` may have."""
+    outer = takewhile(lambda frame: frame[0].co_qualname != _CALLS_OF_RULES[0], reversed(frames))
+    return not any(code.co_filename.startswith(_LIBRARIES) for code, _ in outer)
 
 
 def _kind(found: set[str | None]) -> str:

@@ -32,5 +32,5 @@ def note_mixing(machine: Lineage, primitive: Primitive, operands: Sequence[Tenso
 
 def _is_given(origin: Origin) -> bool:
     if origin.role is Role.SELECT:
-        return not origin.site.functions
+        return set(origin.site.functions) <= {"_where"}
     return origin.site.argument is not None or origin.role is Role.CONSTANT

@@ -8,6 +8,7 @@ or where a loop or a call stands between the two passes, a factor is known by it
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, takewhile
 
+import numpy as np
 from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
@@ -32,8 +33,10 @@ def is_derivative(path: Sequence[Operation]) -> bool:
     """Of an op and then the calls around it, innermost first."""
     if is_transposed(path):
         return True
-    if not is_differentiated(path) or len(path[0].results) != 1:
+    if len(path[0].results) != 1:
         return False
+    if not is_differentiated(path):
+        return bool(differentiated_function(path)) and _is_hoisted(path[0], _DEEPEST)
     return bool(differentiated_function(path)) or _is_only_a_factor(path[0])
 
 
@@ -43,7 +46,8 @@ def differentiated_function(path: Sequence[Operation]) -> str | None:
     if len(op.results) != 1 or function_of(op) not in (DIVIDE, POWER, LOG, RSQRT):
         return None
     if function_of(op) is DIVIDE and _comes_of_routine(op.operands[1], _DEEPEST):
-        return next((name for name in map(function_called, path[1:2]) if name in _DECOMPOSITIONS), None)
+        names = ((function_called(call) or "").lstrip("_") for call in path[1:2])
+        return next((name for name in names if name in _DECOMPOSITIONS), None)
     return next((name for name, form in _FACTORS if form(op.results[0], path)), None)
 
 
@@ -87,7 +91,7 @@ def _constant(number: float) -> _Form:
     def matches(value: SSAValue, path: Sequence[Operation]) -> bool:
         op = _maker(value, path)
         is_constant = op is not None and role_of(op) is Role.CONSTANT
-        return op is not None and is_constant and bool((decoded(op, "value") == number).all())
+        return op is not None and is_constant and bool(np.all(decoded(op, "value", None) == number))
 
     return matches
 
@@ -108,11 +112,6 @@ def _either(*forms: _Form) -> _Form:
     return lambda value, path: any(form(value, path) for form in forms)
 
 
-def _times_power(value: SSAValue, path: Sequence[Operation]) -> bool:
-    products = (use.operation.results[0] for use in value.uses if use.operation.results)
-    return any(_op(MULTIPLY, _op(LOG, _op(Role.SELECT)), _op(POWER))(each, path) for each in products)
-
-
 _ONE = _constant(1)
 _SQUARED = _either(_op(SQUARE), _op(MULTIPLY))
 _LESS_ONE = _op(SUBTRACT, _any, _ONE)
@@ -121,7 +120,7 @@ _FACTORS: list[tuple[str, _Form]] = [
     ("rsqrt", _op(DIVIDE, _either(_op(RSQRT), _op(MULTIPLY, _constant(-0.5), _op(RSQRT))))),
     ("cbrt", _op(DIVIDE, _any, _op(MULTIPLY, _op(CBRT), _op(CBRT)))),
     ("pow", _op(POWER, _any, _either(_LESS_ONE, _op(Role.SELECT, _any, _any, _LESS_ONE)))),
-    ("pow", _times_power),
+    ("pow", _op(LOG, _op(Role.SELECT, _op(Role.COMPARE, _any, _constant(0)), _ONE))),
     ("arcsin or arccos", _op(RSQRT, _op(SUBTRACT, _ONE, _SQUARED))),
     ("arccosh", _op(RSQRT, _op(SUBTRACT, _SQUARED, _ONE))),
     ("arctan2", _op(DIVIDE, _any, _op(ADD, _op(SQUARE), _op(SQUARE)))),
@@ -135,6 +134,14 @@ def _comes_of_routine(value: SSAValue, depth: int) -> bool:
         return False
     is_routine = decoded(op, "call_target_name", None) is not None
     return is_routine or any(_comes_of_routine(operand, depth - 1) for operand in op.operands)
+
+
+def _is_hoisted(op: Operation, depth: int) -> bool:
+    """What JAX takes out of a loop loses its name stack."""
+    return bool(depth) and any(
+        is_differentiated([user]) or (_place(user) == _place(op) and _is_hoisted(user, depth - 1))
+        for user in _users(op)
+    )
 
 
 def _is_only_a_factor(op: Operation) -> bool:

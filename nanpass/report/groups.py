@@ -67,7 +67,8 @@ def fold(findings: Sequence[Finding]) -> tuple[Finding, ...]:
         fault.append(finding)
         for key in own:
             by_key.setdefault(key, fault)
-    return tuple(map(as_one, faults))
+    # JAX works out a derivative's factors between the forward ops, which are nearer to the fault.
+    return tuple(as_one(sorted(fault, key=lambda finding: finding.backward)) for fault in faults)
 
 
 def as_one(findings: Sequence[Finding]) -> Finding:
@@ -83,13 +84,13 @@ def unfold(findings: Sequence[Finding]) -> list[Finding]:
 
 def _keys(finding: Finding) -> tuple[list[object], list[object]]:
     """What a later error of the same fault has too; and the ops that have led to this one's overflow."""
+    if finding.severity == Severity.ERROR and finding.problem is Problem.SETTING:
+        return [finding.problem], []
     if finding.severity != Severity.ERROR or _is_argument(finding):
         return [], []
     cause = finding.cause
     own: list[object] = [_likeness(finding), cause and cause.identity]
     behind: list[object] = []
-    if finding.problem is Problem.SETTING:
-        own.append(finding.problem)
     # An op that overflows also gives values just short of that, which overflow in the next ops.
     if finding.problem is Problem.OVERFLOW and finding.evidence is not None:
         own.append(finding.evidence.origin.site)

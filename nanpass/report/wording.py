@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import BlockArgument
 
-from nanpass.interpreter.parameters import is_parameter
+from nanpass.interpreter.parameters import attributes_of, is_parameter
 from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir import metadata
 from nanpass.ir.attributes import decoded
@@ -66,8 +66,7 @@ def diagnose(origin: Origin, element: Sample) -> Diagnosis:
         )
     if origin.role is Role.CONSTANT:
         if origin.fault is Fault.NAN and (key := origin.site.stated(metadata.NAN_SETTING)):
-            name = "learning rate, `lr`," if key == "lr" else f"`{key}`"
-            return Diagnosis(f"the optimizer's {name} is NaN", Problem.SETTING)
+            return _nan_setting(key)
         return Diagnosis(f"a constant holds {value}")
     if origin.role is Role.SELECT:
         return Diagnosis("a select picks a NaN constant")
@@ -81,9 +80,16 @@ def diagnose(origin: Origin, element: Sample) -> Diagnosis:
     return (own and own(origin.operands, origin.result, element.at)) or _across(origin)
 
 
+def _nan_setting(key: str) -> Diagnosis:
+    name = "learning rate, `lr`," if key == "lr" else f"`{key}`"
+    return Diagnosis(f"the optimizer's {name} is NaN", Problem.SETTING)
+
+
 def _argument(argument: BlockArgument, fault: Fault) -> Diagnosis:
     """The position of a model's parameter among the arguments is nanpass's own doing."""
     name, is_nan = location_name(argument.location), fault is Fault.NAN
+    if is_nan and (key := attributes_of(argument).get(metadata.NAN_SETTING)):
+        return _nan_setting(key)
     if name and is_parameter(argument):
         return Diagnosis(f"the parameter `{name}` holds {spelled(fault)}", Problem.SPOILT_PARAMETER)
     text = f"argument {argument.index}{f' (`{name}`)' if name else ''} holds {spelled(fault)}"

@@ -43,8 +43,6 @@ class Problem(StrEnum):
     TARGET_MASKED = auto()
     MASK_SUMMED = auto()
     TOO_FEW_ELEMENTS = auto()
-    NO_SPREAD = auto()
-    """A row of a correlation is constant."""
     BAD_SCALE = auto()
     OUTSIDE_SUPPORT = auto()
     EMPTY_SEGMENT = auto()

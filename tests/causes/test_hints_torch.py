@@ -110,6 +110,12 @@ CASES = {
         [T([3, nan]), T([1.0, 0])],
         3,
     ),
+    "dropout": (
+        drawn(lambda x: F.dropout(x.abs() * 0 + 1).log()),
+        drawn(lambda x: F.dropout((x.abs() * 0 + 1).log())),
+        [torch.ones(16)],
+        0,
+    ),
     "missing_data": (torch.mean, torch.nanmean, [T([1, nan, 3])], 2),
     "given_nan": (torch.exp, lambda _: T([1.0]).exp(), [T([nan])], math.e),
     "spoilt_parameter": (

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, SSAValue
@@ -14,6 +15,7 @@ from nanpass.ir.build.attributes import i64_attribute
 from nanpass.ir.extract import as_function
 from nanpass.ir.locations import source_places
 from nanpass.report.sources import users_place
+from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array
 from nanpass.torch import internals
 from nanpass.torch.arrays import to_array
@@ -54,6 +56,7 @@ class _ModuleBuilder:
         self.emitter, self.storages = self.writer.emitter, self.writer.storages
         self.arrays: list[Array] = []
         self._argument_attributes: list[builtin.DictionaryAttr] = []
+        self._nan_settings = list(recording.recorder.nan_settings)
         self.numbers: list[tuple[str, SSAValue]] = []
         """What was read out."""
 
@@ -67,7 +70,7 @@ class _ModuleBuilder:
         for call in calls:
             assert call.stack is not None
             self.emitter.builder.location, self.emitter.attributes = locations.of(call.stack)
-            settings = recording.recorder.nan_settings
+            settings = self._nan_settings
             if settings and any(code is internals.OPTIMIZER_STEP for code, _ in call.stack.frames):
                 self.emitter.attributes = {**self.emitter.attributes, metadata.NAN_SETTING: text(settings[0])}
             if call.kind is CallKind.READOUT:
@@ -110,7 +113,12 @@ class _ModuleBuilder:
         value = block.insert_arg(tensor_type(argument.view.layout), len(self.arrays))
         value.location = location if argument.name is None else builtin.NameLoc(text(argument.name), location)
         self.arrays.append(argument.array())
-        self._argument_attributes.append(builtin.DictionaryAttr(self._if_parameter(argument.name)))
+        attributes = self._if_parameter(argument.name)
+        key = self.recording.names.settings.get(argument.name or "")
+        if key is not None and np.isnan(widen(self.arrays[-1])).any():
+            self._nan_settings.append(key)
+            attributes[metadata.NAN_SETTING] = text(key)
+        self._argument_attributes.append(builtin.DictionaryAttr(attributes))
         return value
 
     def _readout(self, call: Call) -> None:

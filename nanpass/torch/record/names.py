@@ -22,6 +22,8 @@ class Names:
         """As `views`, when the call began. `x.data = …` gives a tensor another storage."""
         self._first_views: dict[int, View] = {}
         self.parameters: set[str] = set()
+        self.settings: dict[str, str] = {}
+        """For a tensor that is a setting of an optimizer, its key in the group."""
         self.layers: list[tuple[str, Any]] = []
         self._scopes: dict[int, str] = {}
         self._tensors: dict[int, Named] = {}
@@ -89,6 +91,10 @@ class Names:
 
     def _optimizer(self, name: str, optimizer: Any, search: Search) -> None:
         for at, group in enumerate(optimizer.param_groups):
+            for key, setting in group.items():
+                if is_initialised_tensor(setting):
+                    self.add(f"{name}.param_groups[{at}][{key!r}]", setting)
+                    self.settings[self._tensors[id(setting)][0]] = key
             for position, parameter in enumerate(group["params"]):
                 if id(parameter) not in self._tensors:
                     own = f"{name}.param_groups[{at}]['params'][{position}]"

@@ -22,11 +22,15 @@ _FACTORED = {
     "linalg_lu_solve": "LU",
 }
 _UNFACTORED = dict.fromkeys(("_linalg_solve_ex", "linalg_inv_ex", "_linalg_slogdet"), "A")
+_FAST_ATTENTION = ("_transformer_encoder_layer_fwd", "_native_multi_head_attention")
+_SHARED_MASK = 0  # the `mask_type` of one that has no axis for the samples
 
 
 def diagnosis_of(kernel: AtenKernel) -> Diagnose | None:
     if kernel.operator.base == "_ctc_loss":
         return partial(_cannot_align, kernel)
+    if kernel.operator.base in _FAST_ATTENTION:
+        return partial(_masked_row, kernel)
     name = (_FACTORED | _UNFACTORED).get(kernel.operator.base)
     if name is None or kernel.call.get("unitriangular"):
         return None
@@ -45,6 +49,19 @@ def _singular(
     if matrix is not None and kernel.operator.base in _UNFACTORED:
         matrix = to_array(torch.linalg.lu_factor_ex(torch.from_numpy(np.array(matrix))).LU)
     return None if matrix is None else zero_pivot(matrix)
+
+
+def _masked_row(
+    kernel: AtenKernel, operands: Sequence[Array], result: Array, at: Sequence[int]
+) -> Diagnosis | None:
+    """These take any element of the mask that is not 0 to hide its key."""
+    if (mask := _argument(kernel, operands, "mask")) is None or not at:
+        return None
+    own = mask if kernel.call.get("mask_type") == _SHARED_MASK else mask[at[0]]
+    if not (own != 0).all(axis=-1).any():
+        return None
+    message = f"every key of a row of sample {at[0]} is masked, which gives NaN in PyTorch's fast path"
+    return Diagnosis(message, Problem.ROW_MASKED)
 
 
 def _cannot_align(
