@@ -68,6 +68,7 @@ HINTS: dict[str, Hint] = {}
 _Pattern = TypeVar("_Pattern", bound=Callable[[Any], object])
 _LOGS = (LOG, LOG1P, LOG2, LOG10)
 _EPSILONS = (1e-12, 1e-8, 1e-6, 1e-4, 1e-2)
+_PAST_EDGE = 1e-3
 _LOSSES = (CauseKind.UNDERFLOW, CauseKind.ROUNDING, CauseKind.CANCELLATION, CauseKind.CONSTANT)
 
 
@@ -506,19 +507,13 @@ def _at_edge(case: Case) -> object:
     if culprit is None or not culprit.side or culprit.element.computed == 0 or culprit.element.computed % 1:
         return False
     value = float(culprit.element.computed)
-    values = values_of(culprit.element)
-    side = (
-        "above"
-        if (values >= value).all() and culprit.side > 0
-        else "below"
-        if (values <= value).all()
-        else None
-    )
-    side = (
-        "below" if value == 1 and (values <= 1).all() and case.is_mended_by(culprit.element, 0.99) else side
-    )
-    is_tried = side and case.is_mended_by(culprit.element, value + (0.01 if side == "above" else -0.01))
-    return is_tried and {"side": side, "edge": shown(culprit.element)}
+    # Rounding takes some cosines a little past 1.
+    beyond = values_of(culprit.element) - value
+    steps = {"below": -0.01} if (beyond < _PAST_EDGE).all() else {}
+    if culprit.side > 0 and (beyond > -_PAST_EDGE).all():
+        steps["above"] = 0.01
+    side = next((it for it, step in steps.items() if case.is_mended_by(culprit.element, value + step)), None)
+    return side and {"side": side, "edge": shown(culprit.element)}
 
 
 @_hint("if it may rightly be 0, add an epsilon such as {epsilon} to {what}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from nanpass.origins.findings import Finding
-from nanpass.origins.kinds import Fault, Severity
+from nanpass.origins.kinds import EventKind, Fault, Severity
 from nanpass.report.sources import place_of
 from nanpass.semantics.problems import Problem
 
@@ -34,7 +34,7 @@ class Group:
         if _is_argument(first):
             holds = "argument holds" if len(others) == 1 else "arguments hold"
             return f"{count} {holds} {value}" + _listed([_argument_name(finding) for finding in others])
-        if any(place_of(finding) != place_of(first) for finding in others):
+        if any((place_of(it), it.value) != (place_of(first), first.value) for it in others):
             places = filter(None, map(place_of, others))
             lines = list(dict.fromkeys(f"{PurePath(place.file).name}:{place.line}" for place in places))
             return f"{count} {'op fails' if len(others) == 1 else 'ops fail'} by the same fault" + _listed(
@@ -95,7 +95,9 @@ def _keys(finding: Finding) -> tuple[list[object], list[object]]:
     if finding.problem is Problem.OVERFLOW and finding.evidence is not None:
         own.append(finding.evidence.origin.site)
         behind += cause.sites if cause else ()
-    return [key for key in own if key is not None], behind
+    # An undefined result is a fault of its own, which a guard mends.
+    is_undefined = any(link.event in (EventKind.CAST, EventKind.FASTMATH) for link in finding.chain)
+    return [(key, is_undefined) for key in own if key is not None], [(key, is_undefined) for key in behind]
 
 
 def _likeness(finding: Finding) -> tuple[object, ...] | None:

@@ -43,6 +43,14 @@ def test_errors_with_causes_of_their_own_stay_apart():
     assert [it.folded for it in explain(two_faults, f32([1]), f32([2])).findings] == [(), ()]
 
 
+def test_a_bad_cast_is_not_hidden_behind_an_error_with_its_cause():
+    def log_and_bin(x):
+        first = jnp.log(x)
+        return first, (1 / x).astype(int)
+
+    assert [it.chain[0].event for it in explain(log_and_bin, f32([0])).findings] == ["result", "cast"]
+
+
 def test_one_line_in_several_layers_is_one_error():
     def layers(x):
         results = []
