@@ -1,9 +1,11 @@
 """What the tests of `nanpass-lower` share. Their reference is a run of the checks before lowering."""
 
+import llvm_tools
 import numpy as np
 from support import need_module
 from xdsl.context import Context
 
+from nanpass.errors import ProgramError
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.run import Run
 from nanpass.reader import from_mlir, load, parse, to_text
@@ -95,3 +97,13 @@ def on_iree(module, *arrays):
     from nanpass.backends.jobs import Job
 
     return execute(Job(to_text(module), "main", arrays)).results
+
+
+def message_of(run, module, *arrays):
+    try:
+        run(module, *arrays)
+    except llvm_tools.Aborted as aborted:
+        return aborted.output.removesuffix("\n")
+    except ProgramError as error:
+        return str(error)
+    return None

@@ -4,14 +4,14 @@
 func.func @main(%x: tensor<?x4xf32>, %y: f16) {
   // CHECK: sym_name = "main"
   // CHECK-NEXT: ^bb0([[X:%.*]]: tensor<?x4xf32>, [[Y:%.*]]: f16):
-  // CHECK: "func.call"([[X]], {{%.*}}, {{%.*}}, [[Y]]) <{callee = @nanpass_check}> {{.*}}nanpass_label = "sum"
+  // CHECK: [[KINDS:%.*]] = "func.call"([[X]]) {{.*}}"unsigned_kinds"
+  // CHECK-NEXT: "func.call"([[X]], {{%.*}}, {{%.*}}, [[KINDS]], [[Y]]) <{callee = @nanpass_check_found}> {{.*}}nanpass_label = "sum"
   nanpass.check %x, "sum" reads(%y : f16) : tensor<?x4xf32>
   return
 }
 
-// CHECK: sym_name = "nanpass_check"
-// CHECK-NEXT: ^bb0([[VALUE:%.*]]: tensor<?x4xf32>, {{%.*}}: i8, {{%.*}}: memref<?xi8>, [[READ:%.*]]: f16):
-// CHECK-NEXT: "func.call"([[VALUE]]) {{.*}}"kinds"
+// CHECK: sym_name = "nanpass_check_found"
+// CHECK-NEXT: ^bb0([[VALUE:%.*]]: tensor<?x4xf32>, {{%.*}}: i8, {{%.*}}: memref<?xi8>, {{%.*}}: i8, [[READ:%.*]]: f16):
 // CHECK-NOT: func.call
 // CHECK: "scf.if"
 // CHECK-NEXT: "func.call"([[READ]]) {{.*}}"kinds"

@@ -5,13 +5,13 @@ import re
 import llvm_tools
 import numpy as np
 import pytest
-from lowering_tools import arrays_of, checked, lowered, sample
+from lowering_tools import arrays_of, checked, lowered, message_of, sample
 from support import FAULTS, MODELS
 from xdsl.dialects.builtin import StringAttr
 
 import nanpass
 from nanpass.dialects.checks import CheckOp
-from nanpass.errors import NanCheckError, ProgramError, UnsupportedError
+from nanpass.errors import NanCheckError, UnsupportedError
 from nanpass.reader import parse, to_text
 
 inf, nan = np.inf, np.nan
@@ -19,16 +19,6 @@ inf, nan = np.inf, np.nan
 
 def one_check(type_, options=""):
     return parse(f'func.func @main(%x: {type_}) {{ nanpass.check %x, "x" {options} : {type_}\n return }}')
-
-
-def message_of(run, module, *arrays):
-    try:
-        run(module, *arrays)
-    except llvm_tools.Aborted as aborted:
-        return aborted.output.removesuffix("\n")
-    except ProgramError as error:
-        return str(error)
-    return None
 
 
 def assert_message(module, arrays, expected):

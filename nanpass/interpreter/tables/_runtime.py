@@ -1,6 +1,8 @@
 """Calls of the functions that `nanpass-lower` generates."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import cast
 
 from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.ir import Operation
@@ -11,6 +13,7 @@ from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import Routine
 from nanpass.interpreter.values import MemRef, Shaped, Tensor, Value, bare, peek
 from nanpass.ir.attributes import decoded
+from nanpass.scalars.elements import Array
 
 
 def runtime_call(op: Operation, callee: SymbolRefAttr) -> Routine:
@@ -18,6 +21,8 @@ def runtime_call(op: Operation, callee: SymbolRefAttr) -> Routine:
     if decoded(op, "nanpass_runtime") == "fail":
         return _fail
     label = decoded(op, "nanpass_label", None)
+    if decoded(op, "nanpass_runtime") == "note":
+        return partial(_note, callee, label)
 
     def call(machine: Machine, *arguments: Shaped) -> Sequence[Value]:
         try:
@@ -28,6 +33,16 @@ def runtime_call(op: Operation, callee: SymbolRefAttr) -> Routine:
         return ()
 
     return call
+
+
+def _note(callee: SymbolRefAttr, label: str, machine: Machine, *arguments: Tensor) -> Sequence[Value]:
+    """Compiled code fails after the loop. Here the value is still at hand, for the tracer."""
+    value, _, _, first, *_ = arguments
+    (noted,) = machine.untraced().call(callee, list(map(bare, arguments)))
+    if noted != peek(first):
+        kinds = int(cast(Array, noted)) % status.KINDS_END
+        machine.fail_check(NanCheckError(status.kind_names(kinds)[0], 0, label), value)
+    return [first]
 
 
 def _fail(machine: Machine, kinds: Tensor, index: Tensor, text: MemRef) -> Sequence[Value]:

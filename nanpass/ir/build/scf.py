@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import Attribute, Region, SSAValue
 
 from nanpass.ir.build.arith import INDEX, ArithBuilder
 from nanpass.ir.build.builder import OpBuilder, RegionBody
@@ -23,3 +23,14 @@ def repeat(builder: OpBuilder, count: SSAValue, carried: Sequence[SSAValue], bod
     builder.op(
         "scf.for", [*bounds, *carried], types, [builder.new_region([INDEX, *types], "scf.yield", body)]
     )
+
+
+def either(
+    builder: OpBuilder,
+    condition: SSAValue,
+    types: Sequence[Attribute],
+    then: RegionBody,
+    otherwise: RegionBody,
+) -> Sequence[SSAValue]:
+    regions = [builder.new_region([], "scf.yield", body) for body in (then, otherwise)]
+    return builder.op("scf.if", [condition], types, regions).results

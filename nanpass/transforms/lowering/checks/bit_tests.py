@@ -55,12 +55,28 @@ def element_kinds(ops: ElementwiseBuilder, value: SSAValue, result: Attribute = 
         mask, nan = _NANS[element.name]
         bits = ops.and_(ops.bitcast(value, builtin.i8), mask)
         return ops.select(ops.compare("eq", bits, nan), NAN, 0, result)
-    width, inf = _INFINITIES[element.name]
-    bits = ops.bitcast(value, builtin.IntegerType(width))
-    magnitude = ops.and_(bits, (1 << width - 1) - 1)
-    kinds = ops.select(ops.compare("eq", magnitude, inf), NEGATIVE_INF, 0, result)
+    bits, size, inf = magnitude(ops, value)
+    kinds = ops.select(ops.compare("eq", size, inf), NEGATIVE_INF, 0, result)
     kinds = ops.select(ops.compare("eq", bits, inf), POSITIVE_INF, kinds)
-    return ops.select(ops.compare("sgt", magnitude, inf), NAN, kinds)
+    return ops.select(ops.compare("sgt", size, inf), NAN, kinds)
+
+
+def has_inf(type_: Attribute) -> bool:
+    """Whether it is a real scalar type with an inf, and so has a `magnitude`."""
+    return type_.name in _INFINITIES
+
+
+def magnitude(ops: ElementwiseBuilder, value: SSAValue) -> tuple[SSAValue, SSAValue, int]:
+    """Its bits; those without the sign; and those of +inf, above which all are NaN."""
+    width, inf = _INFINITIES[element_type(value.type).name]
+    bits = ops.bitcast(value, builtin.IntegerType(width))
+    return bits, ops.and_(bits, (1 << width - 1) - 1), inf
+
+
+def infinity(element: Attribute) -> tuple[Attribute, int]:
+    """The type of a `magnitude`, and that of +inf."""
+    width, inf = _INFINITIES[element.name]
+    return builtin.IntegerType(width), inf
 
 
 def union(ops: ElementwiseBuilder, kinds: Sequence[SSAValue]) -> SSAValue:

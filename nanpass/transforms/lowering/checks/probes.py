@@ -87,6 +87,10 @@ class Prober:
             self._known[value] = _known_kinds(_rearranged(value)[-1])
         return self._known[value]
 
+    def root(self, value: SSAValue) -> SSAValue:
+        """Values with the same root hold the same kinds."""
+        return _rearranged(value)[-1]
+
     def source(self, value: SSAValue) -> SSAValue:
         """What to scan for the value's kinds. Never a tensor that may have been updated in place since."""
         for source in _rearranged(value)[:0:-1]:

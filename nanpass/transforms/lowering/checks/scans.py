@@ -1,8 +1,9 @@
 """Scans of a scalar, vector, tensor or memref, in upstream MLIR."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import ArrayAttr, i8, i64
@@ -15,16 +16,36 @@ from nanpass.ir.build.arith import INDEX, ArithBuilder
 from nanpass.ir.build.attributes import foreign_attribute, i64_array, i64_attribute, segment_sizes
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.build.linalg import LinalgBuilder
+from nanpass.ir.build.scf import either
 from nanpass.ir.types import element_type, shape_of, with_element
 from nanpass.scalars.scan import Bad
 from nanpass.status import INF, KINDS_END, NAN
-from nanpass.transforms.lowering.checks.bit_tests import element_kinds, possible_kinds
+from nanpass.transforms.lowering.checks.bit_tests import (
+    element_kinds,
+    has_inf,
+    infinity,
+    magnitude,
+    possible_kinds,
+)
 from nanpass.transforms.lowering.checks.runtime import Runtime
 
 _NO_HIT = 2**63 - 1
 _MOST_AXES = 8
-# How each fold combines: its type, its identity, and its name in the `vector` dialect.
-_FOLDS = {"arith.ori": (i8, 0, "or"), "arith.minsi": (i64, _NO_HIT, "minsi")}
+
+
+class _Fold(NamedTuple):
+    operation: str
+    type: Attribute
+    identity: int
+
+    @property
+    def vector_kind(self) -> Attribute:
+        return foreign_attribute(
+            f"#vector.kind<{self.operation.removeprefix('arith.').replace('ori', 'or')}>"
+        )
+
+
+_UNION, _FIRST = _Fold("arith.ori", i8, 0), _Fold("arith.minsi", i64, _NO_HIT)
 
 # Given an element, and a function that gives its flat index: its share of a fold.
 _Term = Callable[[ArithBuilder, SSAValue, Callable[[], SSAValue]], SSAValue]
@@ -41,7 +62,33 @@ def kinds_of(runtime: Runtime, builder: OpBuilder, value: SSAValue) -> SSAValue:
 
 def scan_in_line(builder: OpBuilder, value: SSAValue) -> SSAValue:
     """As `kinds_of`, without a call."""
-    return _fold(builder, "arith.ori", value, lambda arith, element, _: element_kinds(arith, element))
+    return _fold(builder, _UNION, value, lambda arith, element, _: element_kinds(arith, element))
+
+
+def unsigned_kinds(runtime: Runtime, builder: OpBuilder, value: SSAValue) -> SSAValue:
+    """As `kinds_of`, but an inf may count as of both signs. That takes two instructions a vector, not nine.
+
+    It branches on what it has found, which an accelerator would have to wait for.
+    """
+    element = element_type(value.type)
+    if element is value.type or not has_inf(element):
+        return kinds_of(runtime, builder, value)
+    type_, inf = infinity(element)
+
+    def body(inner: OpBuilder, argument: SSAValue) -> Sequence[SSAValue]:
+        arith, fold = ArithBuilder(inner), _Fold("arith.maxsi", type_, 0)
+        greatest = _fold(inner, fold, argument, lambda ops, each, _: magnitude(ops, each)[1])
+        return either(
+            inner,
+            arith.compare("sgt", greatest, inf),
+            [i8],
+            lambda rare: [kinds_of(runtime, rare, argument)],  # a NaN would hide an inf
+            lambda usual: [
+                ArithBuilder(usual).select(ArithBuilder(usual).compare("eq", greatest, inf), INF, 0)
+            ],
+        )
+
+    return runtime.call(builder, "unsigned_kinds", [value], body).results[0]
 
 
 def first_hit(runtime: Runtime, builder: OpBuilder, value: SSAValue, wanted: SSAValue) -> SSAValue:
@@ -54,15 +101,15 @@ def first_hit(runtime: Runtime, builder: OpBuilder, value: SSAValue, wanted: SSA
             hit = arith.apply("arith.addi", start, arith.cast("arith.extui", kinds, i64))
             return arith.select(arith.compare("ne", kinds, 0), hit, _NO_HIT)
 
-        return [_fold(inner, "arith.minsi", argument, term)]
+        return [_fold(inner, _FIRST, argument, term)]
 
     return runtime.call(builder, "find", [value, wanted], body).results[0]
 
 
-def lower_held(runtime: Runtime, op: HeldOp) -> None:
+def lower_held(op: HeldOp, scan: Callable[[SSAValue], SSAValue]) -> None:
     arith = ArithBuilder(OpBuilder.before(op))
     if possible_kinds(op.value.type):
-        kinds = kinds_of(runtime, arith.builder, op.value)
+        kinds = scan(op.value)
         inf = arith.select(arith.compare("ne", arith.and_(kinds, INF), 0), Bad.INF, 0)
         mask = arith.or_(arith.and_(kinds, NAN), inf)
     else:
@@ -71,25 +118,25 @@ def lower_held(runtime: Runtime, op: HeldOp) -> None:
     Rewriter.erase_op(op)
 
 
-def _fold(builder: OpBuilder, operation: str, value: SSAValue, term: _Term) -> SSAValue:
+def _fold(builder: OpBuilder, fold: _Fold, value: SSAValue, term: _Term) -> SSAValue:
     arith = ArithBuilder(builder)
     if isinstance(value.type, builtin.VectorType):
-        return _fold_vector(arith, operation, value, term)
+        return _fold_vector(arith, fold, value, term)
     if isinstance(value.type, builtin.TensorType | builtin.MemRefType):
-        return _fold_array(arith, operation, value, term)
+        return _fold_array(arith, fold, value, term)
     if isinstance(value.type, builtin.UnrankedTensorType | builtin.UnrankedMemRefType):
-        return _fold_unranked(builder, operation, value, term)
+        return _fold_unranked(builder, fold, value, term)
     return term(arith, value, lambda: arith.index(0))
 
 
-def _fold_unranked(builder: OpBuilder, operation: str, value: SSAValue, term: _Term) -> SSAValue:
+def _fold_unranked(builder: OpBuilder, fold: _Fold, value: SSAValue, term: _Term) -> SSAValue:
     """No op reads an element of a value without a rank, so each rank has a case of its own."""
     dialect = "memref" if isinstance(value.type, builtin.UnrankedMemRefType) else "tensor"
-    type_, identity, _ = _FOLDS[operation]
+    _, type_, identity = fold
 
     def of_rank(rank: int, inner: OpBuilder) -> list[SSAValue]:
         ranked = inner.value(f"{dialect}.cast", [value], _with_rank(value.type, rank))
-        return [_fold(inner, operation, ranked, term)]
+        return [_fold(inner, fold, ranked, term)]
 
     def too_high(inner: OpBuilder) -> list[SSAValue]:
         arith, message = (
@@ -114,7 +161,7 @@ def _with_rank(unranked: Attribute, rank: int) -> Attribute:
     return builtin.MemRefType(unranked.element_type, shape, any_layout, unranked.memory_space)
 
 
-def _fold_vector(arith: ArithBuilder, operation: str, value: SSAValue, term: _Term) -> SSAValue:
+def _fold_vector(arith: ArithBuilder, fold: _Fold, value: SSAValue, term: _Term) -> SSAValue:
     assert isinstance(value.type, builtin.VectorType)
     builder, shape = arith.builder, shape_of(value.type)
     if len(shape) != 1:
@@ -122,13 +169,12 @@ def _fold_vector(arith: ArithBuilder, operation: str, value: SSAValue, term: _Te
         flat = builtin.VectorType(value.type.element_type, [math.prod(shape)], scalable)
         value = builder.value("vector.shape_cast", [value], flat)
     terms = term(arith, value, lambda: builder.value("vector.step", [], with_element(value.type, INDEX)))
-    type_, _, kind = _FOLDS[operation]
-    return builder.value("vector.reduction", [terms], type_, kind=foreign_attribute(f"#vector.kind<{kind}>"))
+    return builder.value("vector.reduction", [terms], fold.type, kind=fold.vector_kind)
 
 
-def _fold_array(arith: ArithBuilder, operation: str, value: SSAValue, term: _Term) -> SSAValue:
+def _fold_array(arith: ArithBuilder, fold: _Fold, value: SSAValue, term: _Term) -> SSAValue:
     builder, rank = arith.builder, len(shape_of(value.type))
-    type_, identity, _ = _FOLDS[operation]
+    _, type_, identity = fold
     start = arith.constant(identity, type_)
     in_memory = isinstance(value.type, builtin.MemRefType)
     if in_memory:
@@ -140,7 +186,7 @@ def _fold_array(arith: ArithBuilder, operation: str, value: SSAValue, term: _Ter
 
     def body(inner: OpBuilder, element: SSAValue, total: SSAValue) -> list[SSAValue]:
         share = term(ArithBuilder(inner), element, lambda: _flat_index(arith, ArithBuilder(inner), value))
-        return [ArithBuilder(inner).apply(operation, total, share)]
+        return [ArithBuilder(inner).apply(fold.operation, total, share)]
 
     maps = [AffineMap.identity(rank), AffineMap(rank, 0, ())]
     region = builder.new_region([element_type(value.type), type_], "linalg.yield", body)

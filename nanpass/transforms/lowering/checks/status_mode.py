@@ -1,6 +1,7 @@
 """Status mode: checks become flags in a value that is passed through control flow and calls, and returned."""
 
 from collections import defaultdict
+from functools import partial
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import ArrayAttr, SymbolRefAttr
@@ -17,7 +18,7 @@ from nanpass.transforms.lowering.checks.control_flow import StatusCarrier
 from nanpass.transforms.lowering.checks.linalg_status import LinalgStatus
 from nanpass.transforms.lowering.checks.probes import Prober, is_check, refusal
 from nanpass.transforms.lowering.checks.runtime import Runtime
-from nanpass.transforms.lowering.checks.scans import lower_held
+from nanpass.transforms.lowering.checks.scans import kinds_of, lower_held
 from nanpass.transforms.lowering.checks.signatures import add_function_result, add_result
 from nanpass.transforms.lowering.checks.stablehlo_status import StablehloStatus
 from nanpass.transforms.lowering.checks.status_writer import StatusWriter
@@ -49,7 +50,7 @@ def _lower_module(module: Operation, ops: list[Operation], for_cpu: bool) -> lis
     carrier = StatusCarrier(writer, Prober(ops), checks)
     for op in ops:
         if isinstance(op, HeldOp):
-            lower_held(runtime, op)
+            lower_held(op, partial(kinds_of, runtime, OpBuilder.before(op)))
     if not checks:
         return []
 
