@@ -1,62 +1,68 @@
-"""A check after every op of a torch model, under `mlir-runner -O3`, beside the same code unchecked."""
+"""A check after every op of a row normalisation, where no matmul hides it: `mlir-runner -O3` and IREE."""
 
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch_mlir import fx
+import numpy as np
+from iree import runtime
+from iree.compiler import tools
 from xdsl.context import Context
 
-from benchmarks.harness import Result, summarise
-from nanpass.reader import from_mlir
-from nanpass.transforms.insert_checks import InsertChecksPass
-from nanpass.transforms.lower import LowerPass
+import nanpass
+from benchmarks.harness import Result, compare, summarise
+from nanpass.transforms import GuardCastsPass, InsertChecksPass, LowerPass
 
-WIDTH, HEADS, SEQUENCE, BATCH = 256, 4, 128, 64
-
-
-class Block(torch.nn.Module):
-    """A pre-norm transformer block with a -inf causal mask."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.norms = torch.nn.ModuleList(torch.nn.LayerNorm(WIDTH) for _ in range(2))
-        self.project, self.out = torch.nn.Linear(WIDTH, 3 * WIDTH), torch.nn.Linear(WIDTH, WIDTH)
-        self.mlp = mlp()
-        self.register_buffer("future", torch.ones(SEQUENCE, SEQUENCE, dtype=torch.bool).triu(1))
-
-    def forward(self, x: Any) -> Any:
-        q, k, v = self.project(self.norms[0](x)).reshape(SEQUENCE, 3, HEADS, -1).permute(1, 2, 0, 3)
-        scores = (q @ k.transpose(1, 2) * (WIDTH // HEADS) ** -0.5).masked_fill(self.future, -torch.inf)
-        x = x + self.out((scores.softmax(-1) @ v).transpose(0, 1).reshape(x.shape))
-        return x + self.mlp(self.norms[1](x))
+PROGRAM = Path(__file__).with_name("normalise.mlir")
+FREEING = ["--buffer-deallocation-pipeline", "--convert-bufferization-to-memref"]
+IREE_FLAGS = [
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+]
 
 
-def mlp() -> Any:
-    layers = [torch.nn.Linear(WIDTH, 4 * WIDTH), torch.nn.GELU(), torch.nn.Linear(4 * WIDTH, WIDTH)]
-    return torch.nn.Sequential(*layers)
+def with_checks(text: str, mode: Any = "abort") -> str:
+    module = nanpass.parse(text)
+    for each in (GuardCastsPass(), InsertChecksPass(), LowerPass(mode)):
+        each.apply(Context(), module)
+    return nanpass.to_text(module)
 
 
-def seconds(module: Any, x: Any) -> float:
-    """Of one call, timed inside the compiled program."""
-    freeing = ["--buffer-deallocation-pipeline", "--convert-bufferization-to-memref"]
-    _, times = import_module("llvm_tools").run_timed(module, x, after=freeing, calls=7)
-    return float(statistics.median(times))
+def on_iree(text: str, x: Any) -> Callable[[], object]:
+    config = runtime.Config("local-sync")
+    module = runtime.VmModule.copy_buffer(config.vm_instance, tools.compile_str(text, extra_args=IREE_FLAGS))
+    function, argument = (
+        runtime.load_vm_module(module, config)["main"],
+        runtime.asdevicearray(config.device, x),
+    )
+    return lambda: [function(argument) for _ in range(50)]
 
 
 def results() -> Iterator[Result]:
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    torch.manual_seed(0)
-    for name, model, rows in (("an MLP", mlp(), BATCH), ("a transformer block", Block(), SEQUENCE)):
-        x = torch.randn(rows, WIDTH)
-        plain = from_mlir(fx.export_and_import(model.eval(), x, output_type="linalg-on-tensors"))
-        checked = plain.clone()
-        InsertChecksPass().apply(Context(), checked)
-        LowerPass().apply(Context(), checked)
-        pairs = [(seconds(checked, x.numpy()), seconds(plain, x.numpy())) for _ in range(3)]
-        work = f"A check after every op, under `mlir-runner -O3`: {name}"
-        yield summarise(work, "the same code unchecked", pairs, target=1.3)
+    llvm, plain = import_module("llvm_tools"), PROGRAM.read_text(encoding="utf-8")
+    x = np.random.default_rng(0).standard_normal((256, 256), np.float32)
+
+    def seconds(text: str) -> float:
+        """Of one call, timed inside the compiled program."""
+        return float(statistics.mean(llvm.run_timed(text, x, after=FREEING, calls=200)[1][20:]))
+
+    on_memrefs = llvm.mlir_opt(plain, *llvm.BUFFERIZE)
+    in_loops = llvm.mlir_opt(on_memrefs, "--convert-linalg-to-loops")
+    for level, text, target in (
+        ("tensors", plain, 1.5),
+        ("memrefs", on_memrefs, 1.5),
+        ("loops", in_loops, 3),
+    ):
+        checked = with_checks(text)
+        pairs = [(seconds(checked), seconds(plain)) for _ in range(5)]
+        work = f"A check after every op on {level}, under `mlir-runner -O3`"
+        yield summarise(work, "the same code unchecked", pairs, target=target)
+    ours, theirs = on_iree(with_checks(plain, "status"), x), on_iree(plain, x)
+    yield compare(
+        "The same with a status, 50 calls on IREE", "the same code unchecked", ours, theirs, target=1.5
+    )

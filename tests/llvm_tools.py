@@ -100,7 +100,9 @@ def run_timed(module, *arrays, entry=None, before=(), after=(), calls=1, in_plac
     with tempfile.TemporaryFile() as inputs, tempfile.TemporaryFile() as outputs:
         inputs.write(b"".join(array.tobytes() for array in arrays))
         inputs.seek(0)
-        driver = _Driver(outputs.fileno()).text(decoded(function, "sym_name"), type_, arrays, calls)
+        driver = _Driver(outputs.fileno()).text(
+            decoded(function, "sym_name"), type_, arrays, calls, "--buffer-deallocation-pipeline" in after
+        )
         text = mlir_opt(text, *after) if after else text
         text = re.sub(r"^module .*\{$", lambda found: found[0] + driver, text, count=1, flags=re.MULTILINE)
         _run_driver(mlir_opt(text, *TO_LLVM), inputs, outputs)
@@ -158,7 +160,7 @@ class _Driver:
     def __init__(self, descriptor):
         self.descriptor, self.lines = descriptor, []
 
-    def text(self, entry, type_, arrays, calls):
+    def text(self, entry, type_, arrays, calls, frees):
         arguments = ", ".join(self.argument(t, array) for t, array in zip(type_.inputs, arrays))
         inputs, outputs = (", ".join(map(_passed_as, types)) for types in (type_.inputs, type_.outputs))
         count = len(type_.outputs)
@@ -168,6 +170,8 @@ class _Driver:
             self.lines.append(f'{results}func.call @"{entry}"({arguments}) : ({inputs}) -> ({outputs})')
             end = self.value("func.call @clock() : () -> i64")
             self.result(builtin.i64, self.value(f"arith.subi {end}, {start} : i64"))
+            for position, result in enumerate(type_.outputs if frees and call < calls - 1 else ()):
+                self.lines.append(f"memref.dealloc %results{call}#{position} : {_passed_as(result)}")
         for position, result in enumerate(type_.outputs):
             self.result(result, f"%results{calls - 1}#{position}")
         return "\n".join(

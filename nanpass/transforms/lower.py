@@ -43,7 +43,10 @@ class LowerPass(NanpassPass):
         as_status = self.mode == "status" or self.mode == "auto" and is_stablehlo(all_ops(module))
         omissions = Omissions(self.name)
         lower_in_kernels(module, omissions, self._why_not_assert(as_status))
-        (lower_to_status if as_status else lower_to_abort)(module)
+        if as_status:
+            lower_to_status(module, portable=True)
+        else:
+            lower_to_abort(module)
         omissions.warn()
 
     def _why_not_assert(self, as_status: bool) -> str | None:

@@ -182,3 +182,27 @@ def test_an_unranked_value(dialect, shape, index):
       }}""")
     assert_message(module, [with_element(shape, index, -inf)], f"-inf at index {index} of `x`")
     assert message_of(llvm_tools.run, lowered(module), np.ones(shape, np.float32)) is None
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "memref.store %nan, %a[%c1] : memref<2xf32>",
+        "linalg.fill ins(%nan : f32) outs(%view : memref<1xf32, strided<[1], offset: 1>>)",
+        "func.call @spoil(%a, %nan) : (memref<2xf32>, f32) -> ()",
+    ],
+)
+def test_a_memref_is_scanned_again_after_a_write(write):
+    module = parse(f"""func.func private @spoil(%a: memref<2xf32>, %x: f32) {{
+      "affine.store"(%x, %a) <{{map = affine_map<() -> (1)>}}> : (f32, memref<2xf32>) -> ()
+      return
+    }}
+    func.func @main(%a: memref<2xf32>, %nan: f32) {{
+      %c1 = arith.constant 1 : index
+      %view = memref.subview %a[1] [1] [1] : memref<2xf32> to memref<1xf32, strided<[1], offset: 1>>
+      "nanpass.check"(%a) {{label = "before"}} : (memref<2xf32>) -> ()
+      {write}
+      "nanpass.check"(%a) {{label = "after"}} : (memref<2xf32>) -> ()
+      return
+    }}""")
+    assert_message(module, [np.ones(2, np.float32), np.float32(nan)], "NaN at index 1 of `after`")

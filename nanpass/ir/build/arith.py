@@ -21,6 +21,7 @@ def _has_constants(type_: Attribute) -> bool:
 class ArithBuilder(ElementwiseBuilder):
     SELECT, AND, OR, XOR = "arith.select", "arith.andi", "arith.ori", "arith.xori"
     BITCAST, COMPLEX_PARTS = "arith.bitcast", ("complex.re", "complex.im")
+    MULTIPLY, NARROW = "arith.mulf", "arith.truncf"
     CONSTANT, COMPARE_FLOATS, COMPARE_INTEGERS = "arith.constant", "arith.cmpf", "arith.cmpi"
 
     def constant(self, number: float, type_: Attribute, like: SSAValue | None = None) -> SSAValue:

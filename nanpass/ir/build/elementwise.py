@@ -22,6 +22,9 @@ class ElementwiseBuilder(ABC):
     OR: ClassVar[str]
     XOR: ClassVar[str]
     BITCAST: ClassVar[str]
+    MULTIPLY: ClassVar[str]
+    NARROW: ClassVar[str]
+    """These two take floats."""
     COMPLEX_PARTS: ClassVar[tuple[str, str]]
 
     def __init__(self, builder: OpBuilder) -> None:

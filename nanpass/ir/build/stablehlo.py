@@ -17,6 +17,7 @@ class StablehloBuilder(ElementwiseBuilder):
     DIALECT = "stablehlo"
     SELECT, AND, OR, XOR = "stablehlo.select", "stablehlo.and", "stablehlo.or", "stablehlo.xor"
     BITCAST, COMPLEX_PARTS = "stablehlo.bitcast_convert", ("stablehlo.real", "stablehlo.imag")
+    MULTIPLY, NARROW = "stablehlo.multiply", "stablehlo.convert"
 
     def constant(self, number: float, type_: Attribute, like: SSAValue | None = None) -> SSAValue:
         if is_static(type_):

@@ -12,11 +12,11 @@ from nanpass.analysis.devices import is_device_memory, kernels
 from nanpass.analysis.in_place import InPlace
 from nanpass.analysis.lanes import Lanes, Route
 from nanpass.analysis.masks import drops_lanes
-from nanpass.analysis.opaque_types import hides_floats
+from nanpass.analysis.opaque_types import hides_floats, is_opaque
 from nanpass.analysis.scalar_bodies import hidden_values
 from nanpass.dialects.checks import Placement, is_instrumentation
 from nanpass.interpreter.redundancy import only_hands_on
-from nanpass.interpreter.rows import role_of
+from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.extract import reachable
 from nanpass.ir.functions import References, is_function
@@ -77,6 +77,8 @@ class Inserter:
             return
         known = self.constants.kinds(op) if self.constants else Bad.NONE
         nan, inf = Bad.NAN not in known, not (Bad.INF in known or self.options.nan_only)
+        if self.only_new and role is Role.UNKNOWN and self._fetches(op):
+            inf = False  # its check for NaN stands in for that of an argument
         if not (nan or inf):
             return
         if reason := checkable.why_nothing_may_follow(op):
@@ -109,6 +111,11 @@ class Inserter:
         for check, routes in (*in_body, *checks):
             add_after(op, check, builder, reads, routes, self.lanes)
         bodies.free(builder, exposed)
+
+    def _fetches(self, op: Operation) -> bool:
+        """Whether it takes its result out of a pointer or a struct, where a -inf may have been put."""
+        is_external = facts_of(op).callee is not None and not self.references.functions(op)
+        return not is_external and any(is_opaque(operand.type) for operand in op.operands)
 
     def _values(self, op: Operation, written: Sequence[SSAValue]) -> list[SSAValue]:
         """What the op gives or writes, as far as it is defined."""

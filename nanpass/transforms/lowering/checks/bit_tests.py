@@ -43,14 +43,22 @@ def possible_kinds(type_: Attribute) -> int:
     return NAN | INF if element.name in _INFINITIES else NAN if element.name in _NANS else 0
 
 
-def element_kinds(ops: ElementwiseBuilder, value: SSAValue, result: Attribute = builtin.i8) -> SSAValue:
-    """Each element's kinds, as `result`. If both parts of a complex number are inf, the real one counts."""
+def element_kinds(
+    ops: ElementwiseBuilder, value: SSAValue, result: Attribute = builtin.i8, *, portable: bool = False
+) -> SSAValue:
+    """Each element's kinds, as `result`. If both parts of a complex number are inf, the real one counts.
+
+    `portable` code stays valid where a compiler turns each f64 into an f32, as IREE does by default.
+    """
     element = element_type(value.type)
     if element == builtin.i1:
         return ops.select(value, CONDITION, 0, result)
     if isinstance(element, builtin.ComplexType):
-        real, imag = (element_kinds(ops, p, result) for p in ops.parts(value, element.element_type))
+        parts = ops.parts(value, element.element_type)
+        real, imag = (element_kinds(ops, part, result, portable=portable) for part in parts)
         return ops.or_(real, new_kinds(ops, imag, real))
+    if portable and element == builtin.f64:
+        value = _narrowed(ops, value)
     if element.name in _NANS:
         mask, nan = _NANS[element.name]
         bits = ops.and_(ops.bitcast(value, builtin.i8), mask)
@@ -59,6 +67,13 @@ def element_kinds(ops: ElementwiseBuilder, value: SSAValue, result: Attribute = 
     kinds = ops.select(ops.compare("eq", size, inf), NEGATIVE_INF, 0, result)
     kinds = ops.select(ops.compare("eq", bits, inf), POSITIVE_INF, kinds)
     return ops.select(ops.compare("sgt", size, inf), NAN, kinds)
+
+
+def _narrowed(ops: ElementwiseBuilder, value: SSAValue) -> SSAValue:
+    """An f32 of the f64's kind. The largest f64 is scaled into range, by factors that an f32 holds too."""
+    for _ in range(8):
+        value = ops.apply(ops.MULTIPLY, value, 2.0**-113)
+    return ops.cast(ops.NARROW, value, builtin.f32)
 
 
 def has_inf(type_: Attribute) -> bool:

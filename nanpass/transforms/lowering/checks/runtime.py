@@ -20,7 +20,9 @@ _PRIVATE = StringAttr("private")
 class Runtime:
     """The symbols that lowering adds to one module. Each is defined once, under a name that was free."""
 
-    def __init__(self, module: Operation) -> None:
+    def __init__(self, module: Operation, *, portable: bool = False) -> None:
+        self.portable = portable
+        """Whether scans keep clear of what IREE cannot compile, under its defaults or when it optimises."""
         self.builder = OpBuilder.at_end(module.regions[0].block)
         self.symbols = dict(Symbols().table(module))
         self._numbers = count()

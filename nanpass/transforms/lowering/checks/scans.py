@@ -55,14 +55,15 @@ def kinds_of(runtime: Runtime, builder: OpBuilder, value: SSAValue) -> SSAValue:
     """The kinds that the value holds, as an i8. The loop has no exit and no branch, so it vectorises."""
     if value.type == i8:
         return value
-    return runtime.call(
-        builder, "kinds", [value], lambda inner, argument: [scan_in_line(inner, argument)]
-    ).results[0]
+    scan = partial(scan_in_line, portable=runtime.portable)
+    return runtime.call(builder, "kinds", [value], lambda inner, argument: [scan(inner, argument)]).results[0]
 
 
-def scan_in_line(builder: OpBuilder, value: SSAValue) -> SSAValue:
+def scan_in_line(builder: OpBuilder, value: SSAValue, *, portable: bool = False) -> SSAValue:
     """As `kinds_of`, without a call."""
-    return _fold(builder, _UNION, value, lambda arith, element, _: element_kinds(arith, element))
+    return _fold(
+        builder, _UNION, value, lambda arith, element, _: element_kinds(arith, element, portable=portable)
+    )
 
 
 def unsigned_kinds(runtime: Runtime, builder: OpBuilder, value: SSAValue) -> SSAValue:

@@ -37,7 +37,7 @@ class StablehloStatus(StatusWriter):
 
     def __init__(self, runtime: Runtime, checks: int, *, sharded: bool, for_cpu: bool = False) -> None:
         super().__init__(runtime, checks)
-        self._scan = _scan_across_devices if sharded else _scan
+        self._scan = _scan_across_devices if sharded else _portable_scan if runtime.portable else _scan
         self._screens = for_cpu and not sharded
 
     def kinds_of(self, builder: OpBuilder, value: SSAValue) -> SSAValue:
@@ -90,6 +90,13 @@ def _scan(builder: OpBuilder, value: SSAValue) -> list[SSAValue]:
     if min(shape, default=1) <= 0:
         return [hlo.reshape(hlo.reduce("stablehlo.or", kinds, 0, range(len(shape))), [1])]
     return [partial_folds(hlo, "stablehlo.or", kinds)]
+
+
+def _portable_scan(builder: OpBuilder, value: SSAValue) -> list[SSAValue]:
+    """At O2, IREE fuses a scan that has partial results into a softmax, and then cannot distribute that."""
+    hlo = StablehloBuilder(builder)
+    kinds = element_kinds(hlo, value, i32, portable=True)
+    return [hlo.reshape(hlo.reduce("stablehlo.or", kinds, 0, range(len(shape_of(value.type)))), [1])]
 
 
 def _is_large_result(value: SSAValue) -> bool:

@@ -28,16 +28,19 @@ from nanpass.transforms.lowering.scopes import is_sharded, is_stablehlo, modules
 _Users = dict[str, list[Operation]]
 
 
-def lower_to_status(root: Operation, *, for_cpu: bool = False) -> list[Operation]:
+def lower_to_status(root: Operation, *, for_cpu: bool = False, portable: bool = False) -> list[Operation]:
     """Lowers the checks and flag ops in place, and gives them in the order of the table of labels.
 
     Each nested module has its own table; their checks are given one module after the other.
     """
-    return [check for module, ops in modules(root) for check in _lower_module(module, ops, for_cpu)]
+    lowered = (_lower_module(it, ops, Runtime(it, portable=portable), for_cpu) for it, ops in modules(root))
+    return [check for checks in lowered for check in checks]
 
 
-def _lower_module(module: Operation, ops: list[Operation], for_cpu: bool) -> list[Operation]:
-    checks, runtime = [op for op in ops if is_check(op)], Runtime(module)
+def _lower_module(
+    module: Operation, ops: list[Operation], runtime: Runtime, for_cpu: bool
+) -> list[Operation]:
+    checks = [op for op in ops if is_check(op)]
     if checks and status.LABELS_ATTRIBUTE in module.attributes:
         raise UnsupportedError("the module already returns a status; add all checks before lowering it")
     on_tensors = all(isinstance(t, builtin.TensorType) for check in checks for t in check.operand_types)
