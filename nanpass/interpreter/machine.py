@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -14,11 +14,14 @@ from nanpass.errors import LimitError, NanpassError, ProgramError, UnsupportedEr
 from nanpass.interpreter.body import MALFORMED, Body, Step, prepare_region
 from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.jumps import Jump
+from nanpass.interpreter.parameters import is_writable
 from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.races import RaceDetector
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.subnormals import flushing
 from nanpass.interpreter.values import (
     Annotated,
+    Lifetime,
     MemRef,
     Shaped,
     Storage,
@@ -29,12 +32,14 @@ from nanpass.interpreter.values import (
     peek,
 )
 from nanpass.ir.functions import signature
-from nanpass.ir.locations import locate
+from nanpass.ir.locations import describe, locate
 from nanpass.ir.ops import op_name
 from nanpass.scalars.elements import Array
 
 _LOOPS_IN_A_RUN = 10
 _DEEPEST_EXPANSION = 5
+_STACK = "memory that is on the stack"
+_RETURNED = "`alloca` gave to a function, and that lasts only until it returns"
 
 
 class Position(NamedTuple):
@@ -64,6 +69,9 @@ class Machine:
         """What tables keep for the length of a run: globals, a random generator."""
         self.frame: dict[int, Value] = {}
         self.memref_arguments: dict[int, MemRef] = {}
+        self.stack = Lifetime(_STACK)
+        """Of what the running function gets from `alloca`."""
+        self._races: tuple[RaceDetector, ...] = ()
         self._steps = itertools.count()
 
     @cached_property
@@ -121,10 +129,35 @@ class Machine:
         return array
 
     def read(self, storage: Storage, positions: Array | int) -> Tensor:
+        if storage.lifetime.end is not None:
+            raise ProgramError(f"it reads memory that {storage.lifetime.end}")
+        for detector in self._races:
+            detector.read(storage, positions)
         return np.array(storage.data[positions])
 
     def write(self, storage: Storage, positions: Array | int, value: Tensor) -> None:
+        if not self.may_write_freely(storage):
+            self._check_write(storage, positions, peek(value))
         storage.data[positions] = peek(value)
+
+    def may_write_freely(self, storage: Storage) -> bool:
+        return storage.lifetime.end is None and storage.read_only is None and not self._races
+
+    def _check_write(self, storage: Storage, positions: Array | int, array: Array) -> None:
+        if storage.lifetime.end is not None:
+            raise ProgramError(f"it writes to memory that {storage.lifetime.end}")
+        if storage.read_only is not None and np.size(positions):
+            raise ProgramError(f"it writes to {storage.read_only}")
+        for detector in self._races:
+            detector.write(storage, positions, array)
+
+    def free(self, storage: Storage) -> None:
+        lifetime = storage.lifetime
+        if lifetime.end is not None:
+            raise ProgramError(f"it frees memory that {lifetime.end}")
+        if (what := lifetime.not_freeable or storage.read_only) is not None:
+            raise ProgramError(f"it frees {what}")
+        lifetime.end = f"{describe(self.step.op)} has already freed"
 
     def load(self, memref: MemRef) -> Tensor:
         """A copy of all that the memref holds."""
@@ -200,10 +233,44 @@ class Machine:
         self._count_step()
         calls, frame = self.calls, self.frame
         self.calls, self.frame = (*calls, self.step.op), {}
+        stack, self.stack = self.stack, Lifetime(_STACK)  # a `with` would slow each call
         try:
             return self.run(self.program.functions[function], arguments)
         finally:
-            self.calls, self.frame = calls, frame
+            self.stack.end = _RETURNED
+            self.calls, self.frame, self.stack = calls, frame, stack
+
+    @contextmanager
+    def own_stack(self) -> Iterator[None]:
+        stack, self.stack, op = self.stack, Lifetime(_STACK), self.step.op
+        try:
+            yield
+        finally:
+            self.stack.end, self.stack = f"was on the stack of {describe(op)}, which has ended", stack
+
+    @contextmanager
+    def parallel_loop(self) -> Iterator[Callable[[], None]]:
+        """As `loop`, for one whose iterations must not depend on each other."""
+        detector = RaceDetector(self.step.op)
+        with self.loop() as next_iteration, self._detecting((*self._races, detector)):
+
+            def next_in_parallel() -> None:
+                detector.iteration += 1
+                next_iteration()
+
+            yield next_in_parallel
+
+    def without_races(self) -> AbstractContextManager[None]:
+        """For an access that is atomic, or is not the program's own."""
+        return self._detecting(())
+
+    @contextmanager
+    def _detecting(self, races: tuple[RaceDetector, ...]) -> Iterator[None]:
+        before, self._races = self._races, races
+        try:
+            yield
+        finally:
+            self._races = before
 
     @contextmanager
     def loop(self) -> Iterator[Callable[[], None]]:
@@ -250,6 +317,8 @@ class Machine:
             if isinstance(type_, MemRefType) and isinstance(given, np.ndarray | Annotated):
                 values[position] = buffer = MemRef.allocate(given.shape, given.dtype)
                 self.store(buffer, given)
+                if not is_writable(entry.regions[0].blocks[0].args[position]):
+                    buffer.storage.read_only = f"argument {position}, which is not writable"
         self.memref_arguments = {at: value for at, value in enumerate(values) if isinstance(value, MemRef)}
         try:
             with np.errstate(all="ignore"):
@@ -258,6 +327,7 @@ class Machine:
             raise LimitError(
                 "calls and regions nest more deeply than Python's recursion limit allows"
             ) from None
+        self.stack.end = _RETURNED
         return tuple(self._flatten(results))
 
     def _flatten(self, results: Sequence[Value]) -> Iterator[Tensor]:
@@ -267,6 +337,10 @@ class Machine:
             elif isinstance(result, SymbolRefAttr):
                 raise UnsupportedError(
                     f"the entry returns the function {result}, which no array can stand for"
+                )
+            elif isinstance(result, MemRef) and result.storage.lifetime.end is not None:
+                raise locate(
+                    ProgramError(f"it returns memory that {result.storage.lifetime.end}"), self.step.op
                 )
             elif result is not None:
                 yield self.load(result) if isinstance(result, MemRef) else result

@@ -282,3 +282,7 @@ def attributes_of(argument: BlockArgument) -> dict[str, Any]:
 def is_parameter(argument: BlockArgument) -> bool:
     """Whether the entry's argument is one of a model's parameters."""
     return IS_PARAMETER in attributes_of(argument)
+
+
+def is_writable(argument: BlockArgument) -> bool:
+    return bool(attributes_of(argument).get("bufferization.writable", True))

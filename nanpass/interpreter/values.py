@@ -1,7 +1,7 @@
 """What an SSA value holds at run time."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -45,6 +45,16 @@ def peek(value: Tensor) -> Array:
     return value.array if isinstance(value, Annotated) else value
 
 
+@dataclass(eq=False, slots=True)
+class Lifetime:
+    """Of one allocation, or of all that a function has on its stack."""
+
+    not_freeable: str | None = None
+    """What it is, if no `dealloc` may end it."""
+    end: str | None = None
+    """What has become of it."""
+
+
 @dataclass(eq=False)
 class Storage:
     """One flat allocation. It is read and written through the machine, which may keep `annotations` on it."""
@@ -55,6 +65,9 @@ class Storage:
     """Of a view in another element type: the allocation whose bytes `data` shares."""
     start: int = 0
     """The byte of `base` at which `data` begins."""
+    lifetime: Lifetime = field(default_factory=Lifetime)
+    read_only: str | None = None
+    """What it is, if it may not be written."""
 
     @property
     def root(self) -> "Storage":
@@ -63,7 +76,7 @@ class Storage:
     def viewed_as(self, dtype: DType, start: int, count: int) -> "Storage":
         """`count` elements of `dtype`, in the bytes of this storage from `start` on."""
         data = self.data[start : start + count * dtype.itemsize].view(dtype)
-        return Storage(data, base=self.root, start=self.start + start)
+        return replace(self, data=data, annotations=None, base=self.root, start=self.start + start)
 
     def byte_positions(self, positions: Array | int) -> Array:
         """Where the elements lie in `base`. A new last axis runs over the bytes of each."""

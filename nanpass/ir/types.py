@@ -97,3 +97,15 @@ def element_width(type_: Attribute) -> int:
 
 def is_static(type_: Attribute) -> bool:
     return not isinstance(type_, builtin.UnrankedTensorType) and min(shape_of(type_), default=0) >= 0
+
+
+def holds_vectors(type_: Attribute) -> bool:
+    return type(type_) is builtin.MemRefType and isinstance(type_.element_type, builtin.VectorType)
+
+
+def without_vectors(type_: Attribute) -> Attribute:
+    """A memref of vectors, as one of their elements with their axes after its own."""
+    if not holds_vectors(type_):
+        return type_
+    vector = element_type(type_)
+    return builtin.MemRefType(element_type(vector), [*shape_of(type_), *shape_of(vector)])

@@ -142,7 +142,7 @@ class Lineage(Machine, ABC):
 
     def store(self, memref: MemRef, value: Tensor) -> None:
         storage = memref.storage
-        if storage.base is not None or not memref.is_whole:
+        if storage.base is not None or not memref.is_whole or not self.may_write_freely(storage):
             self.write(storage, memref.positions(), value)
             return
         storage.data.reshape(memref.shape)[...] = peek(value)
@@ -178,6 +178,8 @@ class Lineage(Machine, ABC):
                 self.on_use(result, Event(EventKind.RESULT, end, str(position)))
         # A caller sees what was written to a memref argument, too.
         for position, memref in self.memref_arguments.items():
+            if memref.storage.lifetime.end is not None:
+                continue
             contents, own = self.load(memref), entry.regions[0].blocks[0].args[position]
             marks = {
                 m: mask for m, mask in marks_of(contents).items() if m.chain or m.origin.site.argument != own

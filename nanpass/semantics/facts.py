@@ -63,6 +63,8 @@ class Facts:
     """It takes a memref, and touches no element."""
     makes_no_alias: bool = False
     """It gives a memref that it takes no other name."""
+    takes_vector_elements: bool = False
+    """It can run on a memref of vectors."""
     allocates_on_device: bool = False
     has_any_maps: bool = False
     """A loop nest whose maps may pass over a part of an output."""

@@ -59,9 +59,18 @@ def global_buffer(machine: Machine, name: SymbolRefAttr, value_name: str) -> Mem
         type_ = decoded(definition, "type")
         buffer = machine.state[definition] = MemRef.allocate(sized(machine, type_, ()), dtype_of(type_))
         if not isinstance(initial, UnitAttr):
-            machine.store(buffer, machine.apply(Primitive(Role.CONSTANT, partial(to_array, initial))))
+            with machine.without_races():
+                machine.store(buffer, machine.apply(Primitive(Role.CONSTANT, partial(to_array, initial))))
+        buffer.storage.lifetime.not_freeable = f"the global {name}"
+        if attribute(definition, "constant") is not None:
+            buffer.storage.read_only = f"the constant global {name}"
     found: MemRef = machine.state[definition]
     return found
+
+
+def with_lanes(memref: MemRef, indices: Sequence[Any]) -> list[Any]:
+    """The indices of a load or a store. A memref of vectors is held with their axes after its own."""
+    return window([*indices, *[0] * (memref.ndim - len(indices))], memref.shape[len(indices) :])
 
 
 def window(start: Sequence[int], shape: Sequence[int]) -> list[Any]:

@@ -6,9 +6,11 @@ from pkgutil import iter_modules
 
 from xdsl.ir import Operation
 
+from nanpass.errors import UnsupportedError
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine, Row
-from nanpass.ir.types import is_quantised
+from nanpass.ir.types import holds_vectors, is_quantised
+from nanpass.semantics.roles import Role
 
 
 def dialects() -> list[str]:
@@ -83,10 +85,15 @@ def load(dialect: str) -> Mapping[str, Row] | None:
 
 
 def on_any_type(row: Row) -> Row:
-    """The row, made to take quantised types too, or to refuse them."""
+    """The row, made to take quantised types and memrefs of vectors too, or to refuse them."""
 
     def prepare(op: Operation) -> Primitive | Routine:
-        if not any(is_quantised(value.type) for value in (*op.operands, *op.results)):
+        types = [value.type for value in (*op.operands, *op.results)]
+        if any(map(holds_vectors, types)) and not (
+            row.facts.takes_vector_elements or row.role is Role.CONTROL
+        ):
+            raise UnsupportedError("this op is not supported on a memref of vectors")
+        if not any(map(is_quantised, types)):
             return row.prepare(op)
         from nanpass.interpreter.tables._quantised import on_quantised
 

@@ -12,7 +12,7 @@ from xdsl.ir.affine import AffineMap
 from nanpass.errors import ProgramError
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.kernels.affine import evaluate, evaluate_map
-from nanpass.interpreter.kernels.buffers import read_lanes, window, write_lanes
+from nanpass.interpreter.kernels.buffers import read_lanes, window, with_lanes, write_lanes
 from nanpass.interpreter.kernels.combining import ATOMIC_KINDS, combine, identity
 from nanpass.interpreter.kernels.control import counted_loop, iteration_space
 from nanpass.interpreter.kernels.positions import DYNAMIC, integers, merged, storage_positions
@@ -79,7 +79,7 @@ def _parallel(op: Operation) -> Routine:
         lows, highs = _bounds(machine, lower, upper, operands)
         starts, stops = [max(lows[part]) for part in low_groups], [min(highs[part]) for part in high_groups]
         totals = [identity(machine, kind, dtype_of(type_)) for kind, type_ in zip(kinds, op.result_types)]
-        with machine.loop() as next_iteration:
+        with machine.parallel_loop() as next_iteration:
             for point in iteration_space(machine, starts, stops, steps):
                 next_iteration()
                 totals = [
@@ -106,13 +106,17 @@ def _if(op: Operation) -> Routine:
     return routine
 
 
+def _lanes(memref: MemRef, indices: Sequence[int], every: Array) -> list[Any]:
+    return window(indices, every.shape) if len(indices) == memref.ndim else with_lanes(memref, indices)
+
+
 def _load(op: Operation) -> Routine:
     affine_map, every = decoded(op, "map"), np.ones(shape_of(op.results[0].type), bool)
 
     def routine(machine: Machine, memref: MemRef, *operands: Tensor) -> Sequence[Value]:
         indices = _results(machine, affine_map, operands)
         if every.ndim:
-            return [read_lanes(machine, memref, window(indices, every.shape), every)]
+            return [read_lanes(machine, memref, _lanes(memref, indices, every), every)]
         return [machine.read(memref.storage, storage_positions(memref, indices))]
 
     return routine
@@ -124,7 +128,7 @@ def _store(op: Operation) -> Routine:
     def routine(machine: Machine, value: Tensor, memref: MemRef, *operands: Tensor) -> Sequence[Value]:
         indices = _results(machine, affine_map, operands)
         if every.ndim:
-            return write_lanes(machine, memref, window(indices, every.shape), every, value)
+            return write_lanes(machine, memref, _lanes(memref, indices, every), every, value)
         machine.write(memref.storage, storage_positions(memref, indices), value)
         return ()
 
@@ -176,8 +180,8 @@ ROWS = {
     "affine.parallel": Row(Role.CONTROL, _parallel),
     "affine.if": Row(Role.CONTROL, _if).having(control=Control.BRANCHES),
     "affine.yield": YIELD,
-    "affine.load": Row(Role.MEMORY, _load).having(loads=True),
-    "affine.store": Row(Role.MEMORY, _store).having(writes_part=1, stores=True),
+    "affine.load": Row(Role.MEMORY, _load).having(loads=True, takes_vector_elements=True),
+    "affine.store": Row(Role.MEMORY, _store).having(writes_part=1, stores=True, takes_vector_elements=True),
     "affine.vector_load": Row(Role.MEMORY, _load),
     "affine.vector_store": Row(Role.MEMORY, _store).having(writes_part=1, stores=True),
     "affine.prefetch": NO_EFFECT,

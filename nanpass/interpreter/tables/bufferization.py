@@ -11,7 +11,7 @@ from nanpass.interpreter.kernels.positions import check_fits
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.interpreter.tables import memref, tensor
-from nanpass.interpreter.values import Shaped, Tensor, Value
+from nanpass.interpreter.values import MemRef, Shaped, Tensor, Value
 from nanpass.ir.ops import operand_groups
 from nanpass.semantics.roles import Role
 
@@ -28,7 +28,7 @@ def _materialize(machine: Machine, source: Tensor, dest: Shaped) -> Sequence[Val
 
 
 def _dealloc(op: Operation) -> Routine:
-    """Says of each retained memref whether it shares storage with one that was to be freed."""
+    """Frees what is owned and not retained, and says of each retained memref whether it was owned."""
     count = len(operand_groups(op)[0])
 
     def routine(machine: Machine, *operands: Any) -> Sequence[Value]:
@@ -37,9 +37,17 @@ def _dealloc(op: Operation) -> Routine:
             for buffer, owns in zip(operands[:count], operands[count:])
             if machine.use(owns)
         }
-        return [np.asarray(retained.storage.root in owned) for retained in operands[2 * count :]]
+        retained = [memref.storage.root for memref in operands[2 * count :]]
+        for storage in owned.difference(retained):
+            machine.free(storage)
+        return [np.asarray(storage in owned) for storage in retained]
 
     return routine
+
+
+def _to_tensor(machine: Machine, source: MemRef) -> Sequence[Value]:
+    with machine.without_races():  # compiled code reads only the elements that are used
+        return [machine.load(source)]
 
 
 _COPY = Row(Role.MEMORY, lambda op: lambda machine, source: [new_buffer(machine, contents(machine, source))])
@@ -49,12 +57,10 @@ ROWS = {
     "bufferization.to_buffer": _COPY,
     "bufferization.to_memref": _COPY,
     "bufferization.clone": _COPY,
-    "bufferization.to_tensor": Row(
-        Role.MEMORY, lambda op: lambda machine, source: [machine.load(source)]
-    ).having(is_view=True),
+    "bufferization.to_tensor": Row(Role.MEMORY, lambda op: _to_tensor).having(is_view=True),
     "bufferization.materialize_in_destination": Row(Role.MEMORY, lambda op: _materialize).having(
         overwrites=1
     ),
-    "bufferization.dealloc": Row(Role.MEMORY, _dealloc),
+    "bufferization.dealloc": Row(Role.MEMORY, _dealloc).having(takes_vector_elements=True),
     "bufferization.dealloc_tensor": memref.NO_EFFECT,
 }

@@ -19,14 +19,42 @@ from nanpass.interpreter.rows import YIELD, Routine, Row
 from nanpass.interpreter.tables import scf, tensor
 from nanpass.interpreter.values import MemRef, Tensor, Value
 from nanpass.ir.attributes import decoded
-from nanpass.ir.types import dtype_of
+from nanpass.ir.types import dtype_of, without_vectors
 from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
 
 
 def _alloc(op: Operation) -> Routine:
-    type_, dtype = op.results[0].type, dtype_of(op.results[0].type)
+    type_ = without_vectors(op.results[0].type)
+    dtype = dtype_of(type_)
     return lambda machine, *sizes: [buffers.unwritten_buffer(machine, sized(machine, type_, sizes), dtype)]
+
+
+def _alloca(op: Operation) -> Routine:
+    allocate = _alloc(op)
+
+    def routine(machine: Machine, *sizes: Tensor) -> Sequence[Value]:
+        (buffer,) = allocate(machine, *sizes)
+        assert isinstance(buffer, MemRef)
+        buffer.storage.lifetime = machine.stack
+        return [buffer]
+
+    return routine
+
+
+def _alloca_scope(op: Operation) -> Routine:
+    run = scf.run_once(op)
+
+    def routine(machine: Machine) -> Sequence[Value]:
+        with machine.own_stack():
+            return run(machine)
+
+    return routine
+
+
+def _dealloc(machine: Machine, memref: MemRef) -> Sequence[Value]:
+    machine.free(memref.storage)
+    return ()
 
 
 def _realloc(op: Operation) -> Routine:
@@ -37,6 +65,7 @@ def _realloc(op: Operation) -> Routine:
         assert isinstance(result, MemRef)
         common = min(source.shape, result.shape)
         machine.store(replace(result, shape=common), machine.load(replace(source, shape=common)))
+        machine.free(source.storage)
         return [result]
 
     return routine
@@ -44,7 +73,8 @@ def _realloc(op: Operation) -> Routine:
 
 def _position(machine: Machine, memref: MemRef, indices: Sequence[Tensor]) -> Any:
     # Python's integers are several times faster than 0-d arrays.
-    return storage_positions(memref, [i if i.ndim else i.item() for i in map(machine.use, indices)])
+    at = [i if i.ndim else i.item() for i in map(machine.use, indices)]
+    return storage_positions(memref, at if len(at) == memref.ndim else buffers.with_lanes(memref, at))
 
 
 def _load(machine: Machine, memref: MemRef, *indices: Tensor) -> Sequence[Tensor]:
@@ -66,8 +96,9 @@ def _generic_atomic_rmw(op: Operation) -> Routine:
     body = prepare_region(op.regions[0])
 
     def routine(machine: Machine, memref: MemRef, *indices: Tensor) -> Sequence[Value]:
-        old = _load(machine, memref, *indices)
-        _store(machine, machine.run_on_tensors(body, old)[0], memref, *indices)
+        with machine.without_races():
+            old = _load(machine, memref, *indices)
+            _store(machine, machine.run_on_tensors(body, old)[0], memref, *indices)
         return old
 
     return routine
@@ -77,10 +108,10 @@ def _atomic_rmw(op: Operation) -> Routine:
     kind = ATOMIC_KINDS[decoded(op, "kind")]
 
     def routine(machine: Machine, value: Tensor, memref: MemRef, *indices: Tensor) -> Sequence[Value]:
-        old = _load(machine, memref, *indices)
-        _store(
-            machine, value if kind == "assign" else combine(machine, kind, old[0], value), memref, *indices
-        )
+        with machine.without_races():
+            old = _load(machine, memref, *indices)
+            new = value if kind == "assign" else combine(machine, kind, old[0], value)
+            _store(machine, new, memref, *indices)
         return old
 
     return routine
@@ -161,7 +192,7 @@ def _reshaped(source: MemRef, shape: Sequence[int]) -> MemRef:
     """A view, which needs the axes that it joins to be contiguous."""
     positions.check_same_size(source.shape, shape)
     if 0 in shape:
-        return MemRef.allocate(tuple(shape), source.dtype)
+        return MemRef.row_major(source.storage, tuple(shape))
     runs: list[tuple[int, int]] = []  # sizes and strides of contiguous axes, joined
     for size, stride in zip(source.shape, source.strides):
         if runs and runs[-1][1] == size * stride:
@@ -225,21 +256,31 @@ def _address(machine: Machine, source: MemRef) -> Sequence[Value]:
 
 
 ROWS = {
-    "memref.alloc": Row(Role.EMPTY, _alloc),
-    "memref.alloca": Row(Role.EMPTY, _alloc),
+    "memref.alloc": Row(Role.EMPTY, _alloc).having(takes_vector_elements=True),
+    "memref.alloca": Row(Role.EMPTY, _alloca).having(takes_vector_elements=True),
     "memref.realloc": Row(Role.MEMORY, _realloc),
-    "memref.dealloc": NO_EFFECT.having(has_no_access=True, makes_no_alias=True),
-    "memref.alloca_scope": Row(Role.CONTROL, scf.run_once).having(control=Control.SCOPE),
+    "memref.dealloc": Row(Role.MEMORY, lambda op: _dealloc).having(
+        has_no_access=True, makes_no_alias=True, takes_vector_elements=True
+    ),
+    "memref.alloca_scope": Row(Role.CONTROL, _alloca_scope).having(control=Control.SCOPE),
     "memref.alloca_scope.return": YIELD,
     "memref.get_global": Row(Role.MEMORY, _get_global),
-    "memref.load": Row(Role.MEMORY, lambda op: _load, lanewise=True).having(loads=True),
-    "memref.store": Row(Role.MEMORY, lambda op: _store).having(writes_part=1, stores=True),
-    "memref.copy": Row(Role.MEMORY, lambda op: _copy).having(overwrites=1, makes_no_alias=True),
+    "memref.load": Row(Role.MEMORY, lambda op: _load, lanewise=True).having(
+        loads=True, takes_vector_elements=True
+    ),
+    "memref.store": Row(Role.MEMORY, lambda op: _store).having(
+        writes_part=1, stores=True, takes_vector_elements=True
+    ),
+    "memref.copy": Row(Role.MEMORY, lambda op: _copy).having(
+        overwrites=1, makes_no_alias=True, takes_vector_elements=True
+    ),
     "memref.atomic_rmw": Row(Role.ARITHMETIC, _atomic_rmw).having(updates=1),
     "memref.generic_atomic_rmw": Row(Role.STRUCTURED, _generic_atomic_rmw).having(updates=0),
     "memref.atomic_yield": YIELD,
     "memref.prefetch": NO_EFFECT.having(has_no_access=True),
-    "memref.dim": Row(Role.SHAPE, positions.dimension, lanewise=True).having(makes_no_alias=True),
+    "memref.dim": Row(Role.SHAPE, positions.dimension, lanewise=True).having(
+        makes_no_alias=True, takes_vector_elements=True
+    ),
     "memref.rank": Row(Role.SHAPE, positions.rank, lanewise=True),
     "memref.cast": Row(Role.MEMORY, tensor.cast),
     "memref.memory_space_cast": _SAME,

@@ -305,7 +305,8 @@ def _saturates(op: Operation) -> bool:
 
 
 def _held(machine: Machine, value: Shaped) -> Bad:
-    array = compact(peek(contents(machine, value)))
+    with machine.without_races():
+        array = compact(peek(contents(machine, value)))
     if array.dtype == np.int8:
         return Bad(int(array))
     return bad_kinds(array)

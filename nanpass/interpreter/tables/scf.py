@@ -79,7 +79,7 @@ def _parallel(op: Operation) -> Routine:
     def routine(machine: Machine, *operands: Tensor) -> Sequence[Value]:
         bounds = (list(integers(machine, operands[n * rank : (n + 1) * rank])) for n in range(3))
         totals = list(operands[3 * rank :])
-        with machine.loop() as next_iteration:
+        with machine.parallel_loop() as next_iteration:
             for point in iteration_space(machine, *bounds):
                 next_iteration()
                 terms = machine.run_on_tensors(body, point)
@@ -101,7 +101,7 @@ def _forall(op: Operation) -> Routine:
     def routine(machine: Machine, *operands: Tensor) -> Sequence[Value]:
         dynamic, outputs = integers(machine, operands[:first_output]), operands[first_output:]
         results: list[Value] = list(outputs)
-        with machine.loop() as next_iteration:
+        with machine.parallel_loop() as next_iteration:
             for point in iteration_space(machine, *(merged(bounds, dynamic) for bounds in static)):
                 next_iteration()
                 for (position, insert), reads in zip(insertions, machine.run(body, [*point, *outputs])):

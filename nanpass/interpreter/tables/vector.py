@@ -414,6 +414,9 @@ ROWS = table(
         "vector.constant_mask": primitive(Role.CONSTANT, _constant_mask),
         "vector.create_mask": Row(Role.SHAPE, _create_mask),
         "vector.mask": Row(Role.STRUCTURED, _mask).having(masks_its_op=True),
+        "vector.type_cast": Row(Role.MEMORY, lambda op: lambda machine, memref: [memref]).having(
+            takes_vector_elements=True
+        ),
         "vector.yield": YIELD,
         "vector.print": Row(Role.EFFECT, _print),
     }
