@@ -13,10 +13,11 @@ from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.jumps import skips_any
 from nanpass.interpreter.parameters import fit_arrays, parameter_results
 from nanpass.interpreter.run import Run
-from nanpass.interpreter.values import Value
+from nanpass.interpreter.values import Value, peek
 from nanpass.limits import Limits
 from nanpass.origins.poison import PoisonMachine
 from nanpass.origins.tracer import Tracer
+from nanpass.reader.torch_dialect import without_torch_dialect
 from nanpass.report.groups import fold, unfold
 from nanpass.report.report import Report
 from nanpass.report.spoilt import Spoilt
@@ -39,6 +40,7 @@ def run(
 
     A failed check raises `NanCheckError`, and poison that is used or returned `PoisonError`.
     """
+    module = without_torch_dialect(module, limits)
     fitted = fit_arrays(find_entry(module, entry), arrays)
     return results_of(Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits))
 
@@ -62,17 +64,20 @@ def explain(
 
     `allow` names ops, places, scopes or results whose findings are known.
     """
+    module = without_torch_dialect(module, limits)
     fitted = fit_arrays(find_entry(module, entry), arrays)
     patterns = (allow,) if isinstance(allow, str) else tuple(allow)
     run = Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits, allow=patterns)
     return replace(trace(run), source_roots=tuple(map(Path, source_roots)))
 
 
-def trace(run: Run, *, causes: bool = True) -> Report:
-    """`explain`, for nanpass's own use."""
+def trace(run: Run, *, causes: bool = True, left: dict[int, Array] | None = None) -> Report:
+    """`explain`, for nanpass's own use. `left` gets what each memref argument holds at the end."""
     tracer = Tracer(run, finding)
     outputs = tracer.trace()
     outputs = None if outputs is None else _own(outputs, run.arguments)
+    if left is not None and outputs is not None:
+        left |= {at: peek(tracer.load(it)) for at, it in tracer.living_arguments().items()}
     names = tuple(tracer.result_names)
     spoilt = Spoilt.of([names[at] for at in sorted(tracer.spoilt)], parameter_results(run.program.entry))
     report = Report(

@@ -3,6 +3,7 @@
 It stands outside `reader/` so that the child starts without importing xDSL.
 """
 
+import re
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -34,12 +35,33 @@ def _context(package: str, ir: Any) -> Any:
 
 def _parse(package: str, ir: Any, data: bytes) -> Any:
     context = _context(package, ir)
+    if not data.startswith(b"ML\xefR") and is_hlo(text := data.decode(errors="replace")):
+        return _from_hlo(text, ir, context)
     if not (b"vhlo\0" in data if data.startswith(b"ML\xefR") else b"vhlo.func_v" in data):
         return ir.Module.parse(data, context)
     if package == "jaxlib.mlir":
         stablehlo = import_module("jaxlib.mlir._mlir_libs._stablehlo")
         return stablehlo.deserialize_portable_artifact(context, data)
     return ir.Module.parse(_deserialise_with_iree(ir.Module.parse(data, context)), _context(package, ir))
+
+
+def is_hlo(text: str) -> bool:
+    return re.match(r"(?:\s++|//[^\n]*+)*+HloModule\s", text) is not None
+
+
+def _from_hlo(text: str, ir: Any, context: Any) -> Any:
+    """XLA's parser would make up the elements of a constant that was printed as `{...}`."""
+    xla = import_module("jaxlib._jax")
+    hlo = xla.hlo_module_from_text(
+        text.replace("constant({...})", 'custom-call(), custom_call_target="elided"')
+    )
+    module = ir.Module.parse(xla.mlir.hlo_to_stablehlo(hlo.as_serialized_hlo_module_proto()), context)
+    if "constant({...})" not in text:
+        return module
+    printed = module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
+    call = r'"stablehlo\.custom_call"\(\) .*call_target_name = "elided".* : \(\) -> (tensor<.*?>+)(?= loc)'
+    constant = r'"stablehlo.constant"() <{value = dense_resource<__elided__> : \1}> : () -> \1'
+    return ir.Module.parse(re.sub(call, constant, printed), context)
 
 
 def _deserialise_with_iree(module: Any) -> bytes:

@@ -1,5 +1,6 @@
 """A line on a terminal that says what a long run is doing."""
 
+import io
 import os
 import threading
 import time
@@ -12,7 +13,7 @@ from nanpass.terminal import is_terminal, one_line
 if TYPE_CHECKING:
     from xdsl.ir import Operation
 
-QUIET_SECONDS = 1.0
+QUIET_SECONDS, SLOW_SECONDS, _LOG_SECONDS = 1.0, 5.0, 15.0
 _REDRAW_SECONDS = 0.2
 _ERASE_LINE = "\r\x1b[K"
 
@@ -20,9 +21,15 @@ _ERASE_LINE = "\r\x1b[K"
 class Progress:
     """Also an `Observer`. A thread draws, so the clock moves during one long op and an op costs one count."""
 
-    def __init__(self, stream: TextIO, quiet_seconds: float | None = None) -> None:
-        self.stream, self._quiet = stream, QUIET_SECONDS if quiet_seconds is None else quiet_seconds
-        self.is_shown = is_terminal(stream)
+    def __init__(self, stream: TextIO | None, quiet_seconds: float | None = None) -> None:
+        """Without a stream it shows nothing."""
+        self.stream, self._quiet = (
+            stream or io.StringIO(),
+            QUIET_SECONDS if quiet_seconds is None else quiet_seconds,
+        )
+        self.is_shown = is_terminal(self.stream)
+        self.detail = ""
+        """How far the activity has come."""
         self.start = time.monotonic()
         self.count = 0
         self.op: Operation | None = None
@@ -51,6 +58,28 @@ class Progress:
             done.set()
             drawer.join()
 
+    @contextmanager
+    def telling_if_slow(self, news: str) -> Iterator[None]:
+        """Prints the news if the block takes long. Off a terminal, the detail follows now and then."""
+        done = threading.Event()
+
+        def tell() -> None:
+            with suppress(OSError):
+                if not done.wait(SLOW_SECONDS):
+                    print(
+                        f"{_ERASE_LINE * self.is_shown}note: {one_line(news)}", file=self.stream, flush=True
+                    )
+                while not self.is_shown and not done.wait(_LOG_SECONDS):
+                    print(self._line(self.detail), file=self.stream, flush=True)
+
+        teller = threading.Thread(target=tell, daemon=True)
+        teller.start()
+        try:
+            yield
+        finally:
+            done.set()
+            teller.join()
+
     def _draw_until(self, done: threading.Event, activity: str) -> None:
         has_drawn = False
         with suppress(OSError):
@@ -58,7 +87,10 @@ class Progress:
                 if time.monotonic() - self.start >= self._quiet:
                     width = os.get_terminal_size(self.stream.fileno()).columns or 80
                     print(
-                        _ERASE_LINE + self._line(activity)[: width - 1], end="", file=self.stream, flush=True
+                        _ERASE_LINE + self._line(self.detail or activity)[: width - 1],
+                        end="",
+                        file=self.stream,
+                        flush=True,
                     )
                     has_drawn = True
             if has_drawn:

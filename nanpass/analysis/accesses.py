@@ -13,14 +13,13 @@ from nanpass.analysis.conventions import (
     may_write_operands,
 )
 from nanpass.analysis.library_calls import is_plain_call, only_reads
-from nanpass.analysis.opaque_types import type_name
 from nanpass.dialects.checks import holds_floats
 from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import decoded
 from nanpass.ir.extract import captured
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import entry_block
-from nanpass.ir.types import shape_of
+from nanpass.ir.types import shape_of, type_name
 from nanpass.semantics.roles import Role
 
 _MEMREFS = (builtin.MemRefType, builtin.UnrankedMemRefType)

@@ -7,15 +7,11 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
 from nanpass.dialects.checks import holds_floats
-from nanpass.ir.types import element_type, is_quantised
+from nanpass.ir.types import element_type, is_quantised, type_name
 
 _NAMES_FLOATS = re.compile(r"(?<![a-wyz])(b?f16|t?f32|f64|f80|f128|f8E\w+)(?![a-z\d])|\b(float|double)\b")
 # Without its element type, torch's tensor may hold anything.
 _UNTYPED_TENSOR = re.compile(r"!torch\.v?tensor(<.*unk>)?")
-
-
-def type_name(type_: Attribute) -> str:
-    return type_.attr_name.data if isinstance(type_, builtin.UnregisteredAttr) else type_.name
 
 
 def is_opaque(type_: Attribute) -> bool:

@@ -62,7 +62,7 @@ def parser() -> Parser:
         "programs",
         nargs="*",
         metavar="FILE",
-        help="MLIR text or bytecode, or what --mlir-print-ir-after-all wrote; - is standard input",
+        help="MLIR, HLO text, or a dump of passes as a file or a folder; - is standard input",
     )
 
     add_input_flags(parser)
@@ -113,7 +113,7 @@ def _execute(options: argparse.Namespace) -> int:
     notes: list[str] = []  # they follow the verdict, which is the first line
     with ExitStack() as files:
         json_file = None if options.json is None else files.enter_context(whole_file(options.json))
-        with Progress(sys.stderr).stage("comparing"):
+        with (progress := Progress(sys.stderr)).stage("comparing"):
             comparison = diff(
                 *options.programs,
                 inputs=partial(inputs_from, options=options, limits=limits, note=notes.append),
@@ -124,6 +124,7 @@ def _execute(options: argparse.Namespace) -> int:
                 fail_on=options.fail_on,
                 flush_subnormals=options.flush_subnormals,
                 limits=limits,
+                progress=progress,
             )
         comparison = replace(comparison, source_roots=tuple(map(Path, options.source_root)))
         if json_file is not None:

@@ -28,7 +28,11 @@ _TYPES = {mlir_name(dtype): dtype for dtype in (*FLOATS.values(), *SIGNED.values
 _TYPES |= {f"si{bits}": dtype for bits, dtype in SIGNED.items()}
 _TYPED = re.compile(r"&?((?:[0-9]{1,18}x)*)([A-Za-z]\w*)\s*(?:(=)\s*(.*))?", re.ASCII | re.DOTALL)
 _ELEMENT = re.compile(r"[^\s,\[\]]+")
-_INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
+# As in C, a leading 0 means octal.
+_INTEGER = re.compile(
+    r"([-+]?)(?:0x(?P<_16>[0-9a-f]{1,16})|(?P<_8>0[0-7]{0,22})|(?P<_10>[1-9][0-9]{0,19}))", re.I
+)
+_HEX_FLOAT = re.compile(r"[-+]?0x(?:[0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)(?:p[-+]?[0-9]+)?", re.IGNORECASE)
 _FLOAT = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
 _LONGEST_SHOWN = 40
 
@@ -38,12 +42,13 @@ def inline_array(word: str, scalar_type: DType, notify: Callable[[str], None]) -
     word = word.strip()
     source = f"`{word if len(word) <= _LONGEST_SHOWN else word[:_LONGEST_SHOWN] + '…'}`"
     shape: tuple[int, ...]
-    if _FLOAT.fullmatch(word):
-        shape, dtype, body = (), scalar_type, word
+    if _FLOAT.fullmatch(word) or _HEX_FLOAT.fullmatch(word):
+        shape, dtype, body, name = (), scalar_type, word, mlir_name(scalar_type)
     elif (match := _TYPED.fullmatch(word)) and (match[2] in _TYPES or (match[1] and match[3])):
         if match[2] not in _TYPES:
             raise InputError(f"{source}: `{match[2]}` is no element type{did_you_mean(match[2], _TYPES)}")
         shape, dtype, body = tuple(map(int, match[1].split("x")[:-1])), _TYPES[match[2]], match[4] or ""
+        name = match[2]
     else:
         return None
     if body.startswith("@"):
@@ -51,7 +56,7 @@ def inline_array(word: str, scalar_type: DType, notify: Callable[[str], None]) -
     literals = _ELEMENT.findall(body) or ["0"]
     if len(literals) not in (1, math.prod(shape)):
         raise InputError(f"{source} has {len(literals):,} elements, but its shape takes {math.prod(shape):,}")
-    elements = _elements(literals, dtype, source, notify)
+    elements = _elements(literals, dtype, name, source, notify)
     read = (
         partial(np.full, shape, elements[0], dtype)
         if len(literals) == 1
@@ -60,14 +65,15 @@ def inline_array(word: str, scalar_type: DType, notify: Callable[[str], None]) -
     return StoredArray(None, source, shape, dtype, read)
 
 
-def _elements(literals: list[str], dtype: DType, source: str, notify: Callable[[str], None]) -> Array:
+def _elements(
+    literals: list[str], dtype: DType, name: str, source: str, notify: Callable[[str], None]
+) -> Array:
     try:
         if is_float(dtype) or dtype.kind == "c":
             wide = np.array([_float(literal) for literal in literals])
         else:
-            wide = np.array(
-                [_integer(literal) for literal in literals], np.uint64 if dtype == "u8" else np.int64
-            )
+            numbers = [_as_signed(_integer(literal), dtype, name) for literal in literals]
+            wide = np.array(numbers, np.uint64 if dtype == "u8" else np.int64)
         elements, notice = fit_element_type(wide, dtype, is_literal=True, is_signless=lambda: False)
     except OverflowError:
         raise InputError(f"{source}: an element would overflow {mlir_name(dtype)}") from None
@@ -79,6 +85,8 @@ def _elements(literals: list[str], dtype: DType, source: str, notify: Callable[[
 
 
 def _float(literal: str) -> float:
+    if _HEX_FLOAT.fullmatch(literal):
+        return float.fromhex(literal)
     if not _FLOAT.fullmatch(literal):
         raise Misfit(f"`{literal}` is not a number")
     if math.isinf(value := float(literal)) and "inf" not in literal.lower():
@@ -89,9 +97,16 @@ def _float(literal: str) -> float:
 def _integer(literal: str) -> int:
     if literal.lower() in ("true", "false"):
         return int(literal.lower() == "true")
-    if not _INTEGER.fullmatch(literal):
-        raise Misfit(f"`{literal}` is not a decimal integer")
-    return int(literal)
+    if not (found := _INTEGER.fullmatch(literal)) or found.lastgroup is None:
+        octal = ", and a leading 0 means octal" if re.fullmatch(r"[-+]?0[0-9]+", literal) else ""
+        raise Misfit(f"`{literal}` is not an integer{octal}")
+    return int(found[1] + found[found.lastgroup], int(found.lastgroup[1:]))
+
+
+def _as_signed(number: int, dtype: DType, name: str) -> int:
+    """A type without a sign, such as i8, also takes the unsigned number with the same bits."""
+    end = 1 << bit_width(dtype)
+    return number - end if dtype != BOOL and name.startswith("i") and end // 2 <= number < end else number
 
 
 def _raw_file(path: str, shape: tuple[int, ...], dtype: DType, source: str) -> Array:

@@ -1,27 +1,37 @@
-"""Inputs for `--random-inputs`: standard normal floats, and integers that are in range as indices."""
+"""Inputs for `--random-inputs`: standard normal floats, and integers and sizes that expose faults."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import combinations
 
 import ml_dtypes
 import numpy as np
-from xdsl.dialects.builtin import ShapedType
+from xdsl.dialects.builtin import ModuleOp, ShapedType
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis.flow import Flow
+from nanpass.analysis.integer_uses import Use, use_of
+from nanpass.errors import NanpassError
 from nanpass.interpreter.parameters import Parameter, Parameters
 from nanpass.interpreter.rows import function_of, role_of
+from nanpass.interpreter.run import Run
+from nanpass.interpreter.values import peek
 from nanpass.ir.attributes import decoded, fields
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import shape_of
 from nanpass.limits import Limits
+from nanpass.origins.poison import PoisonMachine
 from nanpass.scalars.conversion import round_to
-from nanpass.scalars.elements import BOOL, Array, is_integer
+from nanpass.scalars.elements import BOOL, Array, DType, is_integer
+from nanpass.scalars.scan import all_finite
 from nanpass.semantics.arithmetic import ADD, DIVIDE, REMAINDER
 from nanpass.semantics.roles import Role
 
-# The same for every dynamic size, since a program often needs two of them to agree.
+# No dynamic size is smaller, so an index below this is always in range.
 DYNAMIC_SIZE = 8
+_OTHER_SIZES = (11, 13, 10, 9, 12, 14, 15)
+_MOST_TRIALS = 24
 # 0 and 1 also serve as a mask, a label or a count.
 _UNKNOWN_USE = 2
 
@@ -31,15 +41,94 @@ _INDEX_MAPS = {
 }
 
 
+# An argument's position, and one of its axes.
+_Axis = tuple[int, int]
+
+
 def random_inputs(entry: Operation, seed: int, limits: Limits) -> list[Array]:
-    generator, flow = np.random.default_rng(seed), Flow(entry.parent_op() or entry)
-    return [_draw(parameter, generator, flow, limits) for parameter in Parameters(entry).all]
+    return _Maker(entry, seed, limits).arrays()
 
 
-def _draw(parameter: Parameter, generator: np.random.Generator, flow: Flow, limits: Limits) -> Array:
-    dtype, declared = parameter.dtype, parameter.shape
-    shape = tuple(size if size >= 0 else DYNAMIC_SIZE for size in ((-1,) if declared is None else declared))
-    limits.check_size(shape, dtype.itemsize)
+class _Maker:
+    """What a program asks of its sizes, or of an integer that becomes a float, is found out by running it."""
+
+    def __init__(self, entry: Operation, seed: int, limits: Limits) -> None:
+        module = entry.parent_op()
+        assert isinstance(module, ModuleOp)
+        self._module, self._name, self._seed, self._limits = module, decoded(entry, "sym_name"), seed, limits
+        self._parameters, self._flow = Parameters(entry).all, Flow(module)
+
+    def arrays(self) -> list[Array]:
+        integers = (it for it in self._parameters if is_integer(it.dtype))
+        uses = {it.position: use_of(it.argument, self._flow) for it in integers}
+        wide = {position for position, use in uses.items() if use is Use.DATA}
+        sizes = self._sizes(wide)
+        if converted := {position for position, use in uses.items() if use is Use.CONVERTED}:
+            arrays = self._drawn(sizes, wide | converted)
+            if self._runs(arrays, must_be_finite=True):  # a count of steps may not be negative, say
+                return arrays
+        return self._drawn(sizes, wide)
+
+    def _sizes(self, wide: set[int]) -> dict[_Axis, int]:
+        """Gives each group of axes that can change together a size of its own, but for the last."""
+        shapes = {it.position: it.shape or () for it in self._parameters}
+        left = [(at, axis) for at, shape in shapes.items() for axis, size in enumerate(shape) if size < 0]
+        sizes: dict[_Axis, int] = {}
+        for _, group in zip(range(_MOST_TRIALS), (it for it in _groups(left, shapes) if {*it} < {*left})):
+            size = next((it for it in _OTHER_SIZES if it not in sizes.values()), DYNAMIC_SIZE)
+            if self._runs(self._drawn(trial := sizes | dict.fromkeys(group, size), wide)):
+                sizes, left = trial, [axis for axis in left if axis not in group]
+        return sizes
+
+    def _drawn(self, sizes: Mapping[_Axis, int], wide: set[int]) -> list[Array]:
+        generator, arrays = np.random.default_rng(self._seed), []
+        for it in self._parameters:
+            declared = enumerate((-1,) if it.shape is None else it.shape)
+            shape = tuple(
+                size if size >= 0 else sizes.get((it.position, at), DYNAMIC_SIZE) for at, size in declared
+            )
+            self._limits.check_size(shape, it.dtype.itemsize)
+            is_wide = it.position in wide
+            arrays.append(
+                _any_integers(it.dtype, shape, generator)
+                if is_wide
+                else _draw(it, shape, generator, self._flow)
+            )
+        return arrays
+
+    def _runs(self, arrays: Sequence[Array], *, must_be_finite: bool = False) -> bool:
+        with suppress(NanpassError):
+            machine = PoisonMachine(
+                Run(self._module, arrays, entry=self._name, limits=self._limits, output=None)
+            )
+            results = machine.finish(machine.execute())
+            left = (peek(machine.load(it)) for it in machine.living_arguments().values())
+            return not must_be_finite or all(map(all_finite, (*results, *left)))
+        return False
+
+
+def _groups(axes: Sequence[_Axis], shapes: Mapping[int, Sequence[int]]) -> Iterator[Sequence[_Axis]]:
+    """Those that are likely to be one size: an axis alone, the same axis of all arguments, and any two."""
+    firsts = [[it for it in axes if it[1] == axis] for _, axis in axes]
+    lasts = [[it for it in axes if len(shapes[it[0]]) - it[1] == len(shapes[at]) - axis] for at, axis in axes]
+    yield from dict.fromkeys(map(tuple, [*firsts, *([it] for it in axes), *lasts, *combinations(axes, 2)]))
+
+
+def _any_integers(dtype: DType, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+    """A quarter are 0, 1 or 2, so that a test for one comes out both ways. The first has its top bit set."""
+    info, wide = ml_dtypes.iinfo(dtype), np.uint64 if dtype == np.uint64 else np.int64
+    least, greatest = int(info.min), int(info.max)
+    numbers = np.asarray(generator.integers(least, greatest, shape, wide, endpoint=True))
+    small = generator.integers(min(2, greatest), size=shape, dtype=wide, endpoint=True)
+    numbers = np.where(generator.integers(4, size=shape) == 0, small, numbers)
+    numbers.flat[:1] = generator.integers(
+        *((least, -1) if least else (greatest // 2 + 1, greatest)), dtype=wide, endpoint=True
+    )
+    return numbers.astype(dtype)
+
+
+def _draw(parameter: Parameter, shape: tuple[int, ...], generator: np.random.Generator, flow: Flow) -> Array:
+    dtype = parameter.dtype
     if dtype == BOOL:
         mask = np.asarray(generator.integers(4, size=shape, dtype=np.uint8) > 0)
         if shape:

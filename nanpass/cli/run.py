@@ -212,6 +212,7 @@ def _execute(options: argparse.Namespace) -> int:
     from nanpass.cli.inputs import inputs_from
     from nanpass.interpreter.entry import find_entry
     from nanpass.reader import load
+    from nanpass.reader.torch_dialect import without_torch_dialect
     from nanpass.report.layer_ranges import float_type
     from nanpass.report.ranges import Ranges, measure_ranges
     from nanpass.report.report import chart_ranges
@@ -234,7 +235,7 @@ def _execute(options: argparse.Namespace) -> int:
             flag: files.enter_context(whole_file(path)) for flag, path in _files_written(options).items()
         }
         with progress.stage(f"reading {options.model}"):
-            module = load(options.model, limits=limits)
+            module = without_torch_dialect(load(options.model, limits=limits), limits)
         if options.model == "-" and not module.ops:
             raise InputError(f"no model is given, and standard input holds none; see {COMMAND} --help")
         entry = find_entry(module, options.entry)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
 
 from nanpass.compare.contrast import Output
@@ -63,6 +63,7 @@ class Comparison:
 
 _MOST_FINDINGS = 2
 _MOST_LISTED = 5
+_LONGEST_NAME = 64
 
 
 class Sides(NamedTuple):
@@ -88,7 +89,9 @@ class Sides(NamedTuple):
 
 def stage_name(stage: Stage) -> str:
     function = f" on @{stage.function}" if stage.function else ""
-    return f"{stage.name or 'a pass that is not shown'}{function} (line {stage.line})"
+    where = PurePath(stage.file).name if stage.file else f"line {stage.line}"
+    where = where if len(where) < _LONGEST_NAME else ".".join(where.split(".")[:3]) + ".…"  # XLA's
+    return f"{stage.name or 'a pass that is not shown'}{function} ({where})"
 
 
 def _render(comparison: Comparison, colour: bool) -> str:

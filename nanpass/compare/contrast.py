@@ -1,17 +1,22 @@
 """Holds all that one run left behind against the reference's run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from nanpass.backends import runner
 from nanpass.compare.culprit import Culprit
-from nanpass.compare.executions import PRINTED, Execution
+from nanpass.compare.executions import PRINTED, Execution, Executor
 from nanpass.compare.judge import Judge
 from nanpass.compare.matching import first_difference
 from nanpass.compare.tolerance import Mismatch, Tolerance, are_equal, bad_on_one_side, mismatch, unequal
-from nanpass.errors import InputError, ProgramError, UnsupportedError
+from nanpass.errors import InputError, NanpassError, ProgramError, UnsupportedError
 from nanpass.origins.findings import Finding
 from nanpass.origins.kinds import Severity, severity_rank
+from nanpass.progress import Progress
 from nanpass.scalars.elements import Array
 
 
@@ -44,16 +49,46 @@ class Contrast:
 
 
 class Reference:
-    def __init__(self, execution: Execution, tolerance: Tolerance, fail_on: str) -> None:
+    def __init__(self, execution: Execution, tolerance: Tolerance, fail_on: str, progress: Progress) -> None:
         if execution.report.outputs is None:
             raise UnsupportedError(f"the reference does not run to its end: {execution.report.failure}")
         if not execution.outputs:
             raise UnsupportedError("the function returns, writes and prints nothing that could be compared")
         self.execution, self.tolerance, self.fail_on = execution, tolerance, fail_on
+        self.executor, self.progress = Executor(execution), progress
 
     @cached_property
     def judge(self) -> Judge | None:
         return Judge(self.execution.graph, self.tolerance) if self.execution.graph else None
+
+    def tried(
+        self, module: ModuleOp, unlowered: Callable[[], Operation | None] = lambda: None
+    ) -> tuple[Execution, Contrast]:
+        """Runs another form of the program. What the passes that finish it get wrong is not its fault."""
+        other = self.executor.execute(module, unlowered)
+        contrast = self.against(other)
+        if (
+            contrast.differs
+            and other.is_compiled
+            and runner.needs_lowering(module)
+            and self._differs_compiled
+        ):
+            try:
+                other = self.executor.interpret(module)
+            except UnsupportedError as error:
+                raise UnsupportedError(
+                    f"{error}, and mlir-runner gives other results even for the reference"
+                ) from None
+            contrast = self.against(other)
+        return other, contrast
+
+    @cached_property
+    def _differs_compiled(self) -> bool:
+        module = self.execution.run.module
+        try:
+            return runner.can_lower(module) and self.against(self.executor.compile(module)).differs
+        except NanpassError:
+            return False
 
     def against(self, other: Execution) -> Contrast:
         own = self.execution.report

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from os import PathLike
+from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -9,7 +10,9 @@ from xdsl.ir import Operation
 from nanpass.backends.requirements import require_backend
 from nanpass.compare.comparison import Comparison
 from nanpass.compare.contrast import Reference
-from nanpass.compare.dump_sections import is_dump
+from nanpass.compare.dump_folders import is_folder_dump, read_folder
+from nanpass.compare.dump_sections import is_dump, sections
+from nanpass.compare.dump_stages import Dump
 from nanpass.compare.executions import execute
 from nanpass.compare.pipelines import Pipeline
 from nanpass.compare.programs import compare_backend, compare_programs
@@ -19,7 +22,9 @@ from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.parameters import fit_arrays
 from nanpass.interpreter.run import Run
 from nanpass.limits import Limits
+from nanpass.progress import Progress
 from nanpass.reader.loading import parse, read_file
+from nanpass.reader.torch_dialect import without_torch_dialect
 
 ModuleOrPath = ModuleOp | str | PathLike[str]
 
@@ -36,11 +41,12 @@ def diff(
     fail_on: str = "warning",
     flush_subnormals: bool = False,
     limits: Limits | None = None,
+    progress: Progress | None = None,
 ) -> Comparison:
     """Says where two programs, the stages of a dump, or a program and a back end first differ.
 
-    A dump is given as a path, alone or after the pipeline's input. `inputs` holds one array an argument;
-    that it may be a function of the entry serves the command line, and is not public.
+    A dump is given as a path, alone or after the pipeline's input. `inputs` holds one array an argument.
+    That it may be a function of the entry serves the command line, as `progress` does; neither is public.
     """
     tolerance = Tolerance(rtol, atol)
     if fail_on not in ("error", "warning"):
@@ -52,7 +58,7 @@ def diff(
         function = find_entry(module, entry)
         arrays = fit_arrays(function, inputs(function) if callable(inputs) else inputs)
         run = Run(module, arrays, entry=entry, flush_subnormals=flush_subnormals, limits=limits)
-        return Reference(execute(run), tolerance, fail_on)
+        return Reference(execute(run), tolerance, fail_on, progress or Progress(None))
 
     if backend is not None:
         if other is not None:
@@ -62,22 +68,28 @@ def diff(
     given, last = (None, reference) if other is None else (_module(reference, limits), other)
     name = "the module"
     if not isinstance(last, ModuleOp):
+        if is_folder_dump(Path(last)):
+            return Pipeline(read_folder(Path(last), entry, given), given, start, entry, limits).compare()
         text, name = read_file(last)
         if isinstance(text, str) and is_dump(text):
-            return Pipeline(text, name, given, start, entry, limits).compare()
+            return Pipeline(
+                Dump.of(name, sections(text), entry, given), given, start, entry, limits
+            ).compare()
         last = parse(text, name, limits=limits) if given is not None else last
     if given is None or not isinstance(last, ModuleOp):
         raise InputError(
             f"{name} is not a dump of passes, so give a second program or a back end. "
             "--mlir-print-ir-after-all writes a dump to standard error, which `2> FILE` captures"
         )
-    return compare_programs(start(given), last)
+    return compare_programs(start(given), without_torch_dialect(last, limits))
 
 
 def _module(program: ModuleOrPath, limits: Limits | None) -> ModuleOp:
     if isinstance(program, ModuleOp):
-        return program
+        return without_torch_dialect(program, limits)
+    if Path(program).is_dir():
+        raise InputError(f"{program} is a folder. Give a dump alone, or after the pipeline's input")
     text, name = read_file(program)
     if isinstance(text, str) and is_dump(text) and text.count("IR Dump ") > 1:
         raise InputError(f"{name} is a dump of passes. Give it alone, or after the pipeline's input")
-    return parse(text, name, limits=limits)
+    return without_torch_dialect(parse(text, name, limits=limits), limits)

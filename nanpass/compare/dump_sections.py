@@ -22,6 +22,8 @@ class Line(NamedTuple):
     text: str
     depth: int = 0
     """How much further it would be indented in the whole module."""
+    file: str | None = None
+    """In a dump that is a folder."""
 
 
 class Definition(NamedTuple):
@@ -42,14 +44,15 @@ class Section:
     holds: Definition | None
     weights: dict[str, str]
     """The `dense_resource` entries that follow the op, by name."""
+    file: str | None
 
 
 def is_dump(text: str) -> bool:
     return _HEADER.search(text) is not None
 
 
-def sections(text: str) -> list[Section]:
-    lines = [Line(number, line.rstrip()) for number, line in enumerate(text.split("\n"), 1)]
+def sections(text: str, file: str | None = None) -> list[Section]:
+    lines = [Line(number, line.rstrip(), file=file) for number, line in enumerate(text.split("\n"), 1)]
     headers = [
         (line, found) for line in lines if "IR Dump" in line.text and (found := _HEADER.search(line.text))
     ]
@@ -68,8 +71,11 @@ def section(lines: list[Line], title: str = "", is_before: bool = False, line: i
     holds = next(filter(None, (definition(each.text) for each in own)), None)
     weights = {found[1]: found[0] for each in lines if (found := _WEIGHT.match(each.text))}
     function = holds.symbol if holds and holds.op != "builtin.module" else scope and scope[1]
+    file = lines[0].file if lines else None
     name = flag[1] or flag[2] if flag else title
-    return Section(name, is_before, bool(failures), line, function, own if holds else [], holds, weights)
+    return Section(
+        name, is_before, bool(failures), line, function, own if holds else [], holds, weights, file
+    )
 
 
 def definition(text: str) -> Definition | None:

@@ -5,11 +5,13 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Protocol
 
 from xdsl.dialects.builtin import ModuleOp
 
 from nanpass.compare.dump_sections import Definition, Line, Section, definition, section
 from nanpass.errors import ReadError
+from nanpass.ir.exact import ELIDED
 from nanpass.ir.locations import noted
 from nanpass.ir.ops import walk
 from nanpass.limits import Limits
@@ -17,6 +19,7 @@ from nanpass.reader import parse, to_text
 from nanpass.reader.source import SourceError
 
 _USED_WEIGHT = re.compile(r"dense_resource<([^>]+)>")
+GIVE_INPUT = "name the pipeline's input before the dump"
 MODULE_SCOPE = "add --mlir-print-ir-module-scope --mlir-disable-threading"
 
 
@@ -30,6 +33,45 @@ class Stage:
     """Of the header in the dump."""
     function: str | None
     """What the pass ran on, if not on the whole module."""
+    file: str | None = None
+    """In a dump that is a folder."""
+
+
+class Saved(Protocol):
+    """The whole program at one stage."""
+
+    @property
+    def stage(self) -> Stage: ...
+
+    @property
+    def is_gapless(self) -> bool:
+        """Whether the dump proves that no other pass has run since the stage before."""
+
+    def text(self) -> str: ...
+
+    def read(self, name: str, limits: Limits | None) -> ModuleOp:
+        """`name` is the dump's."""
+
+
+@dataclass(frozen=True)
+class Dump:
+    name: str
+    stages: Sequence[Saved]
+    unseen_input: str | None = None
+    """The first pass, if the dump does not show what it was given."""
+    unseen_output: str | None = None
+    """The last, if it does not show what that made."""
+
+    @staticmethod
+    def of(name: str, sections: Sequence[Section], entry: str | None, given: ModuleOp | None) -> "Dump":
+        first, last = sections[0], sections[-1]
+        stages = list(snapshots(sections, entry, given))
+        return Dump(
+            name,
+            stages,
+            None if first.is_before else first.pass_name,
+            last.pass_name if last.is_before else None,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +83,20 @@ class Snapshot:
     parts: Sequence[Section]
     """The newest text of each function since then."""
     weights: Mapping[str, str] = field(repr=False)
+    is_gapless: bool
+
+    def text(self) -> str:
+        return "\n".join(line.text for line in self.lines())
+
+    def read(self, name: str, limits: Limits | None) -> ModuleOp:
+        try:
+            return read_lines(self.lines(), name, limits)
+        except ReadError as error:
+            if self.module is not None or self.own.has_failed:
+                raise
+            raise ReadError(
+                f"{error}. The dump shows only functions here, so {GIVE_INPUT}, or {MODULE_SCOPE}"
+            ) from None
 
     def lines(self) -> list[Line]:
         if self.own.has_failed:
@@ -49,6 +105,7 @@ class Snapshot:
         for part in self.parts:
             _splice(lines, part, may_add=self.module is None)
         used = dict.fromkeys(name for line in lines for name in _USED_WEIGHT.findall(line.text))
+        used.pop(ELIDED, None)
         if missing := [name for name in used if name not in self.weights]:
             remedy = "; print it without eliding constants" if self.module is not None else ""
             raise ReadError(f"the weights `{missing[0]}` are not in the dump{remedy}")
@@ -68,8 +125,8 @@ def read_lines(lines: Sequence[Line], name: str, limits: Limits | None) -> Modul
         raise ReadError(f"line {number}: {reason}" if number else reason) from None
     for op in walk(module):
         if place := getattr(op.location, "file_place", None):
-            number = lines[place[1] - 1].number
-            op.location = noted(op.location, file_place=(name, number, place[2]) if number else None)
+            number, _, _, file = lines[place[1] - 1]
+            op.location = noted(op.location, file_place=(file or name, number, place[2]) if number else None)
     return module
 
 
@@ -80,6 +137,7 @@ def snapshots(sections: Sequence[Section], entry: str | None, given: ModuleOp | 
         module = section([Line(0, line) for line in to_text(given, generic=True).split("\n")])
     state, numbers = _State(sections, module, entry), count(1)
     for position, own in enumerate(sections):
+        is_gapless = state.has_shown_input(own)
         made_by, is_news = state.take(position)
         if is_news:
             stage = Stage(
@@ -87,8 +145,9 @@ def snapshots(sections: Sequence[Section], entry: str | None, given: ModuleOp | 
                 name=made_by.pass_name if made_by else None,
                 line=own.line,
                 function=made_by.scope if made_by else None,
+                file=own.file,
             )
-            yield Snapshot(stage, own, state.module, tuple(state.parts.values()), state.weights)
+            yield Snapshot(stage, own, state.module, tuple(state.parts.values()), state.weights, is_gapless)
 
 
 class _State:
@@ -102,6 +161,10 @@ class _State:
         self.parts: dict[Definition | None, Section] = {}
         self._running: dict[Definition | None, Section] = {}
         """The passes whose input has been shown and whose output has not, by what they run on."""
+
+    def has_shown_input(self, own: Section) -> bool:
+        shown = self._running.get(self._part(own))
+        return not own.is_before and shown is not None and shown.pass_name == own.pass_name
 
     def take(self, position: int) -> tuple[Section | None, bool]:
         """Gives the section of the pass that made this one's IR, and whether that IR is a new stage."""

@@ -26,6 +26,7 @@ from nanpass.errors import NanpassError
 from nanpass.interpreter.tables.stablehlo import host_callbacks
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import walk
+from nanpass.progress import Progress
 from nanpass.scalars.elements import Array
 
 # Each trial is a compilation. A larger group is not thinned op by op.
@@ -35,21 +36,25 @@ _MOST_ITERATIONS = 256
 OpGroup = Sequence[Operation]
 
 
-def isolate(compiler: Compiler, judge: Judge, target: Node, *, bad_only: bool) -> Culprit | None:
+def isolate(
+    compiler: Compiler, judge: Judge, target: Node, progress: Progress, *, bad_only: bool
+) -> Culprit | None:
     """None if the fault is gone once the program is taken apart.
 
     The fault is that `target` differs or, with `bad_only`, that it has a NaN or an inf on one side only.
     """
-    culprit = _Search(compiler, judge, target, bad_only).culprit()
+    culprit = _Search(compiler, judge, target, progress, bad_only).culprit()
     with suppress(NanpassError):  # the loop itself is still an answer
-        return culprit and (_inside(compiler, culprit, bad_only) or culprit)
+        return culprit and (_inside(compiler, culprit, progress, bad_only) or culprit)
     return culprit
 
 
 class _Search:
-    def __init__(self, compiler: Compiler, judge: Judge, target: Node, bad_only: bool) -> None:
+    def __init__(
+        self, compiler: Compiler, judge: Judge, target: Node, progress: Progress, bad_only: bool
+    ) -> None:
         self.compiler, self.judge, self.graph = compiler, judge, judge.graph
-        self.target, self.bad_only = target, bad_only
+        self.target, self.progress, self.bad_only = target, progress, bad_only
         self._shown: tuple[OpGroup, Graph] | None = None
         """The last group that showed the fault, with the run that it led to."""
         self._answers: dict[tuple[Operation, ...], bool | None] = {}
@@ -88,6 +93,8 @@ class _Search:
     def _shows(self, group: OpGroup) -> bool | None:
         """None if the group cannot be compiled alone."""
         if tuple(group) not in self._answers:
+            left = f", with {len(self._shown[0]):,} ops left" if self._shown else ""
+            self.progress.detail = f"looking for the op, trial {len(self._answers) + 1}{left}"
             try:
                 run = self._run_with(group) if group else self.graph
                 answer = self._is_wrong(self.target, run)
@@ -145,7 +152,7 @@ def _as(like: Array, result: Array) -> Array:
     return result if result.dtype == like.dtype else result.astype(like.dtype)
 
 
-def _inside(compiler: Compiler, culprit: Culprit, bad_only: bool) -> Culprit | None:
+def _inside(compiler: Compiler, culprit: Culprit, progress: Progress, bad_only: bool) -> Culprit | None:
     """Goes on in the first run of a loop's or a branch's region that the back end gets wrong."""
     graph, op = culprit.reference.graph, culprit.reference.value.op
     if op is None or not can_enter(op) or len(culprit.reference.group) > 1:
@@ -164,6 +171,6 @@ def _inside(compiler: Compiler, culprit: Culprit, bad_only: bool) -> Culprit | N
                 inner = Graph(outline, run.arguments, graph.settings)
                 target = inner.returned[position]
                 assert target is not None
-                found = isolate(compiler, Judge(inner, tolerance), target, bad_only=bad_only)
+                found = isolate(compiler, Judge(inner, tolerance), target, progress, bad_only=bad_only)
                 return found and replace(found, iterations=(*run.iterations, *found.iterations))
     return None

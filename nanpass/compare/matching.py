@@ -6,6 +6,7 @@ other. It guesses by source location and then by structure, and tests each guess
 put in its place, the other program must go on to give more of the reference's values.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -117,9 +118,10 @@ class _Walk:
                 for two in new[:-1]
                 if are_alike(one.array, two.array)
             }
-            best = sorted(
-                (two for two in likeness if any(likeness[two])), key=likeness.__getitem__, reverse=True
-            )
+            alike = [two for two in likeness if any(likeness[two])]
+            if any(two.array.dtype == one.array.dtype for two in alike):
+                alike = [two for two in alike if not _is_yet_to_be_rounded(two, one)]
+            best = sorted(alike, key=likeness.__getitem__, reverse=True)
             yield from ((one, two) for two in best[:_MOST_GUESSES_FOR_A_VALUE])
 
     def _is_confirmed(
@@ -144,12 +146,19 @@ class _Walk:
         return any(counterparts.agree(node, it.array) for it in redone for node in later.near(it.array))
 
 
+def _is_yet_to_be_rounded(node: Node, reference: Node) -> bool:
+    """Then it is right so far, although the reference's value in its place would mend what follows."""
+    dtype, shape = reference.array.dtype, reference.array.shape
+    is_wider = is_float(dtype) and node.array.dtype != dtype
+    return is_wider and are_equal(reference.array, round_to(node.array, dtype).reshape(shape))
+
+
 def _offset_each_other(operands: list[Pair], results: Pair) -> bool:
     """Whether the operands may be meant to differ, as those of `a * b` and `(2 * a) * (b / 2)` are."""
     *errors, of_result = (
         relative_error(one.array, two.array) for one, two in (*dict.fromkeys(operands), results)
     )
-    return sum(error > _FAR_WORSE * of_result for error in errors) > 1
+    return sum(_FAR_WORSE * of_result < error < math.inf for error in errors) > 1
 
 
 def _have_one_op(one: Node, two: Node) -> bool:
@@ -248,7 +257,7 @@ class Counterparts:
     """Which values of one program the other has too, whatever op gave them and in whatever shape."""
 
     def __init__(self, judge: Judge, other: Graph) -> None:
-        self._judge = judge
+        self._judge, self._other = judge, other
         self._references, self._others = (
             _NodeIndex(judge.graph.nodes.values()),
             _NodeIndex(other.nodes.values()),
@@ -260,10 +269,17 @@ class Counterparts:
 
     def _find(self, node: Node) -> Node | None:
         """The reference's first value that agrees with the node's."""
-        return next((it for it in self._references.near(node.array) if self.agree(it, node.array)), None)
+        near = self._references.near(node.array)
+        return next((it for it in near if self._may_match(it, node) and self.agree(it, node.array)), None)
+
+    def _may_match(self, reference: Node, other: Node) -> bool:
+        """A computed value that equals one of the reference's constants does so by chance."""
+        return reference in self._judge.graph.varying or other not in self._other.varying
 
     def is_new(self, node: Node) -> bool:
         return self.find(node) is None
 
     def is_lost(self, node: Node) -> bool:
-        return not any(self.agree(node, it.array) for it in self._others.near(node.array))
+        return not any(
+            self._may_match(node, it) and self.agree(node, it.array) for it in self._others.near(node.array)
+        )

@@ -1,5 +1,6 @@
 """Compares a program with another, or with itself on a back end."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -8,22 +9,43 @@ from nanpass.backends.compiler import Compiler
 from nanpass.compare.comparison import Comparison, Sides, headline
 from nanpass.compare.contrast import Contrast, Reference
 from nanpass.compare.culprit import Culprit
-from nanpass.compare.differences import difference_of
-from nanpass.compare.executions import execute_like
+from nanpass.compare.differences import Difference, difference_of
+from nanpass.compare.executions import Execution
 from nanpass.compare.isolation import isolate
+from nanpass.compare.lockstep import op_that_differs
 from nanpass.errors import BackendError, InputError
 from nanpass.report.numbers import counted
+
+COMPILED = "ran under mlir-runner, where only the results and a crash are seen"
 
 
 def compare_programs(reference: Reference, module: ModuleOp) -> Comparison:
     try:
-        other = execute_like(reference.execution, module)
-        contrast = reference.against(other)
+        other, contrast = reference.tried(module)
     except InputError as error:
         raise InputError(f"the other program does not fit the reference: {error}") from None
-    name = next((output.key for output in contrast.differing), None)
-    culprit = reference.culprit(name, reference.execution, other) if name else None
-    return concluded(reference, contrast, culprit, Sides.of(None))
+    comparison = narrowed(reference, contrast, reference.execution, other, Sides.of(None))
+    return replace(
+        comparison, remarks=(*comparison.remarks, *[f"the other program {COMPILED}"] * other.is_compiled)
+    )
+
+
+def narrowed(
+    reference: Reference, contrast: Contrast, before: Execution, after: Execution, sides: Sides
+) -> Comparison:
+    """With the op of `after` at which it parts from `before`, which agrees with the reference."""
+    if not contrast.differing:
+        return concluded(reference, contrast, None, sides)
+    with _searching(reference, contrast, sides):
+        culprit = reference.culprit(contrast.differing[0].key, before, after)
+        return concluded(reference, contrast, culprit or op_that_differs(reference, before, after), sides)
+
+
+def _searching(reference: Reference, contrast: Contrast, sides: Sides) -> AbstractContextManager[None]:
+    worst = contrast.differing[0]
+    reference.progress.detail = "looking for the op"
+    verdict = f"the results differ: {sides.at(worst.name, worst.element)}. Now looking for the op"
+    return reference.progress.telling_if_slow(verdict)
 
 
 def compare_backend(reference: Reference, backend: str) -> Comparison:
@@ -31,16 +53,23 @@ def compare_backend(reference: Reference, backend: str) -> Comparison:
     if execution.outputs.keys() != execution.returned.keys():
         raise BackendError("only a function's results can be compared on a back end, and this one prints")
     with Compiler(backend) as compiler:
+        reference.progress.detail = f"compiling on {backend.upper()}"
         results = compiler.results(execution.entry, execution.run.arrays)
         contrast = reference.against_arrays(dict(zip(execution.returned, results, strict=True)))
         if contrast.differing and reference.judge is not None:
             worst = contrast.differing[0]
-            culprit = isolate(compiler, reference.judge, *execution.nodes(worst.key), bad_only=worst.is_bad)
+            with _searching(reference, contrast, Sides.of(backend)):
+                (target,) = execution.nodes(worst.key)
+                culprit = isolate(
+                    compiler, reference.judge, target, reference.progress, bad_only=worst.is_bad
+                )
     return replace(concluded(reference, contrast, culprit, Sides.of(backend)), backend=backend)
 
 
-def concluded(reference: Reference, contrast: Contrast, culprit: Culprit | None, sides: Sides) -> Comparison:
-    difference = difference_of(culprit) if culprit else None
+def concluded(
+    reference: Reference, contrast: Contrast, found: Culprit | Difference | None, sides: Sides
+) -> Comparison:
+    culprit, difference = (found, difference_of(found)) if isinstance(found, Culprit) else (None, found)
     remarks = []
     if difference is not None:
         message = headline(difference, sides)
@@ -84,4 +113,4 @@ def agreement(reference: Reference, contrast: Contrast, sides: Sides) -> str:
 def _why_no_op(sides: Sides) -> str:
     if sides.other:
         return "no op can be named: the difference is gone when any part of the program is compiled by itself"
-    return "no op can be named: the function has several blocks, returns a tuple, or is too large to follow"
+    return "no op can be named: the two cannot be followed op by op"

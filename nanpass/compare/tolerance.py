@@ -52,6 +52,9 @@ class Tolerance:
         rtol = default if self.rtol is None else self.rtol
         with np.errstate(all="ignore"):
             expected, actual = as_double(reference), as_double(other)
+            if self.rtol == 0 and not self.atol:
+                return changed
+            changed = changed & (expected != actual)  # the sign of a zero counts only without any tolerance
             finite, size = np.isfinite(expected) & np.isfinite(actual), np.abs(expected)
             atol: Array | float | None = self.atol
             if atol is None:
@@ -66,11 +69,13 @@ EXACT = Tolerance(0.0, 0.0)
 
 
 def unequal(reference: Array, other: Array) -> Array:
-    """For arrays of one shape. Every NaN equals every other, and the two zeros are equal."""
+    """For arrays of one shape. Every NaN equals every other, but -0 is not 0."""
     with np.errstate(all="ignore"):
         if _is_inexact(reference.dtype) or _is_inexact(other.dtype):
             first, second = as_numpy_type(reference), as_numpy_type(other)
-            return np.asarray((first != second) & ~(np.isnan(first) & np.isnan(second)))
+            parts = (np.real, np.imag) if "c" in (first.dtype.kind, second.dtype.kind) else (np.asarray,)
+            signs = np.any([np.signbit(part(first)) != np.signbit(part(second)) for part in parts], axis=0)
+            return np.asarray(((first != second) | signs) & ~(np.isnan(first) & np.isnan(second)))
         if bit_width(reference.dtype) == bit_width(other.dtype):  # a pass may drop the signedness
             return np.asarray(reference != other.astype(reference.dtype))
         return np.asarray(as_numpy_type(reference) != as_numpy_type(other))
@@ -111,7 +116,7 @@ class Mismatch:
     reference: str
     other: str
     ulps: int | None
-    """How many steps of the type lie between the two. None unless both are finite floats."""
+    """How many steps of the type lie between the two, if they are finite floats and that is 1 or more."""
     type: str
     shape: tuple[int, ...]
     count: int
@@ -133,7 +138,7 @@ def mismatch(reference: Array, other: Array, differing: Array) -> Mismatch:
             index=index,
             reference=number(expected),
             other=number(actual),
-            ulps=ulps(expected, actual),
+            ulps=ulps(expected, actual) or None,
             type=name,
             shape=reference.shape,
             count=count,

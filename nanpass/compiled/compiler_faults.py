@@ -19,6 +19,7 @@ from nanpass.errors import NanpassError
 from nanpass.interpreter.run import Run
 from nanpass.ir.ops import op_name, walk
 from nanpass.origins.findings import Finding
+from nanpass.progress import Progress
 from nanpass.scalars.elements import Array, can_be_bad
 from nanpass.scalars.scan import first_bad
 
@@ -34,7 +35,7 @@ def compiled_origin(
         graph = graph_of(replay)
         judge = Judge(graph, Tolerance())
         for target in islice(dict.fromkeys(_targets(graph, outputs, subject)), _MOST_TARGETS):
-            if culprit := isolate(compiler, judge, target, bad_only=True):
+            if culprit := isolate(compiler, judge, target, Progress(None), bad_only=True):
                 return _finding(culprit, backend)
     return None
 

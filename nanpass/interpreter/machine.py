@@ -330,6 +330,10 @@ class Machine:
         self.stack.end = _RETURNED
         return tuple(self._flatten(results))
 
+    def living_arguments(self) -> dict[int, MemRef]:
+        """The memref arguments that have not been freed."""
+        return {at: it for at, it in self.memref_arguments.items() if it.storage.lifetime.end is None}
+
     def _flatten(self, results: Sequence[Value]) -> Iterator[Tensor]:
         for result in results:
             if isinstance(result, tuple):

@@ -69,8 +69,6 @@ class Parameters:
             np.broadcast_to(np.empty((), parameter.dtype), shape)  # NumPy bounds the rank and the size
         except (UnsupportedError, ValueError):
             problem = f"{self.function} takes {parameter.type}, which no array can stand for"
-            if str(parameter.type).startswith("!torch."):
-                problem += '; export with output_type="linalg-on-tensors" or "tosa"'
             raise UnsupportedError(problem) from None
 
     def refusal(self, problem: str) -> InputError:

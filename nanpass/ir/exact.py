@@ -20,6 +20,9 @@ from nanpass.scalars.elements import Array, DType
 
 _QUIET_NAN = 0x7FF8 << 48
 
+# The name that MLIR prints for each constant that it leaves out.
+ELIDED = "__elided__"
+
 
 class Unsealed:
     """As a first base, allows a subclass of one of xDSL's final classes and leaves that class as it is."""

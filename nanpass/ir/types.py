@@ -16,6 +16,10 @@ _CONTAINERS = (
 )
 
 
+def type_name(type_: Attribute) -> str:
+    return type_.attr_name.data if isinstance(type_, builtin.UnregisteredAttr) else type_.name
+
+
 def element_type(type_: Attribute) -> Attribute:
     """A scalar type is its own element type."""
     if type(type_) is builtin.TensorType:  # the usual case, without xDSL's slow `isinstance`

@@ -177,9 +177,7 @@ class Lineage(Machine, ABC):
             if isinstance(result, Tracked):
                 self.on_use(result, Event(EventKind.RESULT, end, str(position)))
         # A caller sees what was written to a memref argument, too.
-        for position, memref in self.memref_arguments.items():
-            if memref.storage.lifetime.end is not None:
-                continue
+        for position, memref in self.living_arguments().items():
             contents, own = self.load(memref), entry.regions[0].blocks[0].args[position]
             marks = {
                 m: mask for m, mask in marks_of(contents).items() if m.chain or m.origin.site.argument != own

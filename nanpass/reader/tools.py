@@ -60,8 +60,8 @@ class OptTool:
     def is_installed(self) -> bool:
         return self._path() is not None
 
-    def to_generic(self, data: bytes, *, outline: bool = False) -> bytes:
-        flags = ["--allow-unregistered-dialect", "--mlir-print-op-generic", "--mlir-print-debuginfo"]
+    def to_generic(self, data: bytes, *, outline: bool = False, passes: Collection[str] = ()) -> bytes:
+        flags = [*passes, "--allow-unregistered-dialect", "--mlir-print-op-generic", "--mlir-print-debuginfo"]
         if outline:
             flags += ["--mlir-print-local-scope", "--mlir-elide-elementsattrs-if-larger=0"]
         try:

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from xdsl.ir import Attribute, Operation
 
-from nanpass.analysis.opaque_types import type_name
 from nanpass.ir.locations import describe
+from nanpass.ir.types import type_name
 from nanpass.terminal import one_line
 
 

@@ -88,6 +88,10 @@ def test_safetensors_that_cannot_be_read(nanpass_run, monkeypatch):
         ("tensor<2xbf16>", "2xbf16=1 -4", np.array([1, -4], ml_dtypes.bfloat16).view("V2")),
         ("tensor<ui64>", "ui64=18446744073709551615", np.uint64(2**64 - 1)),
         ("tensor<f32>", "f32=2.5", np.float32(2.5)),
+        # As iree-run-module reads these.
+        ("tensor<4xi8>", "4xi8=0x10 010 255 -0x10", np.int8([16, 8, -1, -16])),
+        ("tensor<3xf32>", "3xf32=0x10 010 0x1p-2", np.float32([16, 10, 0.25])),
+        ("i32", "4294967295", np.int32(-1)),
         ("f32", "-4", np.float32(-4)),
         ("index", "9007199254740993", np.int64(2**53 + 1)),
     ],
@@ -118,7 +122,9 @@ def test_irees_flag_and_its_files(echo, nanpass_run):
     [
         ("2xf32=1 2 3", "has 3 elements, but its shape takes 2"),
         ("2xf32=1 two", "`two` is not a number"),
-        ("2xi32=1 2.5", "`2.5` is not a decimal integer"),
+        ("2xi32=1 2.5", "`2.5` is not an integer"),
+        ("2xi32=1 08", "a leading 0 means octal"),
+        ("2xsi8=1 255", "overflow i8"),
         ("2xf32=1 1e39", "overflow f32"),
         ("2xf32=1 1e999", "overflow f32"),
         ("2xi8=1 300", "overflow i8"),

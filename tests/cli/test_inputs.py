@@ -168,12 +168,9 @@ def test_no_inputs_points_to_the_flags(nanpass_run):
     assert nanpass_run(model=identity("f32")).is_refusal("--inputs", "--random-inputs", "arg0: f32")
 
 
-@pytest.mark.parametrize(
-    ("type_", "advice"),
-    [("i128", ""), (f"tensor<{'1x' * 70}f32>", ""), ("!torch.vtensor<[2],f32>", "output_type")],
-)
-def test_an_argument_that_no_array_fits_is_named(nanpass_run, type_, advice):
-    assert nanpass_run("--random-inputs", "0", model=identity(type_)).is_refusal("no array can", advice)
+@pytest.mark.parametrize("type_", ["i128", f"tensor<{'1x' * 70}f32>"])
+def test_an_argument_that_no_array_fits_is_named(nanpass_run, type_):
+    assert nanpass_run("--random-inputs", "0", model=identity(type_)).is_refusal("no array can")
 
 
 class MakesAFolder:

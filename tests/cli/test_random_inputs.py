@@ -24,7 +24,7 @@ def test_every_type_gets_finite_values_that_depend_on_the_seed_alone(tmp_path):
     first, again, other = drawn(path), drawn(path), drawn(path, seed=1)
     assert all(np.isfinite(array.astype(complex)).all() for array in first)
     assert [a.tobytes() for a in first] == [a.tobytes() for a in again]
-    assert all(a.tobytes() != b.tobytes() and a.shape == (8, 50) for a, b in zip(first[::2], other[::2]))
+    assert all(a.tobytes() != b.tobytes() and a.shape[0] >= 8 for a, b in zip(first[::2], other[::2]))
 
 
 def test_indices_span_their_table_and_a_divisor_is_not_zero(tmp_path):
@@ -52,3 +52,46 @@ def test_a_healthy_model_stays_healthy(nanpass_run, name):
     need_module("jax"), need_module("iree.compiler")
     done = nanpass_run(MODELS / name / "model.mlir", "--random-inputs", "0", "--fail-on", "warning")
     assert done.status == 0, done
+
+
+def of_function(arguments, body):
+    module = nanpass.parse(f"func.func @main({arguments}) {body}")
+    return random_inputs(find_entry(module), 0, nanpass.Limits())
+
+
+def test_integers_that_are_only_data_have_the_whole_range():
+    data, scalar, amounts = of_function(
+        "%x: tensor<200xi8>, %s: i32, %n: tensor<200xi8>",
+        """-> (tensor<200xf32>, i64) {
+          %shifted = arith.shrsi %x, %n : tensor<200xi8>
+          %y = arith.sitofp %shifted : tensor<200xi8> to tensor<200xf32>
+          %t = arith.extsi %s : i32 to i64
+          return %y, %t : tensor<200xf32>, i64
+        }""",
+    )
+    assert data.min() < -100 and data.max() > 100 and scalar < 0 and set(amounts) == {0, 1}
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "%f = arith.sitofp %n : i32 to f32\n%y = math.sqrt %f : f32",
+        """%one = arith.constant 1 : i32
+        %end = arith.addi %n, %one : i32
+        %y = scf.for %i = %one to %end step %one iter_args(%sum = %x) -> f32 : i32 { scf.yield %sum : f32 }""",
+    ],
+)
+def test_a_count_stays_small(use):
+    assert of_function("%n: i32, %x: f32", f"-> f32 {{\n{use}\nreturn %y : f32\n}}")[0] in (0, 1)
+
+
+def test_dynamic_sizes_differ_where_the_program_allows():
+    matrix = "tensor<?x?xf32>"
+    a, b, c = of_function(
+        f"%a: {matrix}, %b: {matrix}, %c: {matrix}",
+        f"""-> {matrix} {{
+          %y = linalg.matmul ins(%a, %b : {matrix}, {matrix}) outs(%c : {matrix}) -> {matrix}
+          return %y : {matrix}
+        }}""",
+    )
+    assert (a @ b).shape == c.shape and len({*a.shape, *b.shape}) == 3

@@ -82,7 +82,7 @@ def test_the_pass_is_named_in_each_style_of_dump(flags, compare):
 def test_a_dump_of_inputs_blames_the_pass_before(compare):
     text = dump(f"{PIPELINE},symbol-dce", BEFORE)
     status, said = compare(text)
-    assert status == 0
+    assert status == 2
     assert "does not show what symbol-dce made" in said
     assert "first differ after one-shot-bufferize (line" in compare(planted(text, "memref"))[1]
 

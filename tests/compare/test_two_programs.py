@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shlex
 from pathlib import Path
 
@@ -265,3 +266,62 @@ def test_a_wrong_command_line_is_explained(words, says, nanpass_diff):
     status, said = nanpass_diff(*words.split(), "--random-inputs", 0)
     assert status == 2
     assert says in said
+
+
+def typed(body, type_):
+    return nanpass.parse(f"func.func @main(%x: {type_}) -> {type_} {{\n{body}\nreturn %y : {type_}\n}}")
+
+
+@pytest.mark.parametrize(
+    ("options", "verdict"), [({}, "agree"), ({"rtol": 0}, "differ"), ({"rtol": 0, "atol": 1e-9}, "agree")]
+)
+def test_the_sign_of_a_zero_counts_only_without_tolerance(options, verdict):
+    plus, minus = (
+        typed(f"%z = arith.constant {it} : f32\n%y = arith.addf %x, %z : f32", "f32") for it in (0.0, -0.0)
+    )
+    comparison = nanpass.diff(plus, minus, inputs=[-0.0], **options)
+    assert comparison.verdict == verdict and not re.search("are equal|0 ULPs", str(comparison))
+
+
+def test_a_clamp_before_a_wrong_rounding_is_not_blamed():
+    type_, narrow = "vector<2xf32>", "vector<2xf4E2M1FN>"
+    back = f"%y = arith.extf %q : {narrow} to {type_}"
+    wrong = f"""%least = arith.constant dense<-6.0> : {type_}
+        %clamped = arith.maximumf %x, %least : {type_}
+        %bits = arith.bitcast %clamped : {type_} to vector<2xi32>
+        %code = arith.trunci %bits : vector<2xi32> to vector<2xi4>
+        %q = arith.bitcast %code : vector<2xi4> to {narrow}"""
+    right = f"%q = arith.truncf %x : {type_} to {narrow}"
+    comparison = nanpass.diff(*(typed(f"{it}\n{back}", type_) for it in (right, wrong)), inputs=[[-27, -0.3]])
+    assert comparison.difference.op.name == "arith.bitcast"
+
+
+def test_a_select_that_only_follows_from_the_fault_is_not_blamed():
+    body = """%inf = arith.constant 0xFF800000 : f32
+        %least = arith.constant -3.0e38 : f32
+        %top = arith.{} %x, %inf : f32
+        %is_inf = arith.cmpf oeq, %top, %inf : f32
+        %y = arith.select %is_inf, %least, %top : f32"""
+    comparison = nanpass.diff(
+        *(typed(body.format(it), "f32") for it in ("maximumf", "minimumf")), inputs=[1.0]
+    )
+    assert comparison.difference.op.name == "arith.minimumf"
+
+
+@pytest.mark.parametrize(
+    ("misuse", "says"),
+    [
+        (
+            "linalg.exp ins(%x : memref<2xf32>) outs(%x : memref<2xf32>)",
+            "changes argument 0, which is not writable",
+        ),
+        ("memref.dealloc %x : memref<2xf32>", "frees argument 0"),
+    ],
+)
+def test_the_callers_data_must_survive_bufferisation(misuse, says):
+    text = "func.func @main(%x: {}) -> f32 {{\n%y = arith.constant 1.0 : f32\n{}\nreturn %y : f32\n}}"
+    texts = (
+        text.format("tensor<2xf32> {bufferization.writable = false}", ""),
+        text.format("memref<2xf32>", misuse),
+    )
+    assert says in nanpass.diff(*map(nanpass.parse, texts), inputs=[[1.0, 2.0]]).failure

@@ -53,6 +53,8 @@ def load(dialect: str) -> Mapping[str, Row] | None:
             from nanpass.interpreter.tables.math import ROWS
         case "memref":
             from nanpass.interpreter.tables.memref import ROWS
+        case "mhlo":
+            from nanpass.interpreter.tables.mhlo import ROWS
         case "ml_program":
             from nanpass.interpreter.tables.ml_program import ROWS
         case "nanpass":

@@ -7,7 +7,6 @@ from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Operation
 
 from nanpass.analysis.library_calls import called_name, is_call
-from nanpass.analysis.opaque_types import is_quantised, type_name
 from nanpass.dialects.casts import CastOp
 from nanpass.dialects.checks import holds_floats
 from nanpass.interpreter.rows import role_of
@@ -19,7 +18,7 @@ from nanpass.ir.build.stablehlo import MhloBuilder, StablehloBuilder
 from nanpass.ir.build.tosa import TosaBuilder
 from nanpass.ir.functions import References
 from nanpass.ir.ops import op_name
-from nanpass.ir.types import element_type
+from nanpass.ir.types import element_type, is_quantised, type_name
 from nanpass.semantics.roles import Role
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Operation, Region
 
 from nanpass.errors import UnsupportedError
@@ -51,6 +52,14 @@ def _top_k(op: Operation) -> Routine:
     if not config.get("largest", True):
         raise UnsupportedError("a top-k of the least elements is not supported")
     return lambda machine, operand: top_k(machine, operand, config["k"])
+
+
+def _xla_top_k(op: Operation) -> Routine:
+    """XLA's own call gives the values and the indices as one tuple."""
+    if not isinstance(pair := op.results[0].type, TupleType):
+        raise UnsupportedError("only the form that gives a tuple is supported")
+    k = shape_of(pair.types.data[0])[-1]
+    return lambda machine, operand: [tuple(top_k(machine, operand, k))]
 
 
 def _dynamic_top_k(op: Operation) -> Routine:
@@ -120,6 +129,7 @@ TARGETS: dict[str, Prepare] = {
     **{f"{platform}_digamma_ffi": elementwise(special.PSI).prepare for platform in _PLATFORMS},
     "AllocateBuffer": _allocate_buffer,
     "ApproxTopK": _approx_top_k,
+    "TopK": _xla_top_k,
     "mhlo.topk": _top_k,
     "stablehlo.dynamic_approx_top_k": _approx_top_k,
     "stablehlo.dynamic_reduce_window": _dynamic_reduce_window,
