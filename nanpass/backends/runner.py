@@ -69,7 +69,7 @@ _TO_LLVM = (
     "--convert-math-to-libm",
     "--arith-expand",
 )
-_LAST = ("--convert-to-llvm", "--reconcile-unrealized-casts", "--mlir-print-local-scope")
+_LAST = ("--convert-to-llvm", "--reconcile-unrealized-casts")
 _BARE_POINTERS = "--convert-func-to-llvm=use-bare-ptr-memref-call-conv"
 _PARALLEL = ("scf.parallel", "scf.forall", "affine.parallel")
 
@@ -128,9 +128,11 @@ def run(
     is_bare = takes_memory and functions[entry].count("%arg") == len(type_.inputs)
     with TemporaryDirectory(prefix="nanpass-") as name, open(Path(name, "output"), "w+b") as output:
         text = driver.text(str(SymbolRefAttr(StringAttr(entry))), output.fileno(), has_bare_pointers=is_bare)
-        own = _opt(text, *_TO_LLVM, *[_BARE_POINTERS] * is_bare, *_LAST).splitlines()[1:]
+        own = _opt(
+            text, *_TO_LLVM, *[_BARE_POINTERS] * is_bare, *_LAST, "--mlir-print-local-scope"
+        ).splitlines()[1:]
         new = [it for it in own if not ((found := _FUNCTION.match(it)) and found[1].strip('"') in functions)]
-        start, _, rest = program.partition("\n")
+        start, rest = re.split(r"(?m)(?<=\{)$", program, maxsplit=1)
         Path(name, "program").write_text("\n".join([start, *new[: new.index("}")], rest]), encoding="utf-8")
         Path(name, "input").write_bytes(driver.input)
         status, printed, complaint = _execute(Path(name), output.fileno(), limits)

@@ -11,20 +11,18 @@ from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis.flow import Flow
 from nanpass.analysis.integer_uses import Use, use_of
+from nanpass.api import trace
 from nanpass.errors import NanpassError
 from nanpass.interpreter.parameters import Parameter, Parameters
 from nanpass.interpreter.rows import function_of, role_of
 from nanpass.interpreter.run import Run
-from nanpass.interpreter.values import peek
 from nanpass.ir.attributes import decoded, fields
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import op_name
 from nanpass.ir.types import shape_of
 from nanpass.limits import Limits
-from nanpass.origins.poison import PoisonMachine
 from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import BOOL, Array, DType, is_integer
-from nanpass.scalars.scan import all_finite
 from nanpass.semantics.arithmetic import ADD, DIVIDE, REMAINDER
 from nanpass.semantics.roles import Role
 
@@ -63,11 +61,14 @@ class _Maker:
         uses = {it.position: use_of(it.argument, self._flow) for it in integers}
         wide = {position for position, use in uses.items() if use is Use.DATA}
         sizes = self._sizes(wide)
+        arrays = self._drawn(sizes, wide)
         if converted := {position for position, use in uses.items() if use is Use.CONVERTED}:
-            arrays = self._drawn(sizes, wide | converted)
-            if self._runs(arrays, must_be_finite=True):  # a count of steps may not be negative, say
-                return arrays
-        return self._drawn(sizes, wide)
+            wider = self._drawn(sizes, wide | converted)
+            # A count of steps may not be negative, say.
+            found = self._findings(wider)
+            if found is not None and (not found or found <= (self._findings(arrays) or set())):
+                return wider
+        return arrays
 
     def _sizes(self, wide: set[int]) -> dict[_Axis, int]:
         """Gives each group of axes that can change together a size of its own, but for the last."""
@@ -76,7 +77,7 @@ class _Maker:
         sizes: dict[_Axis, int] = {}
         for _, group in zip(range(_MOST_TRIALS), (it for it in _groups(left, shapes) if {*it} < {*left})):
             size = next((it for it in _OTHER_SIZES if it not in sizes.values()), DYNAMIC_SIZE)
-            if self._runs(self._drawn(trial := sizes | dict.fromkeys(group, size), wide)):
+            if self._findings(self._drawn(trial := sizes | dict.fromkeys(group, size), wide)) is not None:
                 sizes, left = trial, [axis for axis in left if axis not in group]
         return sizes
 
@@ -96,15 +97,13 @@ class _Maker:
             )
         return arrays
 
-    def _runs(self, arrays: Sequence[Array], *, must_be_finite: bool = False) -> bool:
+    def _findings(self, arrays: Sequence[Array]) -> set[object] | None:
+        """The ops that have one, notes included. None if the run does not reach its end."""
         with suppress(NanpassError):
-            machine = PoisonMachine(
-                Run(self._module, arrays, entry=self._name, limits=self._limits, output=None)
-            )
-            results = machine.finish(machine.execute())
-            left = (peek(machine.load(it)) for it in machine.living_arguments().values())
-            return not must_be_finite or all(map(all_finite, (*results, *left)))
-        return False
+            run = Run(self._module, arrays, entry=self._name, limits=self._limits, output=None)
+            if (report := trace(run, causes=False)).failure is None:
+                return {(it.op, it.locations) for it in report.findings}
+        return None
 
 
 def _groups(axes: Sequence[_Axis], shapes: Mapping[int, Sequence[int]]) -> Iterator[Sequence[_Axis]]:

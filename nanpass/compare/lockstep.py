@@ -39,7 +39,8 @@ class _Event(NamedTuple):
 
 def op_that_differs(reference: Reference, before: Execution, after: Execution) -> Difference | None:
     """`before` agrees with the reference, or is it."""
-    firsts, seconds = _events(before), _events(after)
+    firsts = _events(before, _MOST_OPS)
+    seconds = _events(after, min(_MOST_OPS, 8 * len(firsts) + 1000))
     # Lowering a loop adds ops on indices, and moves constants.
     for wanted in (lambda _: True, _computes_data):
         pairs = _differences(filter(wanted, firsts), filter(wanted, seconds), reference.tolerance)
@@ -58,7 +59,7 @@ def _described(one: _Event, two: _Event, tolerance: Tolerance) -> Difference:
     )
 
 
-def _events(execution: Execution) -> list[_Event]:
+def _events(execution: Execution, most_ops: int) -> list[_Event]:
     """As far as the run goes, within the budget."""
     events: list[_Event] = []
     size = 0
@@ -74,7 +75,7 @@ def _events(execution: Execution) -> list[_Event]:
                 raise TooSlow
 
     with suppress(NanpassError, TooSlow):
-        Machine(execution.run.again(observers=(note, OpBudget(_MOST_OPS)))).execute()
+        Machine(execution.run.again(observers=(note, OpBudget(most_ops)))).execute()
     return events
 
 

@@ -156,9 +156,8 @@ class Pipeline:
             bad
         )  # its findings have this stage's lines, not those of one with its text
         before = self.reference.execution if good == self._first else self._tried(good)[0]
-        comparison = narrowed(self.reference, contrast, before, after, Sides.of(None, is_dump=True))
         what = "the results first differ" if contrast.differing else new_fault(contrast)
-        stage, remarks = self._stages[bad], list(comparison.remarks)
+        stage, remarks = self._stages[bad], list[str]()
         where = stage_name(stage)
         if bad - good > 1:
             where = f"one of {bad - good:,} passes, from {stage_name(self._stages[good + 1])} to {where}"
@@ -177,7 +176,9 @@ class Pipeline:
             remarks.append(
                 "its large constants are the input's, matched by type and by the order of their uses"
             )
-        return replace(comparison, message=f"{what} after {where}", stage=stage, remarks=tuple(remarks))
+        message = f"{what} after {where}"
+        comparison = narrowed(self.reference, contrast, before, after, Sides.of(None, is_dump=True), message)
+        return replace(comparison, message=message, stage=stage, remarks=(*comparison.remarks, *remarks))
 
     def _without_culprit(self) -> Comparison:
         stages = self._stages

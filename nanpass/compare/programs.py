@@ -31,21 +31,31 @@ def compare_programs(reference: Reference, module: ModuleOp) -> Comparison:
 
 
 def narrowed(
-    reference: Reference, contrast: Contrast, before: Execution, after: Execution, sides: Sides
+    reference: Reference,
+    contrast: Contrast,
+    before: Execution,
+    after: Execution,
+    sides: Sides,
+    news: str = "",
 ) -> Comparison:
-    """With the op of `after` at which it parts from `before`, which agrees with the reference."""
+    """With the op of `after` at which it parts from `before`, which agrees with the reference.
+
+    `news` is told if the search takes long.
+    """
     if not contrast.differing:
         return concluded(reference, contrast, None, sides)
-    with _searching(reference, contrast, sides):
+    with _searching(reference, news or _first_result(contrast, sides)):
         culprit = reference.culprit(contrast.differing[0].key, before, after)
         return concluded(reference, contrast, culprit or op_that_differs(reference, before, after), sides)
 
 
-def _searching(reference: Reference, contrast: Contrast, sides: Sides) -> AbstractContextManager[None]:
-    worst = contrast.differing[0]
+def _first_result(contrast: Contrast, sides: Sides) -> str:
+    return f"the results differ: {sides.at(contrast.differing[0].name, contrast.differing[0].element)}"
+
+
+def _searching(reference: Reference, news: str) -> AbstractContextManager[None]:
     reference.progress.detail = "looking for the op"
-    verdict = f"the results differ: {sides.at(worst.name, worst.element)}. Now looking for the op"
-    return reference.progress.telling_if_slow(verdict)
+    return reference.progress.telling_if_slow(f"{news}. Now looking for the op")
 
 
 def compare_backend(reference: Reference, backend: str) -> Comparison:
@@ -58,7 +68,7 @@ def compare_backend(reference: Reference, backend: str) -> Comparison:
         contrast = reference.against_arrays(dict(zip(execution.returned, results, strict=True)))
         if contrast.differing and reference.judge is not None:
             worst = contrast.differing[0]
-            with _searching(reference, contrast, Sides.of(backend)):
+            with _searching(reference, _first_result(contrast, Sides.of(backend))):
                 (target,) = execution.nodes(worst.key)
                 culprit = isolate(
                     compiler, reference.judge, target, reference.progress, bad_only=worst.is_bad

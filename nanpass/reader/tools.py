@@ -113,7 +113,7 @@ def installed_tools(dialects: Collection[str], *, from_torch: bool = False) -> l
     order: list[Tool] = [MLIR_OPT_22, TORCH_MLIR, IREE, MLIR_OPT, JAXLIB]
     if STABLEHLO_DIALECTS.intersection(dialects):
         order = [JAXLIB, IREE, TORCH_MLIR_OPT]
-    elif from_torch or _TORCH_DIALECTS.intersection(dialects):
+    elif (from_torch and "llvm" not in dialects) or _TORCH_DIALECTS.intersection(dialects):
         order = [TORCH_MLIR_OPT, TORCH_MLIR, MLIR_OPT_22, IREE, MLIR_OPT]
     if _IREE_DIALECTS.intersection(dialects):
         order = [IREE, *(tool for tool in order if tool is not IREE)]

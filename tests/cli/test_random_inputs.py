@@ -78,7 +78,9 @@ def test_integers_that_are_only_data_have_the_whole_range():
         "%f = arith.sitofp %n : i32 to f32\n%y = math.sqrt %f : f32",
         """%one = arith.constant 1 : i32
         %end = arith.addi %n, %one : i32
-        %y = scf.for %i = %one to %end step %one iter_args(%sum = %x) -> f32 : i32 { scf.yield %sum : f32 }""",
+        %y = scf.for %i = %one to %end step %one iter_args(%sum = %x) -> f32 : i32 {
+          scf.yield %sum : f32
+        }""",
     ],
 )
 def test_a_count_stays_small(use):

@@ -114,6 +114,16 @@ def test_each_kind_of_argument_and_result_is_passed(type_, array):
     assert against_llvm(text, np.int8(7), array, rtol=0).verdict == "agree"
 
 
+def test_weights_in_a_resource():
+    program = """func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %w = arith.constant dense_resource<w> : tensor<2xf32>
+      %y = arith.mulf %x, %w : tensor<2xf32>
+      return %y : tensor<2xf32>
+    }
+    {-# dialect_resources: { builtin: { w: "0x040000000000004000004040" } } #-}"""
+    assert against_llvm(program, np.float32([1, 2])).verdict == "agree"
+
+
 def test_bare_pointers():
     flags = [LOOPS, "--convert-func-to-llvm=use-bare-ptr-memref-call-conv"]
     program = """func.func @main(%x: memref<24x32xf32>, %y: memref<24x32xf32>) {
