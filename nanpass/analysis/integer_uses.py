@@ -13,6 +13,7 @@ from nanpass.interpreter.rows import facts_of, function_of, role_of
 from nanpass.ir.functions import is_function
 from nanpass.ir.ops import loop_nest_body
 from nanpass.ir.types import element_type, shape_of
+from nanpass.semantics.arithmetic import DIVIDE, REMAINDER
 from nanpass.semantics.bits import XOR
 from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
@@ -22,8 +23,10 @@ class Use(Enum):
     DATA = auto()
     CONVERTED = auto()
     """It becomes a float, which may have a domain to keep to."""
+    DIVISOR = auto()
+    """It goes into a divisor, and perhaps into a float too."""
     STEERING = auto()
-    """It may become an index, a size, a bound, a divisor or the amount of a shift."""
+    """It may become an index, a size, a bound or the amount of a shift."""
 
 
 def use_of(argument: SSAValue, flow: Flow) -> Use:
@@ -32,16 +35,23 @@ def use_of(argument: SSAValue, flow: Flow) -> Use:
         if isinstance(element_type((value := pending.pop()).type), IndexType):
             return Use.STEERING
         if holds_floats(value.type):
-            found = Use.CONVERTED
+            found = Use.CONVERTED if found is Use.DATA else found
             continue
         later = _viewed(value)
         for use in value.uses:
-            if (reached := _reached(use.operation, use.index, flow)) is None:
+            if use.index == 1 and _divides(use.operation):
+                found, later = Use.DIVISOR, [*later, *use.operation.results]
+            elif (reached := _reached(use.operation, use.index, flow)) is not None:
+                later += reached
+            else:
                 return Use.STEERING
-            later += reached
         pending += (it for it in dict.fromkeys(later) if it not in seen)
         seen.update(later)
     return found
+
+
+def _divides(op: Operation) -> bool:
+    return function_of(op) in (DIVIDE, REMAINDER)
 
 
 def _viewed(value: SSAValue) -> list[SSAValue]:
@@ -64,7 +74,7 @@ def _reached(op: Operation, position: int, flow: Flow) -> Sequence[SSAValue] | N
     if role is Role.EFFECT or (role is Role.SHAPE and position == 0 and _gives_a_size(op)):
         return ()
     if role is Role.MEMORY:
-        is_data = is_memref(operand) or (facts.stores and position == 0)
+        is_data = is_memref(operand) or (position == 0 and (facts.stores or facts.transfers))
         return [*op.results, *filter(is_memref, op.operands)] if is_data else None
     if role.is_elementwise:
         has_domain = position > 0 and role is Role.ARITHMETIC and function_of(op) is not XOR

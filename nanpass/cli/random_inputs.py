@@ -48,22 +48,22 @@ def random_inputs(entry: Operation, seed: int, limits: Limits) -> list[Array]:
 
 
 class _Maker:
-    """What a program asks of its sizes, or of an integer that becomes a float, is found out by running it."""
+    """Trial runs find out what a program asks of its sizes, and of integers that divide or become floats."""
 
     def __init__(self, entry: Operation, seed: int, limits: Limits) -> None:
         module = entry.parent_op()
         assert isinstance(module, ModuleOp)
         self._module, self._name, self._seed, self._limits = module, decoded(entry, "sym_name"), seed, limits
         self._parameters, self._flow = Parameters(entry).all, Flow(module)
+        integers = (it for it in self._parameters if is_integer(it.dtype))
+        self._uses = {it.position: use_of(it.argument, self._flow) for it in integers}
 
     def arrays(self) -> list[Array]:
-        integers = (it for it in self._parameters if is_integer(it.dtype))
-        uses = {it.position: use_of(it.argument, self._flow) for it in integers}
-        wide = {position for position, use in uses.items() if use is Use.DATA}
+        wide = {position for position, use in self._uses.items() if use is Use.DATA}
         sizes = self._sizes(wide)
         arrays = self._drawn(sizes, wide)
-        if converted := {position for position, use in uses.items() if use is Use.CONVERTED}:
-            wider = self._drawn(sizes, wide | converted)
+        if doubtful := {at for at, use in self._uses.items() if use in (Use.CONVERTED, Use.DIVISOR)}:
+            wider = self._drawn(sizes, wide | doubtful)
             # A count of steps may not be negative, say.
             found = self._findings(wider)
             if found is not None and (not found or found <= (self._findings(arrays) or set())):
@@ -89,12 +89,11 @@ class _Maker:
                 size if size >= 0 else sizes.get((it.position, at), DYNAMIC_SIZE) for at, size in declared
             )
             self._limits.check_size(shape, it.dtype.itemsize)
-            is_wide = it.position in wide
-            arrays.append(
-                _any_integers(it.dtype, shape, generator)
-                if is_wide
-                else _draw(it, shape, generator, self._flow)
-            )
+            if it.position in wide:
+                divides = self._uses[it.position] is Use.DIVISOR
+                arrays.append(_any_integers(it.dtype, shape, generator, divides=divides))
+            else:
+                arrays.append(_draw(it, shape, generator, self._flow))
         return arrays
 
     def _findings(self, arrays: Sequence[Array]) -> set[object] | None:
@@ -113,7 +112,9 @@ def _groups(axes: Sequence[_Axis], shapes: Mapping[int, Sequence[int]]) -> Itera
     yield from dict.fromkeys(map(tuple, [*firsts, *([it] for it in axes), *lasts, *combinations(axes, 2)]))
 
 
-def _any_integers(dtype: DType, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+def _any_integers(
+    dtype: DType, shape: tuple[int, ...], generator: np.random.Generator, *, divides: bool
+) -> Array:
     """A quarter are 0, 1 or 2, so that a test for one comes out both ways. The first has its top bit set."""
     info, wide = ml_dtypes.iinfo(dtype), np.uint64 if dtype == np.uint64 else np.int64
     least, greatest = int(info.min), int(info.max)
@@ -123,7 +124,7 @@ def _any_integers(dtype: DType, shape: tuple[int, ...], generator: np.random.Gen
     numbers.flat[:1] = generator.integers(
         *((least, -1) if least else (greatest // 2 + 1, greatest)), dtype=wide, endpoint=True
     )
-    return numbers.astype(dtype)
+    return np.where(divides & np.isin(numbers, (0, -1)), 1, numbers).astype(dtype)
 
 
 def _draw(parameter: Parameter, shape: tuple[int, ...], generator: np.random.Generator, flow: Flow) -> Array:

@@ -38,7 +38,7 @@ def test_indices_span_their_table_and_a_divisor_is_not_zero(tmp_path):
     entry = find_entry(nanpass.load(path))
     draws = [random_inputs(entry, seed, nanpass.Limits())[1:] for seed in range(100)]
     rows, columns, divisors = np.array(draws).T
-    assert set(rows) == set(range(5)) and 45 < columns.max() < 90 and set(divisors) == {1}
+    assert set(rows) == set(range(5)) and 45 < columns.max() < 90 and len(set(divisors) - {0, -1}) == 100
 
 
 @pytest.mark.parametrize("name", ["jax_embedding_grad", "torch_gpt2"])

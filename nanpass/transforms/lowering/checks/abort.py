@@ -25,6 +25,8 @@ from nanpass.transforms.lowering.checks.runtime import Runtime
 from nanpass.transforms.lowering.checks.scans import first_hit, lower_held, unsigned_kinds
 from nanpass.transforms.lowering.scopes import modules
 
+_MOST_REMEMBERED = 16  # each op is held against them all
+
 
 def lower_to_abort(root: Operation) -> None:
     for module, ops in modules(root):
@@ -53,12 +55,12 @@ class _Lowering:
                 Rewriter.erase_op(op)
 
     def _forget_what_is_written(self, op: Operation) -> None:
-        inside = [it for it in walk(op) if it is not op and it.next_op is not None]
+        inside = (it for it in walk(op) if it is not op and it.next_op is not None)
         if all(map(_leaves_memory_alone, inside if is_linalg(op) else (op,))):
             stale = [key for key in self._in_memory if any(may_alias(key[0], it) for it in destinations(op))]
         else:
             stale = list(self._in_memory)
-        for key in stale:
+        for key in {*stale, *list(self._in_memory)[:-_MOST_REMEMBERED]}:
             del self._in_memory[key]
 
     def _lower(self, op: Operation, probe: Probe) -> None:
