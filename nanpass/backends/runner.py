@@ -8,6 +8,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -19,7 +20,7 @@ from xdsl.ir import Operation
 
 from nanpass.backends.jobs import gist
 from nanpass.backends.runner_driver import C_FUNCTIONS, NAME, Driver
-from nanpass.errors import UnsupportedError
+from nanpass.errors import LimitError, UnsupportedError
 from nanpass.ir.build.arith import ArithBuilder
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.ops import op_name, walk
@@ -81,7 +82,7 @@ _HARMLESS = re.compile(
     r"|floor|ceil|trunc|round|roundeven)f?|_mlir_apfloat_\w+"
 )
 _STEPS_A_SECOND = 30_000
-_OWN_BYTES = 4 << 30
+_OWN_BYTES = 2 << 30
 # The arguments are the seconds, the KiB of memory, and the blocks of output.
 _LIMITED = 'ulimit -c 0; ulimit -t "$1"; ulimit -v "$2"; ulimit -f "$3"; shift 3; exec "$@"'
 
@@ -143,7 +144,10 @@ def run(
     if status:
         how = signal.strsignal(-status) if status < 0 else f"status {status}"
         return Compiled(printed=printed, crash=f"the compiled code crashes ({how})")
-    return Compiled(*driver.outputs(data), printed)
+    try:
+        return Compiled(*driver.outputs(data), printed)
+    except (ValueError, OverflowError):
+        return Compiled(printed=printed, crash="the compiled code gives a result whose sizes make no sense")
 
 
 def _lowered(module: ModuleOp, limits: Limits) -> str:
@@ -202,6 +206,14 @@ def _without_place(complaint: str) -> str:
     return re.sub(r"^(loc\(.*?\)|\S+:\d+:\d+): (error: )?", "", gist(complaint)) or "it crashes"
 
 
+def _peak_bytes() -> int:
+    """The most memory that this process or one child has held. A child inherits its parent's figure."""
+    import resource  # Windows has none
+
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return peak * (1 if sys.platform == "darwin" else 1024)
+
+
 def _execute(folder: Path, descriptor: int, limits: Limits) -> tuple[int, str, str]:
     """The exit status, and what went to standard output and to standard error."""
     tools, seconds, size = _tools(), _seconds(limits), limits.max_tensor_bytes
@@ -214,7 +226,11 @@ def _execute(folder: Path, descriptor: int, limits: Limits) -> tuple[int, str, s
     # glibc then fills fresh and freed memory with a pattern, so that reading either shows in the results.
     environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"}
     environment["LLVM_DISABLE_SYMBOLIZATION"] = "1"  # a crash would else take seconds
-    bounds = map(str, (seconds + 1, (size + _OWN_BYTES) >> 10, max(size >> 9, 1 << 11)))
+    memory = min(
+        size + _OWN_BYTES, max(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2, _OWN_BYTES)
+    )
+    before = _peak_bytes()
+    bounds = map(str, (seconds + 1, memory >> 10, max(size >> 9, 1 << 11)))
     with open(folder / "input", "rb") as given, open(folder / "printed", "w+b") as printed:
         try:
             done = subprocess.run(
@@ -233,5 +249,7 @@ def _execute(folder: Path, descriptor: int, limits: Limits) -> tuple[int, str, s
             raise limits.exceeded("max_loop_steps", what) from None
         if done.returncode == -signal.SIGXFSZ:
             raise limits.exceeded("max_tensor_bytes", "the compiled code writes too much")
+        if done.returncode and _peak_bytes() > max(before, memory // 2):
+            raise LimitError(f"the compiled code has used up the {memory >> 20:,} MiB that it may have")
         printed.seek(0)
         return done.returncode, printed.read().decode(errors="replace"), done.stderr.decode(errors="replace")
