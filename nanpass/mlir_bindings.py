@@ -52,7 +52,8 @@ def is_hlo(text: str) -> bool:
 def _from_hlo(text: str, ir: Any, context: Any) -> Any:
     """XLA's parser would make up the elements of a constant that was printed as `{...}`."""
     xla = import_module("jaxlib._jax")
-    hlo = xla.hlo_module_from_text(
+    parser = xla if hasattr(xla, "hlo_module_from_text") else import_module("jaxlib._hlo")
+    hlo = parser.hlo_module_from_text(
         text.replace("constant({...})", 'custom-call(), custom_call_target="elided"')
     )
     module = ir.Module.parse(xla.mlir.hlo_to_stablehlo(hlo.as_serialized_hlo_module_proto()), context)

@@ -62,10 +62,11 @@ def read_folder(path: Path, entry: str | None, given: ModuleOp | None) -> Dump:
 
 def _files(path: Path) -> list[Path]:
     try:
-        if path.is_dir():
-            return sorted(path.iterdir())
+        # XLA may also make a folder of the name with which its files begin.
         starting = (it for it in path.parent.iterdir() if it.name.startswith(f"{path.name}."))
-        return sorted(it for it in starting if _HLO.fullmatch(it.name) or _PHASE.fullmatch(it.name))
+        found = sorted(it for it in starting if _HLO.fullmatch(it.name) or _PHASE.fullmatch(it.name))
+        is_prefix = bool(found) and (_HLO.fullmatch(found[0].name) or not path.is_dir())
+        return found if is_prefix else sorted(path.iterdir())
     except OSError:
         return []
 

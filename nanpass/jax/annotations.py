@@ -37,6 +37,9 @@ _LIBRARIES = tuple(
 _UNSEEN = (_JAX, os.path.join(os.path.dirname(__file__), ""))  # no location has a frame in these
 _VJP, _JVP, _PALLAS = "custom_vjp", "custom_jvp", "pallas_call"
 _CALLS_OF_RULES = ("custom_vjp.__call__", "custom_jvp.__call__")
+# A newer JAX gives the ops of a backward rule their own lines, and an older one the line of the call.
+_BACKWARD_RULE = "backward rule"
+_RUNS_OF_RULES = {"_flatten_jvp": _JVP, "_flatten_bwd": _BACKWARD_RULE}
 _UNSET = {
     Problem.UNWRITTEN: "an output or a scratch buffer of a Pallas kernel is used before it is written",
     Problem.PADDING: "a Pallas kernel uses the unwritten part of a block, beyond the end of its array",
@@ -85,18 +88,16 @@ def _kinds_by_place(jaxpr: Any) -> dict[_Start, str]:
         owns = (at for at, (code, _) in enumerate(frames) if not code.co_filename.startswith(_UNSEEN))
         own = next(owns, len(frames))
         names = [code.co_qualname for code, _ in frames]
-        outer = (name for name in names[own:] if name in (*_CALLS_OF_RULES, "_flatten_jvp"))
+        outer = (name for name in names[own:] if name in (*_CALLS_OF_RULES, *_RUNS_OF_RULES))
         kind: str | None
         if equation.primitive.name == _PALLAS:
             kind = _PALLAS
         elif _CALLS_OF_RULES[0] in names[:own] and _is_only_transformed(frames[:own]):
             kind = _VJP
+        elif any(name in _CALLS_OF_RULES for name in names[:own]):
+            kind = None
         else:
-            kind = (
-                _JVP
-                if next(outer, None) == "_flatten_jvp" and _CALLS_OF_RULES[1] not in names[:own]
-                else None
-            )
+            kind = _RUNS_OF_RULES.get(next(outer, ""))
         start = start_of(frames[own][0].co_filename, *frames[own]) if frames[own:] else None
         kinds.setdefault(start, set()).add(kind)
     return {start: _kind(found) for start, found in kinds.items()}
@@ -109,7 +110,8 @@ def _is_only_transformed(frames: Sequence[tuple[CodeType, int]]) -> bool:
 
 
 def _kind(found: set[str | None]) -> str:
-    return next((kind for kind in (_PALLAS, _VJP) if kind in found), _JVP if found == {_JVP} else "")
+    only = _JVP if found == {_JVP} else _VJP if found == {_BACKWARD_RULE} else ""
+    return next((kind for kind in (_PALLAS, _VJP) if kind in found), only)
 
 
 def _start(file: str, code: CodeType, offset: int) -> _Start:

@@ -122,7 +122,10 @@ _FACTORS: list[tuple[str, _Form]] = [
     ("pow", _op(POWER, _any, _either(_LESS_ONE, _op(Role.SELECT, _any, _any, _LESS_ONE)))),
     ("pow", _op(LOG, _op(Role.SELECT, _op(Role.COMPARE, _any, _constant(0)), _ONE))),
     ("arcsin or arccos", _op(RSQRT, _op(SUBTRACT, _ONE, _SQUARED))),
-    ("arccosh", _op(RSQRT, _op(SUBTRACT, _SQUARED, _ONE))),
+    ("arcsin or arccos", _op(RSQRT, _op(MULTIPLY, _op(ADD, _ONE), _op(SUBTRACT, _ONE)))),
+    ("arccosh", _op(RSQRT, _either(_op(SUBTRACT, _any, _ONE), _op(ADD, _any, _ONE)))),
+    ("arctan2 or hypot", _op(DIVIDE, _op(MULTIPLY), _op(SQRT, _op(ADD, _op(SQUARE), _op(SQUARE))))),
+    ("arctan2", _op(DIVIDE, _ONE, _op(Role.SELECT, _any, _any, _op(MULTIPLY, _op(SQRT))))),
     ("arctan2", _op(DIVIDE, _any, _op(ADD, _op(SQUARE), _op(SQUARE)))),
 ]
 

@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 
-from nanpass.interpreter.kernels.buffers import contents
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import role_of
 from nanpass.interpreter.run import Run
@@ -90,7 +89,11 @@ class Auditor(Machine):
         return [*operands, *held]
 
     def _arrays(self, values):
-        return [contents(self, value) for value in values if isinstance(value, np.ndarray | MemRef)]
+        """The op may have freed a memref."""
+        shaped = (value for value in values if isinstance(value, np.ndarray | MemRef))
+        return [
+            np.asarray(it.storage.data[it.positions()]) if isinstance(it, MemRef) else it for it in shaped
+        ]
 
     def _note(self, role, promises):
         self.broken.update(f"{op_name(self.step.op)}, as {role.name}, {promise}" for promise in promises)

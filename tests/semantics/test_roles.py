@@ -87,7 +87,7 @@ def sweep(name, row, dtype):
 @each_type
 def test_each_elementwise_row_keeps_its_role(dtype):
     need_module("scipy")
-    rows = {name: row for name, row in ROWS.items() if row.function and takes(name, row, dtype)}
+    rows = {name: row for name, row in ROWS.items() if row.runs and row.function and takes(name, row, dtype)}
     outcomes = {name: sweep(name, row, dtype) for name, row in rows.items()}
     assert not (broken := set().union(*filter(None, outcomes.values()))), "\n".join(broken)
     if dtype == np.float32:

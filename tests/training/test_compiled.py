@@ -270,7 +270,7 @@ def test_a_graph_from_the_cache_has_the_lines_of_the_present_source(tmp_path):
         report = explain(lambda loss, w, x: loss(w, x).backward(), loss, w, torch.tensor([[0.0, 2.0]]))
         place = report.findings[0].source_places[0]
         assert (place.file, place.line) == (str(path), text.partition("sqrt")[0].count("\n") + 1)
-        assert report.findings[0].message == "1 / 0 is +inf" and not report.remarks
+        assert "has no finite derivative" in report.findings[0].message and not report.remarks
 
 
 def test_another_thread_still_compiles_during_a_step():

@@ -31,7 +31,7 @@ def test_both_ranks_end_as_if_they_had_seen_only_the_good_steps(ranks, kind, how
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_rank_that_made_the_nan_names_it(ranks, kind):
     other, (batch, weight, metric) = (rank[kind]["checked"][1] for rank in ranks)
-    assert (batch, metric) == ("log(-1) is NaN", "sqrt(-1) is NaN") and "0.weight`) holds NaN" in weight
+    assert (batch, metric) == ("log(-1) is NaN", "sqrt(-1) is NaN") and "0.weight` holds NaN" in weight
     assert other == [*["NaN arrived through a collective"] * 2, "rank 1 has found NaN in this step"]
 
 

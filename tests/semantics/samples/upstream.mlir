@@ -51,18 +51,22 @@ func.func @memrefs(%m: !m, %t: !t, %x: f32, %i: index, %c: i1) -> (!m, !m, !m) {
   %four = arith.constant dense<4> : tensor<1xi32>
   %shape = bufferization.to_buffer %four : tensor<1xi32> to memref<1xi32>
   %11 = memref.reshape %8(%shape) : (memref<2x2xf32>, memref<1xi32>) -> !m
-  %12 = memref.realloc %a : !m to memref<8xf32>
+  %small = memref.alloc() : !m
+  %12 = memref.realloc %small : !m to memref<8xf32>
   %13 = memref.dim %m, %i : !m
   %14 = memref.rank %m : !m
   %15 = memref.extract_aligned_pointer_as_index %m : !m -> index
   %16 = bufferization.to_buffer %t : !t to !m
   %17 = bufferization.to_tensor %m : !m to !t
   bufferization.materialize_in_destination %17 in writable %16 : (!t, !m) -> ()
-  %18 = bufferization.dealloc (%b : !m) if (%c) retain (%m : !m)
+  %18 = bufferization.dealloc (%12 : memref<8xf32>) if (%c) retain (%m : !m)
   memref.prefetch %m[%i], read, locality<0>, data : !m
   %bytes = memref.alloc() : memref<32xi8>
   %19 = memref.view %bytes[%i][] : memref<32xi8> to !m
-  return %a, %b, %16 : !m, !m, !m
+  memref.dealloc %bytes : memref<32xi8>
+  %kept = memref.alloc() : !m
+  memref.copy %b, %kept : !m to !m
+  return %a, %kept, %16 : !m, !m, !m
 }
 
 memref.global "private" @kept : !m = uninitialized
@@ -93,6 +97,7 @@ func.func @vectors(%m: !m, %v: !v, %x: f32, %i: index, %at: vector<4xi32>) -> !m
   %13 = vector.vscale
   %14 = vector.create_mask %i : vector<4xi1>
   %15 = vector.transfer_read %m[%i], %x : !m, vector<8xf32>
+  %whole = vector.type_cast %m : !m to memref<vector<4xf32>>
   %16 = vector.load %m[%i] : !m, !v
   %17 = vector.maskedload %m[%i], %mask, %v : !m, vector<4xi1>, !v into !v
   %18 = vector.expandload %m[%i], %mask, %v : !m, vector<4xi1>, !v into !v
