@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from nanpass.interpreter.registration import register_custom_call, register_op
     from nanpass.limits import Limits
     from nanpass.origins.findings import Finding
+    from nanpass.proofs.proof import Proof
+    from nanpass.proofs.proving import prove
     from nanpass.reader import to_text
     from nanpass.reader.for_passes import load, parse
     from nanpass.report.report import Report
@@ -44,6 +46,7 @@ __all__ = [
     "NanpassError",
     "PoisonError",
     "ProgramError",
+    "Proof",
     "ReadError",
     "Report",
     "UnsupportedError",
@@ -52,6 +55,7 @@ __all__ = [
     "explain",
     "load",
     "parse",
+    "prove",
     "register_custom_call",
     "register_op",
     "run",
@@ -70,6 +74,8 @@ _HOMES = {
     "interpreter.registration": ("register_custom_call", "register_op"),
     "limits": ("Limits",),
     "origins.findings": ("Finding",),
+    "proofs.proof": ("Proof",),
+    "proofs.proving": ("prove",),
     "reader": ("to_text",),
     "reader.for_passes": ("load", "parse"),
     "report.report": ("Report",),

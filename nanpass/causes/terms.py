@@ -171,11 +171,13 @@ def _by_axes(element: Element) -> list[TermGroup]:
 def _by_slopes(element: Element, primitive: Primitive) -> list[TermGroup]:
     """A sum's derivative by an element is that element's coefficient, or in a product the other factor."""
     nodes, cache = element.node.operands, element.machine.cache
-    if primitive.slopes is None:
+    if primitive.pullback is None:
         return []
     cache.spend(4 * sum(each.size for each in nodes))
     ones = [np.ones(x.shape, FLOATS["f64"]) if is_float(x.dtype) else cache.computed(x) for x in nodes]
-    slopes = dict(enumerate(primitive.slopes(ones, element.node.result, element.at)))
+    weights = np.zeros(element.node.shape)
+    weights[element.at] = 1
+    slopes = dict(enumerate(primitive.pullback(ones, element.node.result, weights)))
     entering = {at: slope for at, slope in slopes.items() if slope is not None and slope.any()}
     groups = {
         at: TermGroup(
@@ -190,7 +192,7 @@ def _by_slopes(element: Element, primitive: Primitive) -> list[TermGroup]:
     # With its elements' numbers for the second operand, the slopes of the first name their partners.
     (first, own), (second, _), *rest = groups.items()
     ones[second] = np.arange(float(nodes[second].size)).reshape(nodes[second].shape)
-    numbers = primitive.slopes(ones, element.node.result, element.at)[first]
+    numbers = primitive.pullback(ones, element.node.result, weights)[first]
     assert numbers is not None
     partners = np.unravel_index(np.rint(numbers[own.operands[0].at]).astype(np.intp), nodes[second].shape)
     return [

@@ -11,11 +11,11 @@ from xdsl.dialects.builtin import MemRefType, SymbolRefAttr
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from nanpass.errors import LimitError, NanpassError, ProgramError, UnsupportedError
-from nanpass.interpreter.body import MALFORMED, Body, Step, prepare_region
+from nanpass.interpreter.body import MALFORMED, Body, Step
 from nanpass.interpreter.callbacks import Callbacks
 from nanpass.interpreter.jumps import Jump
 from nanpass.interpreter.parameters import is_writable
-from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.primitives import Expansion, Primitive
 from nanpass.interpreter.races import RaceDetector
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.subnormals import flushing
@@ -50,6 +50,13 @@ class Position(NamedTuple):
     calls: tuple[Operation, ...]
     iterations: tuple[int, ...]
     device: int | None
+
+
+class Loop(NamedTuple):
+    test: Callable[[Sequence[Value]], Sequence[Value]]
+    """Given the carried values: the condition, and then the values for `advance` or the loop's results."""
+    advance: Callable[[Sequence[Value]], Sequence[Value]]
+    """Gives the next carried values."""
 
 
 class Machine:
@@ -99,16 +106,22 @@ class Machine:
 
         Gives the results that it computes, by position. They may differ from `results` by rounding.
         """
-        op, outer = self.step.op, (self.calls, self.frame, self.observers)
-        is_too_deep = len(self.calls) >= _DEEPEST_EXPANSION or op_name(op) in map(op_name, self.calls)
+        is_too_deep = len(self.calls) >= _DEEPEST_EXPANSION or self.is_inside_itself()
         if primitive.expansion is None or is_too_deep:
             return {}
-        if (expansion := primitive.expansion(list(map(peek, operands)), results)) is None:
-            return {}
-        self.calls, self.frame, self.observers = (*self.calls, op), {}, ()  # its ops are not the program's
+        expansion = primitive.expansion(list(map(peek, operands)), results)
+        return {} if expansion is None else self.run_expansion(expansion, operands)
+
+    def is_inside_itself(self) -> bool:
+        """Whether the running op is in the expansion of one of its own name."""
+        return op_name(self.step.op) in map(op_name, self.calls)
+
+    def run_expansion(self, expansion: Expansion, operands: Sequence[Tensor]) -> dict[int, Tensor]:
+        outer = self.calls, self.frame, self.observers
+        self.calls, self.frame = (*self.calls, self.step.op), {}
+        self.observers = ()  # its ops are not the program's
         try:
-            body = prepare_region(expansion.function.regions[0])
-            return dict(zip(expansion.positions, self.run_on_tensors(body, operands)))
+            return dict(zip(expansion.positions, self.run_on_tensors(expansion.body, operands)))
         finally:
             self.calls, self.frame, self.observers = outer
 
@@ -119,6 +132,26 @@ class Machine:
     def use(self, value: Tensor) -> Array:
         """The bare array of a value that decides a branch, a position or a size."""
         return peek(value)
+
+    def knows(self, value: Tensor) -> bool:
+        """False if the value stands for many arrays, as in a proof. `use` and `peek` then raise."""
+        return True
+
+    def sample(self, value: Tensor) -> Array:
+        """An array that the value stands for. What is chosen by it must make no difference to a proof."""
+        return peek(value)
+
+    def scanned(self, value: Tensor) -> Array:
+        """The bare array of a value that is only searched for NaN and inf."""
+        return peek(value)
+
+    def branch(self, selector: Tensor, arm: Callable[[int], Sequence[Value]]) -> Sequence[Value]:
+        """`arm` runs the region that a value of the selector picks."""
+        return self.chosen_by(selector, arm(int(self.use(selector).item())))
+
+    def take_over(self, loop: Loop, carried: Sequence[Value]) -> Sequence[Value] | None:
+        """The loop's results, if this machine has its own way to them."""
+        return None
 
     def chosen_by(self, condition: Tensor, results: Sequence[Value]) -> Sequence[Value]:
         """The results of a branch, which has run because of `condition`."""

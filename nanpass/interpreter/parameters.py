@@ -23,6 +23,8 @@ from nanpass.scalars.elements import BOOL, SIGNED, Array, DType, can_be_bad, is_
 _MOST_SHOWN = 40
 # The attributes that name a result.
 RESULT_NAME, JAX_RESULT_NAME = "nanpass.name", "jax.result_info"
+# Begins the name of a result that a recorded program has handed to Python.
+READ_OUT = "result read out"
 # Marks an argument or a result that is one of a model's parameters.
 IS_PARAMETER = "nanpass.parameter"
 

@@ -4,8 +4,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xdsl.ir import Operation
-
 from nanpass.scalars.elements import Array
 from nanpass.semantics.function import Function
 from nanpass.semantics.problems import Diagnosis
@@ -21,10 +19,31 @@ Diagnose = Callable[[Sequence[Array], Array, Sequence[int]], Diagnosis | None]
 class Expansion(NamedTuple):
     """Simpler ops that do what a primitive does."""
 
-    function: Operation
-    """It takes the primitive's operands."""
+    body: Any
+    """A `Body`, which takes the primitive's operands."""
     positions: Sequence[int]
     """Which of the primitive's results it gives. In each, the same elements are bad as in the kernel's."""
+
+
+class Outcomes(NamedTuple):
+    """What a comparison gives, by how its first operand stands to the second."""
+
+    less: bool
+    equal: bool
+    greater: bool
+    unordered: bool
+    is_numeric: bool = True
+    """False if it orders bits, which agree with the numbers only for integers that are not negative."""
+
+
+class Draw(NamedTuple):
+    """The support of a value that was drawn at random."""
+
+    low: float
+    high: float
+    scales: bool = False
+    """The result is the first operand, times such a value."""
+    is_whole: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,13 +80,38 @@ class Primitive:
     scatters: bool = False
     """MOVE: it puts a scatter's combined updates, if there are any, among its first operand's elements."""
 
+    # What a proof needs to know besides. Where it is missing, the proof fails.
+    outcomes: Outcomes | None = None
+    """COMPARE, TEST: of two operands, or of one and 0."""
+    converts: bool = False
+    """CAST: it is `convert`, which gives the nearest number."""
+    axes: tuple[int, ...] | None = None
+    """REDUCE, SORT: those that it works along."""
+    picked: tuple[Function | None, ...] = ()
+    """REDUCE with several results: what each folds, if that is one function."""
+    ranks: tuple[int, ...] = ()
+    """REDUCE: the results that are positions along the axes."""
+    sums_in_f32: bool = False
+    """CONTRACT, REDUCE: on every device, also where the type is narrower."""
+    is_repeatable: bool = True
+    """False if another run may give other results for the same operands."""
+    draw: Draw | None = None
+    attempt: Callable[..., object] | None = None
+    """As the kernel, but it is sure to do no more than raise where an index is out of range."""
+    definition: Callable[[Sequence[Array], Sequence[Array]], Expansion | None] | None = None
+    """As `expansion`, but it holds for other elements too."""
+    products: Sequence[Sequence[tuple[int, ...]]] | None = None
+    """Of a foreign sum. For each result, its kinds of term, each as the one or two operands that it
+    multiplies. No term is subtracted."""
+
     # A foreign kernel is a framework's own. The framework tells of it what its role does not.
     in_f64: Callable[..., Sequence[Array]] | None = None
     """All the results, for float operands in f64. Each foreign kernel has this."""
     expansion: Callable[[Sequence[Array], Sequence[Array]], Expansion | None] | None = None
     """Given the operands and the results of one run. A machine that wants to look inside calls `expand`."""
-    slopes: Callable[[Sequence[Array], int, tuple[int, ...]], Sequence[Array | None]] | None = None
-    """Of a sum. Given the operands, a result's position and an index: that element's derivatives."""
+    pullback: Callable[[Sequence[Array], int, Array], Sequence[Array | None]] | None = None
+    """Of a sum. Given the operands, a result's position and a weight for each of its elements: the
+    derivatives of their weighted sum."""
     is_probed: bool = False
     """Only an experiment, or the expansion, shows which result elements an operand's element enters."""
     intended: tuple[int, ...] = ()

@@ -6,5 +6,6 @@ require_backend("xla")
 
 from nanpass.jax.checking import checked  # noqa: E402
 from nanpass.jax.explaining import explain  # noqa: E402
+from nanpass.jax.proving import prove  # noqa: E402
 
-__all__ = ["checked", "explain"]
+__all__ = ["checked", "explain", "prove"]

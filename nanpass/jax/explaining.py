@@ -45,35 +45,48 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     `limits=Limits(...)` is for nanpass, and does not reach `function`.
     """
     refuse_transformation("explain")
-    limits = kwargs.pop("limits") if isinstance(kwargs.get("limits"), Limits) else None
-    function = getattr(function, "nanpass_unchecked", function)
-    statics = Statics(function, (), ())
-    _, values = statics.dynamic(args, kwargs)
-    values = jax.tree.map(_held_unless_traced, untied(values, stateful_objects(values)))
-    args, kwargs = statics.with_dynamic(args, kwargs, values)
-    leaves = jax.tree.leaves((args, kwargs))
     with without_debugging():
-        traced = jax.jit(for_tracing(function, statics), keep_unused=True).trace(*args, **kwargs)
-        # What JAX emits for a CPU is what the interpreter knows: LAPACK, not cuSOLVER.
-        lowered = traced.lower(lowering_platforms=("cpu",))
-        module = read(lowered, traced.out_info)
-        annotate(module, traced.jaxpr)
-        remove_ref_results("explain", traced, lowered, find_entry(module))
-        given = [*internals.hoisted_constants(lowered), *leaves, *internals.closed_over_refs(lowered)]
-        run = Run(
-            module,
-            arrays_for(module, dereferenced(given)),
-            flush_subnormals=xla.flushes_subnormals(platform_of(leaves)),
-            callbacks=Callbacks(HostFunctions(lowered, module).for_only_run),
-            limits=limits,
-        )
+        call = TracedCall("explain", function, args, kwargs)
+        callbacks = Callbacks(HostFunctions(call.lowered, call.run.module).for_only_run)
         with (progress := replay_progress()).stage("nanpass is tracing the call"):
-            report = api.trace(replace(run, observers=progress.observers))
-    returned = len(jax.tree.leaves(traced.out_info[0]))
-    report = with_sources(replace(report, outputs=report.outputs and report.outputs[:returned]))
+            report = api.trace(replace(call.run, callbacks=callbacks, observers=progress.observers))
+    report = call.finished(report)
     return _InterpretedReport(
         **{each.name: getattr(report, each.name) for each in fields(report) if each.init}
     )
+
+
+class TracedCall:
+    """A call as a run of the interpreter, without its callbacks."""
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        limits = kwargs.pop("limits") if isinstance(kwargs.get("limits"), Limits) else None
+        function = getattr(function, "nanpass_unchecked", function)
+        statics = Statics(function, (), ())
+        _, values = statics.dynamic(args, kwargs)
+        values = jax.tree.map(_held_unless_traced, untied(values, stateful_objects(values)))
+        self.args, self.kwargs = args, kwargs = statics.with_dynamic(args, kwargs, values)
+        self.leaves = jax.tree.leaves((args, kwargs))
+        self.traced = jax.jit(for_tracing(function, statics), keep_unused=True).trace(*args, **kwargs)
+        # What JAX emits for a CPU is what the interpreter knows: LAPACK, not cuSOLVER.
+        self.lowered = lowered = self.traced.lower(lowering_platforms=("cpu",))
+        module = read(lowered, self.traced.out_info)
+        annotate(module, self.traced.jaxpr)
+        remove_ref_results(name, self.traced, lowered, find_entry(module))
+        self.hoisted = len(constants := internals.hoisted_constants(lowered))
+        """How many arrays come before the leaves."""
+        given = [*constants, *self.leaves, *internals.closed_over_refs(lowered)]
+        flushes = xla.flushes_subnormals(platform_of(self.leaves))
+        self.run = Run(
+            module, arrays_for(module, dereferenced(given)), flush_subnormals=flushes, limits=limits
+        )
+
+    def finished(self, report: Report) -> Report:
+        """With only the outputs that the function returns."""
+        returned = len(jax.tree.leaves(self.traced.out_info[0]))
+        return with_sources(replace(report, outputs=report.outputs and report.outputs[:returned]))
 
 
 class _InterpretedReport(Report):

@@ -32,20 +32,20 @@ class DiagnosticWriter:
     def finding(self, finding: Finding) -> Iterator[str]:
         yield self.headline(finding.severity, headline_words(finding))
         place = place_of(finding)
-        yield from self._snippet(finding, place, finding.severity, _remarks(finding, place))
+        yield from self.snippet(finding, place, finding.severity, _remarks(finding, place))
         if finding.severity == "note":
             return
         if (cause := finding.cause) is not None:
             yield self._cause_line(cause.message)
             own = None if cause.op == "argument" or place_of(cause) == place else place_of(cause)
-            yield from self._snippet(cause, own, "note", _cause_remarks(cause))
+            yield from self.snippet(cause, own, "note", _cause_remarks(cause))
         elif finding.no_cause:
             yield self._cause_line(f"not found, since {finding.no_cause}")
 
     def _cause_line(self, message: str) -> str:
         return self.headline("cause", message, "note")
 
-    def _snippet(
+    def snippet(
         self, item: Where, place: Place | None, style: str, remarks: Iterable[tuple[str, str]]
     ) -> Iterator[str]:
         margin = " " * len(str(place.line if place else 0))
@@ -133,14 +133,14 @@ def callers(finding: Finding, place: Place | None) -> str:
     return _frames(finding.source_places, place) or _frames(finding.call_places, None)
 
 
-def _op(item: Where) -> str:
+def plain_op_words(item: Where) -> str:
     text = item.op + (f" in {item.within}" if item.within else "")
     text += f" at {item.file_place}" if item.file_place else ""
     return text + (", in the derivative of this line (the backward pass)" if item.backward else "")
 
 
 def op_words(finding: Finding) -> str:
-    text = _op(finding)
+    text = plain_op_words(finding)
     text += "" if finding.device is None else f", on device {finding.device}"
     for count, index in zip(finding.iterations, finding.stack_indices or finding.iterations):
         text += f", in loop iteration {count}" + (
@@ -150,7 +150,7 @@ def op_words(finding: Finding) -> str:
 
 
 def cause_op_words(cause: Cause) -> str:
-    return _op(cause) + "".join(f", in loop iteration {count}" for count in cause.iterations)
+    return plain_op_words(cause) + "".join(f", in loop iteration {count}" for count in cause.iterations)
 
 
 def element_words(finding: Finding) -> str:

@@ -125,3 +125,5 @@ ACOSH = Function("acosh", Role.KEEPING, np.arccosh, domain=lambda x: x >= 1)
 # Not KEEPING: these two are finite at a complex infinity.
 TAN = Function("tan", Role.ARITHMETIC, np.tan)
 ATANH = within_one("atanh", Role.ARITHMETIC, np.arctanh, has_poles=True)
+LOG_ADD_EXP = Function("logaddexp", Role.ARITHMETIC, np.logaddexp)
+LOG_ADD_EXP2 = Function("logaddexp2", Role.ARITHMETIC, np.logaddexp2)

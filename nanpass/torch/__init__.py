@@ -18,6 +18,7 @@ if torch.__version__ < "2.8.0a0":  # pyproject.toml says the same, but not to wh
 
 from nanpass.torch.checking import checked
 from nanpass.torch.explaining import explain
+from nanpass.torch.proving import prove
 from nanpass.torch.watching import watch
 
-__all__ = ["checked", "explain", "watch"]
+__all__ = ["checked", "explain", "prove", "watch"]

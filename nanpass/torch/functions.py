@@ -12,7 +12,6 @@ from nanpass.ir.types import dtype_of
 from nanpass.scalars.elements import is_float, is_integer
 from nanpass.semantics import arithmetic, classification, special, transcendental
 from nanpass.semantics.function import Function
-from nanpass.semantics.roles import Role
 from nanpass.torch.arrays import to_array, to_tensor
 from nanpass.torch.operators import Operator
 
@@ -25,10 +24,6 @@ _IN_MATH += " tanh asinh acosh atanh"
 def _by_torch(function: Function, kernel: Any) -> Function:
     """SciPy, which the function's own kernel needs, may be missing."""
     return replace(function, kernel=lambda *arrays: to_array(kernel(*map(to_tensor, arrays))))
-
-
-def _log_add_exp(name: str, kernel: np.ufunc) -> Function:
-    return Function(name, Role.ARITHMETIC, kernel)
 
 
 # The function, and the op that MLIR has for it on floats.
@@ -60,8 +55,8 @@ FUNCTIONS: dict[str, tuple[Function, str | None]] = {
     "complex": (arithmetic.COMPLEX, None),
     "angle": (arithmetic.ANGLE, None),
     "sigmoid": (transcendental.LOGISTIC, None),
-    "logaddexp": (_log_add_exp("logaddexp", np.logaddexp), None),
-    "logaddexp2": (_log_add_exp("logaddexp2", np.logaddexp2), None),
+    "logaddexp": (transcendental.LOG_ADD_EXP, None),
+    "logaddexp2": (transcendental.LOG_ADD_EXP2, None),
     "erfinv": (_by_torch(special.ERF_INV, torch.erfinv), None),
     "lgamma": (_by_torch(special.LGAMMA, torch.lgamma), None),
     "digamma": (_by_torch(special.DIGAMMA, torch.digamma), None),

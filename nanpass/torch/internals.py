@@ -450,6 +450,21 @@ def set_version(tensor: Any, version: int) -> None:
     torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
 
 
+def flatten(tree: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    """The leaves of nested containers, and a function that puts others in their place."""
+    leaves, structure = torch.utils._pytree.tree_flatten(tree)
+    return leaves, lambda others: torch.utils._pytree.tree_unflatten(others, structure)
+
+
+def device_generators() -> list[Any]:
+    """The default generators of the accelerators that are in use."""
+    modules = (getattr(torch, name, None) for name in ("cuda", "xpu"))
+    found = [
+        it for module in modules if module and module.is_initialized() for it in module.default_generators
+    ]
+    return found + ([torch.mps._get_default_mps_generator()] if torch.backends.mps.is_available() else [])
+
+
 def awaits_first_call(module: Any) -> bool:
     return "_initialize_hook" in vars(module)
 

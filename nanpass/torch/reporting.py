@@ -36,7 +36,7 @@ _NO_ROOM = "there is too little memory"
 _NEEDS_COMPILED_BITS = "the fault needs the values that torch.compile gives; eager PyTorch rounds otherwise"
 
 # The run has had these tensors, and `room` holds their replay to the memory that is free.
-_LIMITS = Limits(max_tensor_bytes=1 << 62)
+LIMITS = Limits(max_tensor_bytes=1 << 62)
 
 
 def add_report(error: Exception, recording: Recording, allow: Sequence[str] = ()) -> Report | None:
@@ -100,7 +100,7 @@ def _traced(recording: Recording, guard: Guard) -> Report:
 
 def _trace(recording: Recording, calls: Sequence[Call], real: dict[int, Array], guard: Guard) -> Report:
     need(bytes_to_trace(calls))
-    run = Run(*build_module(recording, calls, real), limits=_LIMITS, observers=(guard,))
+    run = Run(*build_module(recording, calls, real), limits=LIMITS, observers=(guard,))
     report = api.trace(with_history(run, recording.history(recording.names)), causes=False)
     if report.outputs is None and _OUT_OF_MEMORY.search(str(report.failure)):
         raise MemoryError
@@ -133,7 +133,7 @@ def _without_replay(recording: Recording, reason: str) -> Report:
     sizes = {at: view.layout.size * view.layout.dtype.itemsize for at, view in views.items()}
     fitting = sizes if 16 * sum(sizes.values()) < free_bytes() else sorted(sizes, key=sizes.__getitem__)[:1]
     bad = {at: copy_of(views[at].now()) for at in fitting}
-    run = Run(*results_alone(recording, bad), limits=_LIMITS)
+    run = Run(*results_alone(recording, bad), limits=LIMITS)
     report = api.trace(with_history(run, recording.history(recording.names)), causes=False)
     if not report.fails():
         raise UnsupportedError(f"the run cannot be replayed: {reason}")

@@ -1,5 +1,6 @@
 """Puts the caller's tensors back as they were before `explain` ran the function on them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -40,14 +41,19 @@ class Originals:
     """The tensor arguments, the parameters and buffers of a module that is called, and their gradients."""
 
     @internals.unobserved
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, others: Sequence[Any] = (), tensors: Sequence[Any] = ()) -> None:
+        """`others` are more modules."""
         self._recording, function = recording, recording.function
-        modules = function.modules() if isinstance(function, torch.nn.Module) else ()
+        modules = others or (function.modules() if isinstance(function, torch.nn.Module) else ())
         tables = [table for module in modules for table in internals.tensor_tables(module)]
         self._tables = [(table, dict(table.items())) for table in tables]
         values = [value for _, value in contents(recording.arguments, into_objects=False)]
         values += [value for table in tables for value in table.values()]
-        self._saved = [_Saved(it) for it in values if is_initialised_tensor(it)]
+        self._saved = [
+            _Saved(it)
+            for it in {id(it): it for it in (*values, *tensors)}.values()
+            if is_initialised_tensor(it)
+        ]
         self._saved += [_Saved(each.grad) for each in self._saved if each.grad is not None]
         views = (recording.recorder.buffers.part(each.alias) for each in self._saved)
         recording.own_aliases.update(view.buffer for view in views if view is not None)

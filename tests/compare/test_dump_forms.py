@@ -145,7 +145,9 @@ def test_the_passes_of_xla(nanpass_diff):
     (last,) = Path("xla").glob("*jit_model.cpu_after_optimizations.txt")
     with pytest.raises(nanpass.UnsupportedError, match="are not in the file"):
         nanpass.run(nanpass.load(last), np.load("x.npy"))
-    replace_in([it for it in Path("xla").glob("*.txt") if " fusion(" in it.read_text()], " sine(", " cosine(")
+    (fused,) = Path("xla").glob("*jit_model.*.after_fusion.*")
+    later = [it for it in Path("xla").glob("*jit_model.0*.txt") if it.name >= fused.name]
+    replace_in([*later, last], " sine(", " cosine(")
     prefix = str(last).removesuffix(".cpu_after_optimizations.txt")
     status, text = nanpass_diff("model.mlir", prefix, "--inputs", "x.npy")
     assert status == 1 and "first differ after fusion" in text and "stablehlo.cosine" in text

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
+from nanpass.interpreter.kernels.comparison import OUTCOMES
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Row, primitive
 from nanpass.ir.types import dtype_of
@@ -50,9 +51,10 @@ def cast(
 
     if holds is None and (is_float(source) or source.kind == "c"):
         if target == BOOL:
-            return Primitive(Role.COMPARE, kernel)
+            return Primitive(Role.COMPARE, kernel, outcomes=None if function else OUTCOMES["ne"])
         holds = _holds(target)
-    return Primitive(Role.CAST, kernel, holds=holds, poisons=poisons and holds is not None)
+    poisons = poisons and holds is not None
+    return Primitive(Role.CAST, kernel, holds=holds, poisons=poisons, converts=function is None)
 
 
 def _holds(target: DType) -> Callable[[Array], Array] | None:

@@ -13,7 +13,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from nanpass.errors import ProgramError
 from nanpass.interpreter.body import Body
 from nanpass.interpreter.lanes import move
-from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.machine import Loop, Machine
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import find_row
 from nanpass.interpreter.values import Tensor, Value
@@ -58,6 +58,8 @@ def while_loop(
     carried: Sequence[Value],
 ) -> Sequence[Value]:
     """`test` gives the condition, and then the values for the body or for the loop's results."""
+    if (results := machine.take_over(Loop(test, partial(machine.run, body)), carried)) is not None:
+        return results
     with machine.loop() as next_iteration:
         while True:
             next_iteration()

@@ -18,7 +18,7 @@ from nanpass.interpreter.kernels.reduction import Fold
 from nanpass.interpreter.lanes import broadcast, move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import function_of
-from nanpass.interpreter.values import Shaped, Tensor, Value, peek
+from nanpass.interpreter.values import Shaped, Tensor, Value
 from nanpass.ir.extract import values_read
 from nanpass.ir.ops import op_name
 from nanpass.scalars.blocks import compact
@@ -172,7 +172,9 @@ class _Reducer:
     ) -> Sequence[Tensor]:
         if self.factors is not None:
             lhs, rhs = machine.run_on_tensors(self.factors, inputs)
-            if not (self.shows_body and np.prod(sizes) <= _MOST_PRODUCTS and _may_overflow(lhs, rhs)):
+            if not (
+                self.shows_body and np.prod(sizes) <= _MOST_PRODUCTS and _may_overflow(machine, lhs, rhs)
+            ):
                 return self._contract(machine, lhs, rhs, starts[0], sizes, kept)
         axes = [loop for loop in range(len(sizes)) if loop not in kept]
         elements = [
@@ -206,8 +208,8 @@ class _Reducer:
         return machine.run_on_tensors(self.fold.body, [start, total])
 
 
-def _may_overflow(lhs: Tensor, rhs: Tensor) -> bool:
+def _may_overflow(machine: Machine, lhs: Tensor, rhs: Tensor) -> bool:
     if not is_float(lhs.dtype):
         return False
-    peaks = [float(np.abs(widen(compact(peek(factor)))).max()) for factor in (lhs, rhs)]
+    peaks = [float(np.abs(widen(compact(machine.sample(factor)))).max()) for factor in (lhs, rhs)]
     return bool(np.isfinite(peaks).all()) and peaks[0] * peaks[1] > float(ml_dtypes.finfo(lhs.dtype).max)

@@ -26,7 +26,12 @@ def reduce_window(
     """Padding and the holes of a dilated base hold the start values."""
     rank = inputs[0].ndim
     scanned = _scanned_axis(window, inputs[0].shape)
-    if scanned is not None and _changes_nothing_twice(fold.function, peek(starts[0])):
+    # A proof must allow for any order of the sum.
+    if (
+        scanned is not None
+        and machine.knows(inputs[0])
+        and _changes_nothing_twice(fold.function, peek(starts[0]))
+    ):
         return [_scan(machine, inputs[0], starts[0], *scanned, fold)]
     views = [window.slide(machine, value, start) for value, start in zip(inputs, starts, strict=True)]
     machine.limits.check_size(views[0].shape, views[0].dtype.itemsize)

@@ -12,7 +12,9 @@ from nanpass.interpreter.kernels.selection import is_associative, only_selects, 
 from nanpass.interpreter.lanes import broadcast, move, run_lanes
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive, Reach
+from nanpass.interpreter.rows import function_of
 from nanpass.interpreter.values import Tensor, peek
+from nanpass.ir.types import dtype_of
 from nanpass.scalars.conversion import as_numpy_type, round_to
 from nanpass.scalars.elements import Array, is_float
 from nanpass.semantics.function import Function
@@ -35,7 +37,7 @@ def reduction(function: Function, axes: Sequence[int]) -> Primitive:
         return round_to(result, dtype) if is_float(dtype) else result.astype(dtype, copy=False)
 
     combiner = Role.PICK if picks else Role.KEEPING
-    return Primitive(Role.REDUCE, kernel, function, reach=_reach(axes, 1), combiner=combiner)
+    return Primitive(Role.REDUCE, kernel, function, reach=_reach(axes, 1), combiner=combiner, axes=axes)
 
 
 def _order_zeros(result: Array, array: Array, start: Array, axes: tuple[int, ...], least: bool) -> Array:
@@ -73,6 +75,9 @@ class Fold:
                 self.function = function
         # For an argmax and its like: which element is of each accumulator's kind.
         self.pairing = None if self.function else only_selects(self.body, accumulators, elements)
+        self._picked = tuple(
+            _combining(results[at], {accumulators[at], elements[at]}) for at in range(len(self.pairing or ()))
+        )
         self._associative: dict[bool, bool] = {}
 
     @staticmethod
@@ -96,7 +101,10 @@ class Fold:
         def kernel(*arrays: Array) -> tuple[Array, ...]:
             return tuple(self._selecting(bare, arrays[:count], arrays[count:], axes))
 
-        primitive = Primitive(Role.REDUCE, kernel, reach=_reach(tuple(axes), count), combiner=Role.PICK)
+        axes = tuple(axes)
+        primitive = Primitive(
+            Role.REDUCE, kernel, reach=_reach(axes, count), combiner=Role.PICK, axes=axes, picked=self._picked
+        )
         return machine.apply_many(primitive, *inputs, *starts)
 
     def run_as_combiner(self, machine: Machine, primitive: Primitive, *operands: Tensor) -> Sequence[Tensor]:
@@ -132,6 +140,14 @@ class Fold:
             elements = [move(machine, itemgetter(step), row) for row in rows[: self.elements]]
             results = run_lanes(machine, self.body, [*results, *elements], shape, [r.dtype for r in results])
         return results
+
+
+def _combining(result: SSAValue, pair: set[SSAValue]) -> Function | None:
+    """The function that gives the result from just these two values."""
+    op = result.owner
+    if not isinstance(op, Operation) or set(op.operands) != pair or not is_float(dtype_of(result.type)):
+        return None
+    return function_of(op)
 
 
 def _as_rows(array: Array, axes: Sequence[int]) -> Array:

@@ -15,6 +15,7 @@ from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.values import Tensor
 from nanpass.scalars.elements import Array
+from nanpass.semantics.arithmetic import ADD, MAXIMUM, MINIMUM
 from nanpass.semantics.roles import Role
 
 
@@ -42,6 +43,12 @@ def scatter(
     shape, update_shape = inputs[0].shape, updates[0].shape
     if 0 in shape or 0 in update_shape:
         return inputs
+    if not machine.knows(scatter_indices) and (fold is None or fold.function in (ADD, MAXIMUM, MINIMUM)):
+        # An element gets at most one update from each index vector.
+        vectors = [size for axis, size in enumerate(scatter_indices.shape) if axis != dims.index_vector_dim]
+        batches = [shape[axis] for axis in dims.input_batching_dims]
+        count = math.prod(vectors) // math.prod(batches)
+        return [_anywhere(machine, *pair, scatter_indices, count, fold) for pair in zip(inputs, updates)]
     inserted = {*dims.inserted_window_dims, *dims.input_batching_dims}
     windowed = [axis for axis in range(len(shape)) if axis not in inserted]
     update_axis = dict(zip(windowed, dims.update_window_dims, strict=True))
@@ -71,6 +78,23 @@ def scatter(
     rows = [move(machine, as_rows, value) for value in inputs]
     update_rows = [move(machine, as_update_rows, value) for value in updates]
     return [move(machine, from_rows, row) for row in scatter_rows(machine, rows, targets, update_rows, fold)]
+
+
+def _anywhere(
+    machine: Machine, value: Tensor, updates: Tensor, indices: Tensor, count: int, fold: Fold | None
+) -> Tensor:
+    """For a machine that stands for many indices, to which an indexed move may give any of its elements."""
+
+    def any_of(shape: tuple[int, ...], *sources: Tensor) -> Tensor:
+        def kernel(first: Array, *others: Array) -> Array:
+            return np.broadcast_to(np.asarray(first[(0,) * first.ndim]), shape)
+
+        return machine.apply(Primitive(Role.MOVE, kernel, indices=(len(sources),)), *sources, indices)
+
+    if fold is None or fold.function is not ADD:
+        return any_of(value.shape, value, updates)
+    terms = any_of((count,), np.zeros((), updates.dtype), updates)
+    return any_of(value.shape, *fold(machine, [terms], [any_of((), value)], [0]))
 
 
 def _target_rows(starts: Array, bounds: Sequence[int], window: Sequence[int]) -> Array:

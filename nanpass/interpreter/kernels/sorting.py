@@ -6,7 +6,7 @@ import numpy as np
 
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.values import Tensor, peek
+from nanpass.interpreter.values import Tensor
 from nanpass.scalars.elements import Array, can_be_bad
 from nanpass.semantics.ordering import total_order_key
 from nanpass.semantics.roles import Role
@@ -26,9 +26,13 @@ def reorder(
     def deciding(position: int) -> list[Tensor]:
         """The keys up to this operand. It is among them if it may hold a NaN, whose rank is arbitrary."""
         last = position if can_be_bad(operands[position].dtype) else position - 1
-        return [operands[key] for key in keys if position not in keys or key <= last]
+        return [
+            operands[key]
+            for key in keys
+            if position not in keys or key <= last or not machine.knows(operands[key])
+        ]
 
-    sort = Primitive(Role.SORT, take, reach=reach)
+    sort = Primitive(Role.SORT, take, reach=reach, axes=(axis,))
     return [machine.apply(sort, operand, *deciding(position)) for position, operand in enumerate(operands)]
 
 
@@ -36,7 +40,7 @@ def top_k(machine: Machine, operand: Tensor, k: int) -> Sequence[Tensor]:
     """Values and i32 indices along the last axis, in IEEE's total order. Equal values keep their order."""
     if not 0 <= k <= operand.shape[-1]:
         raise ValueError(f"cannot take {k} of {operand.shape[-1]} elements")
-    order = _least(~total_order_key(peek(operand)), k)
+    order = _least(~total_order_key(machine.sample(operand)), k)
     indices = np.broadcast_to(np.arange(operand.shape[-1], dtype=np.int32), operand.shape)
     return reorder(machine, order, [operand, indices], [0], operand.ndim - 1)
 

@@ -13,7 +13,7 @@ from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import YIELD, Routine, Row
 from nanpass.interpreter.tables import tm_tensor
 from nanpass.interpreter.tables.tensor import reshaped
-from nanpass.interpreter.values import Tensor, peek
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded
 from nanpass.semantics.roles import Role
 
@@ -42,7 +42,7 @@ def _sort(op: Operation) -> Routine:
     comparator, axis = Comparator(op.regions[0]), decoded(op, "dimension")
 
     def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
-        order = comparator.order(machine.untraced(), list(map(peek, operands[:count])), axis)
+        order = comparator.order(machine.untraced(), list(map(machine.sample, operands[:count])), axis)
         return reorder(machine, order, operands[:count], comparator.keys, axis)
 
     return routine

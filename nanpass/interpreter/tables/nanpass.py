@@ -306,7 +306,7 @@ def _saturates(op: Operation) -> bool:
 
 def _held(machine: Machine, value: Shaped) -> Bad:
     with machine.without_races():
-        array = compact(peek(contents(machine, value)))
+        array = compact(machine.scanned(contents(machine, value)))
     if array.dtype == np.int8:
         return Bad(int(array))
     return bad_kinds(array)
@@ -322,12 +322,13 @@ def _prepare_check(op: Operation) -> Routine:
         if not scan_enabled():
             return ()
         value = contents(machine, value)
-        hit = first_bad(peek(value), nan=nan, inf=inf)
+        array = machine.scanned(value)
+        hit = first_bad(array, nan=nan, inf=inf)
         if hit and reads:
             held = Bad.NONE
             for read in reads:
                 held |= _held(machine, read)
-            hit = first_bad(peek(value), nan=nan and not held & Bad.NAN, inf=inf and not held & Bad.INF)
+            hit = first_bad(array, nan=nan and not held & Bad.NAN, inf=inf and not held & Bad.INF)
         if hit:
             machine.fail_check(NanCheckError(*hit, label), value)
         return ()

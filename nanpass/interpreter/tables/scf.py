@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 from xdsl.ir import BlockArgument, Operation
 
-from nanpass.interpreter.body import prepare_region, prepare_step
+from nanpass.errors import ProgramError
+from nanpass.interpreter.body import Body, prepare_region, prepare_step
+from nanpass.interpreter.kernels.comparison import OUTCOMES
 from nanpass.interpreter.kernels.control import (
     branch_on_lanes,
     counted_loop,
@@ -15,16 +18,19 @@ from nanpass.interpreter.kernels.control import (
     while_loop,
 )
 from nanpass.interpreter.kernels.positions import integers, merged
-from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.machine import Loop, Machine
 from nanpass.interpreter.primitives import Primitive
-from nanpass.interpreter.rows import YIELD, Routine, Row
+from nanpass.interpreter.rows import YIELD, Routine, Row, applying
 from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import children, terminators
 from nanpass.ir.types import dtype_of
+from nanpass.semantics.arithmetic import ADD
 from nanpass.semantics.bits import as_signed, as_unsigned, from_bits
 from nanpass.semantics.facts import Control
 from nanpass.semantics.roles import Role
+
+_IS_LESS = Primitive(Role.COMPARE, np.less, outcomes=OUTCOMES["lt"])
 
 
 def _for(op: Operation) -> Routine:
@@ -32,12 +38,32 @@ def _for(op: Operation) -> Routine:
     read = as_unsigned if decoded(op, "unsignedCmp", False) else as_signed
 
     def routine(machine: Machine, *operands: Tensor) -> Sequence[Value]:
+        if read is as_signed and (results := _taken_over(machine, body, *operands)) is not None:
+            return results
         points = iteration_space(machine, *([int(read(machine.use(bound)))] for bound in operands[:3]))
         if dtype != np.int64 or read is as_unsigned:
             points = ([from_bits(index, dtype)] for (index,) in points)
         return counted_loop(machine, body, points, operands[3:])
 
     return routine
+
+
+def _taken_over(
+    machine: Machine, body: Body, lower: Tensor, upper: Tensor, step: Tensor, *carried: Value
+) -> Sequence[Value] | None:
+    """Offers the machine the loop with its counter among the carried values."""
+
+    def test(values: Sequence[Value]) -> Sequence[Value]:
+        return [machine.apply(_IS_LESS, cast(Tensor, values[0]), upper), *values]
+
+    def advance(values: Sequence[Value]) -> Sequence[Value]:
+        if (stride := int(machine.use(step))) < 1:
+            raise ProgramError(f"the loop's step is {stride}, and must be positive")
+        following = machine.apply(applying(ADD, step.dtype), cast(Tensor, values[0]), step)
+        return [following, *machine.run(body, values)]
+
+    results = machine.take_over(Loop(test, advance), [lower, *carried])
+    return None if results is None else results[1:]
 
 
 def _while(op: Operation) -> Routine:
@@ -49,8 +75,10 @@ def _if(op: Operation) -> Routine:
     bodies = [prepare_region(region) for region in op.regions]
 
     def routine(machine: Machine, condition: Tensor) -> Sequence[Value]:
+        if not condition.ndim:
+            return machine.branch(condition, lambda holds: machine.run(bodies[0 if holds else 1], ()))
         taken = machine.use(condition)
-        if taken.ndim and taken.any() and not taken.all():
+        if taken.any() and not taken.all():
             return branch_on_lanes(machine, op, bodies, taken)
         return machine.chosen_by(condition, machine.run(bodies[0 if taken.flat[0] else 1], ()))
 
@@ -60,9 +88,7 @@ def _if(op: Operation) -> Routine:
 def _index_switch(op: Operation) -> Routine:
     default, *bodies = map(prepare_region, op.regions)
     cases = dict(zip(decoded(op, "cases"), bodies, strict=True))
-    return lambda machine, flag: machine.chosen_by(
-        flag, machine.run(cases.get(int(machine.use(flag)), default), ())
-    )
+    return lambda machine, flag: machine.branch(flag, lambda case: machine.run(cases.get(case, default), ()))
 
 
 def run_once(op: Operation) -> Routine:

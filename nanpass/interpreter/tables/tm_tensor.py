@@ -1,7 +1,6 @@
 """The `tm_tensor` dialect, which torch-mlir uses for what linalg cannot say."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from operator import itemgetter
 
 import ml_dtypes
@@ -12,6 +11,7 @@ from nanpass.errors import UnsupportedError
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.kernels.buffers import contents, delivered
 from nanpass.interpreter.kernels.combining import identity
+from nanpass.interpreter.kernels.comparison import OUTCOMES
 from nanpass.interpreter.kernels.contraction import contraction
 from nanpass.interpreter.kernels.positions import check_indices
 from nanpass.interpreter.kernels.reduction import Fold, reduction
@@ -115,7 +115,8 @@ def sort(op: Operation) -> _OnTensors:
     axis, ranks = decoded(op, "dimension"), _ranking(op, "le", "ge")
 
     def routine(machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
-        return reorder(machine, np.argsort(ranks(peek(operands[0])), axis, stable=True), operands, [0], axis)
+        order = np.argsort(ranks(machine.sample(operands[0])), axis, stable=True)
+        return reorder(machine, order, operands, [0], axis)
 
     return routine
 
@@ -128,7 +129,8 @@ def topk(op: Operation) -> _OnTensors:
         own = np.broadcast_to(np.indices(source.shape, best_indices.dtype, sparse=True)[axis], source.shape)
         values = concatenated(machine, [best, source], axis)
         indices = concatenated(machine, [best_indices, given[0] if given else own], axis)
-        order = np.lexsort([peek(indices), ranks(peek(values))], axis).take(range(best.shape[axis]), axis)
+        keys = [peek(indices), ranks(machine.sample(values))]
+        order = np.lexsort(keys, axis).take(range(best.shape[axis]), axis)
         return reorder(machine, order, [values, indices], [0], axis)
 
     return routine
@@ -138,7 +140,7 @@ def _attention(op: Operation) -> _OnTensors:
     """As in PyTorch, a row that is wholly masked gives zeros."""
     dtype, axis = dtype_of(op.operands[0].type), len(shape_of(op.operands[0].type)) - 1
     batch = range(axis - 1)
-    normalise = replace(arithmetic.DIVIDE, kernel=lambda w, total: w / np.where(total == 0, 1, total))
+    is_zero = Primitive(Role.COMPARE, lambda total: total == 0, outcomes=OUTCOMES["eq"])
     match = contraction([*batch, "query", "d"], [*batch, "key", "d"], [*batch, "query", "key"], dtype)
     mix = contraction([*batch, "query", "key"], [*batch, "key", "d"], [*batch, "query", "d"], dtype)
 
@@ -152,9 +154,9 @@ def _attention(op: Operation) -> _OnTensors:
             folded = machine.apply(reduction(function, [axis]), rows, np.asarray(start, dtype))
             return move(machine, itemgetter((..., None)), folded)
 
-        scale = Function("scale", Role.KEEPING, lambda x: x / query.shape[-1] ** 0.5)
+        root = np.asarray(query.shape[-1] ** 0.5, np.promote_types(dtype, np.float32))
         machine.limits.check_size([*query.shape[:-1], key.shape[-2]], dtype.itemsize)
-        scores = compute(scale, machine.apply(match, query, key))
+        scores = compute(arithmetic.DIVIDE, machine.apply(match, query, key), root)
         for mask in others[:-1]:
             if mask.dtype == BOOL:
                 excluded = identity(machine, "maximumf", dtype)
@@ -163,7 +165,9 @@ def _attention(op: Operation) -> _OnTensors:
         peaks = fold(arithmetic.MAXIMUM, scores, float(ml_dtypes.finfo(dtype).min))
         weights = compute(transcendental.EXP, compute(arithmetic.SUBTRACT, scores, peaks))
         totals = fold(arithmetic.ADD, weights, 0)
-        shares = compute(normalise, weights, totals)
+        is_masked, one = machine.apply(is_zero, totals), np.ones((), dtype)
+        totals = machine.apply(Primitive(Role.SELECT, select), is_masked, one, totals)
+        shares = compute(arithmetic.DIVIDE, weights, totals)
         return [machine.apply(mix, shares, value)]
 
     return routine

@@ -27,7 +27,7 @@ from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import YIELD, Routine, Row, applying, elementwise, primitive, rounded, table
 from nanpass.interpreter.tables import arith
 from nanpass.interpreter.tables.tensor import concatenated, reshaped
-from nanpass.interpreter.values import Tensor, Value, peek
+from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded, enum_case
 from nanpass.ir.predicates import the_predicate
 from nanpass.ir.types import dtype_of, shape_of
@@ -143,7 +143,7 @@ def _argmax(op: Operation) -> Routine:
     axis, dtype, ignoring = decoded(op, "axis"), dtype_of(op.results[0].type), ignores_nan(op)
 
     def routine(machine: Machine, source: Tensor) -> Sequence[Value]:
-        keys = widen(bits.native(peek(source)))
+        keys = widen(bits.native(machine.sample(source)))
         if ignoring and is_float(keys.dtype):
             keys = keys == np.fmax.reduce(keys, axis, keepdims=True)
         indices = np.broadcast_to(np.indices(source.shape, dtype, sparse=True)[axis], source.shape)
@@ -157,8 +157,11 @@ def _cond_if(op: Operation) -> Routine:
     then, otherwise = map(prepare_region, op.regions)
 
     def routine(machine: Machine, condition: Tensor, *inputs: Tensor) -> Sequence[Value]:
-        body = then if machine.use(condition).item() else otherwise
-        return machine.chosen_by(condition, machine.run(body, inputs[: len(body.inputs)]))
+        def arm(holds: int) -> Sequence[Value]:
+            body = then if holds else otherwise
+            return machine.run(body, inputs[: len(body.inputs)])
+
+        return machine.branch(condition, arm)
 
     return routine
 
@@ -275,7 +278,8 @@ def _avg_pool(op: Operation) -> Routine:
         totals = sums(machine, _centred(machine, [image], zero_points)[0], wide)
         if is_float(dtype):
             return [_compute(machine, _MEAN, dtype, totals, counts)]
-        return [_compute(machine, replace(_MEAN, kernel=average), dtype, totals, counts, *zero_points[1:])]
+        mean = Function("average", Role.KEEPING, average)
+        return [_compute(machine, mean, dtype, totals, counts, *zero_points[1:])]
 
     def average(total: Array, count: Array, zero_point: Any = 0) -> Array:
         return fixed_point.saturated(fixed_point.divide_by_count(total, count) + zero_point, dtype)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from nanpass.ir.locations import Place
-from nanpass.origins.findings import Cause, Finding, Link
+from nanpass.origins.findings import Cause, Finding, Link, Where
 from nanpass.report.diagnostic import split_at
 from nanpass.report.html.markup import Content, folded, prose, tag
 from nanpass.report.numbers import counted
@@ -78,25 +78,27 @@ class Diagram:
             tag("samp", spelled(step.value)) if step.value else None,
             tag("p", prose(step.message)) if says_more else None,
             tag("small", tag("b", step.scope, " ") if step.scope else None, file_and_line(step)),
-            self._line(place, step.file_place) if shows_line and place else None,
+            source_line(step, self._sources) if shows_line else None,
         )
 
-    def _line(self, place: Place, in_model: Place | None) -> Element | None:
-        line = self._sources and self._sources.line(place, in_model)
-        if not line or not line.strip():
-            return None
-        before, marked = split_at(line, place, place is in_model)
-        after = line[len(before) + len(marked) :].rstrip()
-        before = before.lstrip()
-        if len(before) > _AROUND_MARK:
-            before = "…" + before[-_AROUND_MARK:]
-        if len(after) > _AROUND_MARK:
-            after = after[:_AROUND_MARK] + "…"
-        before, marked, after = (part.replace("\t", " ") for part in (before, marked, after))
-        return tag("pre", before, tag("mark", marked), after)
+
+def source_line(item: Where, sources: Sources | None) -> Element | None:
+    place, in_model = place_of(item), item.file_place
+    line = sources and place and sources.line(place, in_model)
+    if not place or not line or not line.strip():
+        return None
+    before, marked = split_at(line, place, place is in_model)
+    after = line[len(before) + len(marked) :].rstrip()
+    before = before.lstrip()
+    if len(before) > _AROUND_MARK:
+        before = "…" + before[-_AROUND_MARK:]
+    if len(after) > _AROUND_MARK:
+        after = after[:_AROUND_MARK] + "…"
+    before, marked, after = (part.replace("\t", " ") for part in (before, marked, after))
+    return tag("pre", before, tag("mark", marked), after)
 
 
-def file_and_line(step: Cause | Finding | Link) -> str | None:
+def file_and_line(step: Where) -> str | None:
     """A library's file is named from its package on."""
     if (place := place_of(step)) is None:
         return next(iter(step.locations), None)

@@ -12,7 +12,7 @@ from nanpass.history.series import History
 from nanpass.origins.findings import Finding
 from nanpass.report.html.headroom import headroom_chart
 from nanpass.report.html.listing import listing
-from nanpass.report.html.markup import folded, prose, tag, to_markup
+from nanpass.report.html.markup import Content, folded, prose, tag, to_markup
 from nanpass.report.html.picture import patterns
 from nanpass.report.html.timeline import timeline
 from nanpass.report.layer_ranges import LayerRanges
@@ -45,6 +45,19 @@ def page(
 ) -> str:
     verdict = summary(findings, failure, True)
     worst = "error" if failure else findings[0].severity if findings else "note"
+    sections = [
+        listing(findings, sources) if findings else None,
+        _history(findings, history),
+        None if spoilt is None else _spoilt(spoilt),
+        None if ranges is None else headroom_chart(ranges),
+        _results(outputs) if outputs else None,
+    ]
+    return document(verdict, "ok" if worst == "note" else worst, failure, remarks, sections)
+
+
+def document(
+    verdict: str, tone: str, failure: ProgramError | None, remarks: Sequence[str], sections: Content
+) -> str:
     style = Element("style")
     style.text = files(__package__).joinpath("style.css").read_text("utf-8")
     head = tag(
@@ -56,22 +69,14 @@ def page(
         style,
     )
     header = tag(
-        "header.ok" if worst == "note" else f"header.{worst}",
+        f"header.{tone}",
         tag("h1", tag("span", "nanpass "), verdict),
         tag("p.failure", prose(str(failure))) if failure else None,
         [tag("p", tag("b", "note: "), prose(remark)) for remark in remarks],
         tag("p.small", _PRIVATE),
     )
-    main = tag(
-        "main",
-        listing(findings, sources) if findings else None,
-        _history(findings, history),
-        None if spoilt is None else _spoilt(spoilt),
-        None if ranges is None else headroom_chart(ranges),
-        _results(outputs) if outputs else None,
-    )
-    document = tag("html", head, tag("body", patterns(), header, main), lang="en")
-    return f"<!DOCTYPE html>\n{to_markup(document)}\n"
+    root = tag("html", head, tag("body", patterns(), header, tag("main", sections)), lang="en")
+    return f"<!DOCTYPE html>\n{to_markup(root)}\n"
 
 
 def framed(page: str) -> str:

@@ -1,7 +1,7 @@
 """Chooses the arguments: the tensors that a run used and did not make."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from nanpass.errors import UnsupportedError
@@ -27,7 +27,9 @@ class Argument(NamedTuple):
         return copy_of(self.view.layout.on(storage))
 
 
-def choose_arguments(used: Iterable[View], names: Names) -> Iterator[Argument]:
+def choose_arguments(
+    used: Iterable[View], names: Names, uncut: Collection[Buffer] = ()
+) -> Iterator[Argument]:
     """The user's own tensors where it can. Those that overlap are one argument if any of them is written."""
     layouts: defaultdict[Buffer, dict[Layout, None]] = defaultdict(dict)
     for view in used:
@@ -37,7 +39,7 @@ def choose_arguments(used: Iterable[View], names: Names) -> Iterator[Argument]:
         chosen: dict[Layout, str | None] = {}
         for layout in parts:
             name, whole = names.around_at_first(View(buffer, layout)) or (None, layout)
-            if whole.size > _LARGE and layout.size < _SMALL_PART * whole.size:
+            if whole.size > _LARGE and layout.size < _SMALL_PART * whole.size and buffer not in uncut:
                 name, whole = f"{name}[…]", layout
             if name is not None or not any(other.contains(layout) for other in chosen):
                 chosen.setdefault(whole, name)

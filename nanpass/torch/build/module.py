@@ -1,6 +1,6 @@
 """A recorded run as a module with one function, and the arrays to run it on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import torch
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, SSAValue
 
-from nanpass.interpreter.parameters import IS_PARAMETER, RESULT_NAME
+from nanpass.interpreter.parameters import IS_PARAMETER, READ_OUT, RESULT_NAME
 from nanpass.ir import metadata
 from nanpass.ir.build.attributes import i64_attribute
 from nanpass.ir.extract import as_function
@@ -24,7 +24,7 @@ from nanpass.torch.build.emitter import tensor_type, text
 from nanpass.torch.build.locations import Locations
 from nanpass.torch.build.ops import OpWriter
 from nanpass.torch.record.calls import Call, CallKind
-from nanpass.torch.record.memory import View
+from nanpass.torch.record.memory import Buffer, View
 from nanpass.torch.record.recording import Recording
 
 _UNSEEN_HINT = (
@@ -39,13 +39,21 @@ def build_module(
     return _ModuleBuilder(recording).build(calls, real)
 
 
+def build_with_views(
+    recording: Recording, calls: Sequence[Call], whole: Collection[Buffer]
+) -> tuple[builtin.ModuleOp, list[Array], list[View]]:
+    """With the tensor that each array is of. None that is on the `whole` buffers is cut to a part."""
+    builder = _ModuleBuilder(recording)
+    return *builder.build(calls, {}, whole), builder.views
+
+
 def results_alone(recording: Recording, real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
     """For a run that cannot be replayed: a module that only gives its bad results."""
     builder = _ModuleBuilder(recording, is_replay=False)
     bad = [(recording.results[at][0], array) for at, array in real.items()]
     readouts = (call for call in recording.recorder.calls if call.kind is CallKind.READOUT)
     kept = (kept for call in readouts for kept in call.kept if kept.view.buffer not in recording.excused)
-    bad += [("result read out", to_array(each.tensor)) for each in kept]
+    bad += [(READ_OUT, to_array(each.tensor)) for each in kept]
     return builder.finish([], [*bad, *recording.unexplained_numbers])
 
 
@@ -55,16 +63,19 @@ class _ModuleBuilder:
         self.recording, self.writer = recording, OpWriter()
         self.emitter, self.storages = self.writer.emitter, self.writer.storages
         self.arrays: list[Array] = []
+        self.views: list[View] = []
         self._argument_attributes: list[builtin.DictionaryAttr] = []
         self._nan_settings = list(recording.recorder.nan_settings)
         self.numbers: list[tuple[str, SSAValue]] = []
         """What was read out."""
 
-    def build(self, calls: Sequence[Call], real: Mapping[int, Array]) -> tuple[builtin.ModuleOp, list[Array]]:
+    def build(
+        self, calls: Sequence[Call], real: Mapping[int, Array], whole: Collection[Buffer] = ()
+    ) -> tuple[builtin.ModuleOp, list[Array]]:
         recording = self.recording
         used = [view for _, view in recording.results]
         used = [*(view for call in calls for view in (*call.reads(), *call.written)), *used]
-        for argument in choose_arguments(used, recording.names):
+        for argument in choose_arguments(used, recording.names, whole):
             self.storages.define(argument.view, partial(self._argument, argument), has_strides=False)
         locations = Locations(recording.stacks, recording.names)
         for call in calls:
@@ -113,6 +124,7 @@ class _ModuleBuilder:
         value = block.insert_arg(tensor_type(argument.view.layout), len(self.arrays))
         value.location = location if argument.name is None else builtin.NameLoc(text(argument.name), location)
         self.arrays.append(argument.array())
+        self.views.append(argument.view)
         attributes = self._if_parameter(argument.name)
         key = self.recording.names.settings.get(argument.name or "")
         if key is not None and np.isnan(widen(self.arrays[-1])).any():
@@ -130,7 +142,7 @@ class _ModuleBuilder:
             if dtype.is_floating_point or dtype.is_complex:
                 place = users_place(list(source_places(self.emitter.builder.location or builtin.UNKNOWN_LOC)))
                 where = f" at {Path(place.file).name}:{place.line}" if place else ""
-                name = f"result read out{where}"
+                name = READ_OUT + where
                 for kept in call.kept:
                     value = self._unseen(name, [value], to_array(kept.tensor))
                 self.numbers.append((name, value))

@@ -1,6 +1,7 @@
 """Writes recorded calls as ops."""
 
 import cmath
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ from nanpass.torch.operators import Operator, leaves
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.memory import View
 from nanpass.torch.stored_calls import CALL, call_text, number_array, spelled
+from nanpass.torch.supports import support
 
 # Their lists of tensors are parallel, and each position is computed by itself.
 _PER_TENSOR = "_fused_adam _fused_adamw _fused_adagrad _fused_sgd _amp_foreach_non_finite_check_and_unscale"
@@ -69,6 +71,8 @@ class OpWriter:
                 words, aligned = {metadata.NAME: operator.name, **words}, operator.base in _ALIGNED.split()
             operands = [self.storages.read(view) for view in call.reads()]
             flags = ["aligned"] * aligned + ["quantizes"] * bool(operator and operator.quantizes)
+            if operator is not None and (draws := support(operator, call.arguments, results[0].layout.dtype)):
+                words = {**words, "support": json.dumps(draws)}
             values = self.kept(operands, [to_array(tensor) for tensor in tensors], words, flags)
             for view, value in zip(results, values):
                 self.storages.write(view, value, has_strides=False)

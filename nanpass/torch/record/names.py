@@ -9,7 +9,7 @@ import torch
 from nanpass.torch.record.memory import Buffer, Buffers, Layout, View
 from nanpass.torch.record.objects import Named, Search, attributes, is_initialised_tensor
 
-_MOST_OBJECTS = 100_000
+MOST_OBJECTS = 100_000
 _MODULES_OWN = frozenset(vars(torch.nn.Module()))
 
 
@@ -46,7 +46,7 @@ class Names:
 
     def search(self, roots: Iterable[Named], called: Iterable[Any], optimizers: Iterable[Any]) -> None:
         """Names all that `roots`, the modules that were `called` and the optimizers that stepped hold."""
-        search, called = Search(_MOST_OBJECTS), list(called)
+        search, called = Search(MOST_OBJECTS), list(called)
         self._first_views = {id(leaf): view for leaf, view in self._buffers.leaves} | self._first_views
         found = list(search(roots))
         for name, tensor in self._tensors.copy().values():
@@ -103,6 +103,11 @@ class Names:
                 own = self._tensors.get(id(parameter), ("…",))[0]
                 for item in search([(f"{name}.state[{own}]", optimizer.state.get(parameter))]):
                     self.add(*item)
+
+    @property
+    def tensors(self) -> list[Named]:
+        """Each under its best name."""
+        return list(self._tensors.values())
 
     def of(self, tensor: Any) -> str | None:
         return self._tensors.get(id(tensor), (None,))[0]

@@ -77,6 +77,11 @@ class Search:
         self._most = most_objects
         self._seen: dict[int, Any] = {}
 
+    @property
+    def seen(self) -> list[Any]:
+        """Every object that it has come by."""
+        return list(self._seen.values())
+
     def __call__(self, roots: Iterable[Named]) -> Iterator[Named]:
         """What no earlier call has found."""
         pending, budget = deque([iter(roots)]), self._most

@@ -74,6 +74,8 @@ class CallRecorder(internals.DispatchMode):
         """The operands of the last call that raised."""
         self.bad_readouts: list[View] = []
         """What has given Python a NaN or an inf."""
+        self.looks: list[tuple[int, Call]] = []
+        """The calls that read tensors and give none, such as `torch.equal`. Each is after so many `calls`."""
         self.optimizers: dict[int, Any] = {}
         self.nan_settings: list[str] = []
         """The keys of the groups of those that were NaN as they stepped."""
@@ -212,6 +214,8 @@ class CallRecorder(internals.DispatchMode):
             call.fresh = self._fresh(result, unusual)
         if call.written or call.fresh:
             self._finish(call, operator, given, unusual)
+        elif self.screening is None and any(call.reads()):
+            self.looks.append((len(self.calls), call))
         if afterwards is not None:
             afterwards()
         return result

@@ -20,6 +20,7 @@ from nanpass.semantics.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from nanpass.semantics.function import Function
 from nanpass.semantics.ordering import select
 from nanpass.semantics.roles import Role
+from nanpass.torch.replay.expansions import definition_of
 from nanpass.torch.replay.kernels import AtenKernel, Described
 
 _MOVES = """
@@ -43,6 +44,7 @@ _REDUCTIONS: dict[str, tuple[Function | None, Role | None]] = {
     **dict.fromkeys(("aminmax", "median", "nanmedian", "mode", "kthvalue", "logsumexp"), (None, Role.PICK)),
     **dict.fromkeys(("any", "all", "_is_any_true", "_is_all_true"), (None, None)),
 }
+_WITH_POSITIONS = ("max", "min", "median", "nanmedian", "mode", "kthvalue")
 
 _CONTRACTIONS = {
     "mm": ("ik", "kj", "ij"),
@@ -79,22 +81,30 @@ def across(kernel: AtenKernel) -> Described | None:
     if base in _REDUCTIONS and len(kernel.op.operands) == 1:
         function, combiner = _REDUCTIONS[base]
         role, primitive = kernel.primitive(
-            Role.REDUCE, function, reach=_reduced(kernel), combiner=combiner, averages=base == "mean"
+            Role.REDUCE,
+            function,
+            reach=_reduced(kernel),
+            combiner=combiner,
+            averages=base == "mean",
+            axes=_reduced_axes(kernel),
+            ranks=(0,) if base.startswith("arg") else (1,) * (base in _WITH_POSITIONS),
+            sums_in_f32=True,
         )
         assert isinstance(primitive, Primitive)
         if function is None and combiner is not None:
-            primitive = kernel.foreign(primitive)
+            primitive = kernel.foreign(
+                primitive, definition=definition_of(kernel) if base == "logsumexp" else None
+            )
         return role, _skipping_nans(primitive) if base == "nanmedian" else primitive
     if base in _CONTRACTIONS:
-        return Role.CONTRACT, replace(
-            contraction(*_CONTRACTIONS[base], kernel.dtypes[0]), kernel=kernel.single
-        )
+        product = contraction(*_CONTRACTIONS[base], kernel.dtypes[0])
+        return Role.CONTRACT, replace(product, kernel=kernel.single, sums_in_f32=True)
     if base in _CONVOLUTIONS:
-        return Role.CONTRACT, kernel.foreign(Primitive(Role.CONTRACT, kernel), is_probed=True)
+        like = Primitive(Role.CONTRACT, kernel, products=_products(kernel))
+        return Role.CONTRACT, kernel.foreign(like, is_probed=True)
     if base in _SUMS.split():
-        return Role.REDUCE, kernel.foreign(
-            Primitive(Role.REDUCE, kernel, ADD, combiner=Role.KEEPING), is_probed=True
-        )
+        like = Primitive(Role.REDUCE, kernel, ADD, combiner=Role.KEEPING, products=_products(kernel))
+        return Role.REDUCE, kernel.foreign(like, is_probed=True, attempt=kernel.attempt)
     if base in ("sort", "topk") and kernel.shapes[0]:
         return Role.SORT, _sort(kernel)
     return None
@@ -113,7 +123,7 @@ def _move(kernel: AtenKernel) -> Primitive | Routine:
         wide = [array if at in indices else array.astype(np.float64) for at, array in enumerate(arrays)]
         return kernel.call(*wide, stand_in=torch.float64)[0].astype(arrays[data[0]].dtype)
 
-    primitive = Primitive(Role.MOVE, moving, indices=indices)
+    primitive = Primitive(Role.MOVE, moving, indices=indices, attempt=kernel.attempt)
     pads = kernel.operator.base == "constant_pad_nd" and len(dtypes) == 1
     if pads or kernel.operator.base in _SPREADS.split():
         zero = np.zeros((), dtypes[0])  # else the result would seem to hold only the operand's elements
@@ -121,11 +131,27 @@ def _move(kernel: AtenKernel) -> Primitive | Routine:
     return primitive
 
 
-def _reduced(kernel: AtenKernel) -> Reach:
+def _products(kernel: AtenKernel) -> list[list[tuple[int, ...]]] | None:
+    call, base = kernel.call, kernel.operator.base
+    if base in ("convolution", "_convolution"):
+        return [[(0, 1), (2,)][: len(kernel.op.operands) - 1]]
+    if base == "convolution_backward":  # of the gradient, the input and the weight
+        gradients: list[list[tuple[int, ...]]] = [[(0, 2)], [(0, 1)], [(0,)]]
+        return [gradients[at] for at in call.fresh]
+    if base in _CONVOLUTIONS or min(call.get("alpha") or 1, call.get("divisor_override") or 1) < 0:
+        return None
+    return [[(at,) for at, name in enumerate(call.operand_names) if name not in _POSITIONS]]
+
+
+def _reduced_axes(kernel: AtenKernel) -> tuple[int, ...]:
     dim, rank = kernel.call.get("dim"), len(shape_of(kernel.op.operands[0].type))
     every = dim is None or dim == [] or not rank
-    axes = tuple(range(rank)) if every else tuple(np.atleast_1d(dim) % rank)
-    keepdims = len(kernel.shapes[0]) == rank
+    return tuple(range(rank)) if every else tuple((np.atleast_1d(dim) % rank).tolist())
+
+
+def _reduced(kernel: AtenKernel) -> Reach:
+    axes = _reduced_axes(kernel)
+    keepdims = len(kernel.shapes[0]) == len(shape_of(kernel.op.operands[0].type))
     return lambda position, mask, arrays: np.asarray(mask.max(axes, keepdims=keepdims, initial=0))
 
 
@@ -145,7 +171,7 @@ def _skipping_nans(primitive: Primitive) -> Routine:
 
 def _sort(kernel: AtenKernel) -> Routine:
     def routine(machine: Machine, operand: Tensor) -> Sequence[Tensor]:
-        _, order = kernel(peek(operand))
+        _, order = kernel(machine.sample(operand))
         axis = kernel.call.get("dim") % operand.ndim
         positions = np.broadcast_to(np.indices(operand.shape, np.int64, sparse=True)[axis], operand.shape)
         return reorder(machine, order, [operand, positions], [0], axis)

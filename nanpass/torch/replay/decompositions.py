@@ -17,9 +17,10 @@ from nanpass.torch.stored_calls import StoredCall
 Decomposition = Callable[[Mapping[str, Any]], list[Any]]
 
 
-def decompositions(call: StoredCall) -> Iterator[Decomposition]:
+def decompositions(call: StoredCall, first: Callable[[Any], Any] | None = None) -> Iterator[Decomposition]:
+    """`first` is one more of our own."""
     operator = call.operator
-    if (own := _OWN.get(operator.base)) is not None:
+    if (own := first or _OWN.get(operator.base)) is not None:
         yield partial(_own, call, own)
     if (theirs := internals.decomposition(operator.overload)) is not None and not operator.outs:
         yield partial(_theirs, call, theirs)

@@ -1,8 +1,10 @@
 """The `eager` dialect: what a recorded run needs beside ATen's operators. See `build/storages.py`."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from operator import methodcaller
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from xdsl.ir import Attribute, Operation
 from nanpass.interpreter.kernels.casts import cast_types, reinterpret
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
-from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.primitives import Draw, Primitive
 from nanpass.interpreter.rows import Allocation, Routine, Row, applying, primitive
 from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded
@@ -121,15 +123,27 @@ def _kept(op: Operation) -> Routine:
     """If `aligned`, an operand of a result's shape enters it element by element, or is overwritten."""
     is_aligned = decoded(op, "aligned", False)
 
-    def giving(array: Array) -> Primitive:
+    def giving(array: Array, draw: Draw | None) -> Primitive:
         def reach(position: int, mask: Array, arrays: Sequence[Array]) -> Array:
             return mask if is_aligned and mask.shape == array.shape else np.asarray(mask.max())
 
-        return Primitive(Role.OPAQUE, lambda *_: array, reach=reach, swallows=not is_aligned)
+        return Primitive(
+            Role.OPAQUE,
+            lambda *_: array,
+            reach=reach,
+            swallows=not is_aligned,
+            is_repeatable=False,
+            draw=draw,
+        )
 
-    primitives = [giving(np.array(array)) for array in decoded(op, "values")]
+    support = decoded(op, "support", None)
+    draws = [Draw(*each) for each in json.loads(support)] if support else []
+    primitives = [giving(np.array(array), draw) for array, draw in zip_longest(decoded(op, "values"), draws)]
     if decoded(op, "quantizes", False):  # a cast that clamps, and so loses only NaN and inf
-        cast = Primitive(Role.CAST, primitives[0].kernel, holds=lambda array: np.isfinite(widen(array)))
+        kernel = primitives[0].kernel
+        cast = Primitive(
+            Role.CAST, kernel, holds=lambda array: np.isfinite(widen(array)), is_repeatable=False
+        )
         return lambda machine, operand, *scales: [machine.apply(cast, operand)]
     return lambda machine, *operands: [machine.apply(each, *operands) for each in primitives]
 

@@ -16,6 +16,7 @@ from nanpass.scalars.elements import BOOL
 from nanpass.semantics.ordering import RELATIONS, select
 from nanpass.semantics.roles import Role
 from nanpass.torch.functions import plain_function
+from nanpass.torch.replay.expansions import definition_of
 from nanpass.torch.replay.kernels import AtenKernel, Described
 
 _PICKS = ("relu", "clamp", "hardtanh")
@@ -51,7 +52,9 @@ def elementwise(kernel: AtenKernel) -> Described | None:
     if base in ("index_put", "_index_put_impl") and _fills_mask(kernel):
         return Role.SELECT, _masked_assignment
     if base in _PICKS:
-        return Role.PICK, kernel.foreign(Primitive(Role.PICK, kernel.single))
+        return Role.PICK, kernel.foreign(
+            Primitive(Role.PICK, kernel.single), definition=definition_of(kernel)
+        )
     return kernel.primitive(Role.COMPARE) if base in _TRUTHS else None
 
 

@@ -19,7 +19,7 @@ from nanpass.ir.types import dtype_of, shape_of
 from nanpass.scalars.elements import Array, DType
 from nanpass.semantics.arithmetic import ADD
 from nanpass.semantics.roles import Role
-from nanpass.torch.arrays import to_array
+from nanpass.torch.arrays import TORCH_TYPES, to_array, to_tensor
 from nanpass.torch.cpu_kernels import may_lack_extras
 from nanpass.torch.operators import leaves
 from nanpass.torch.replay.sizes import refuse_unexpected_size
@@ -68,16 +68,15 @@ class AtenKernel:
     def foreign(self, like: Primitive, **details: Any) -> Primitive:
         """For an operator whose role does not say what it computes."""
         is_sum = like.role is Role.CONTRACT or like.function is ADD
-        in_f64, slopes = (
-            partial(self._run, stand_in=torch.float64),
-            partial(_slopes, self) if is_sum else None,
-        )
-        return replace(like, in_f64=in_f64, slopes=slopes, **details)
+        pullback = partial(_pullback, self) if is_sum else None
+        return replace(like, in_f64=partial(self._run, stand_in=torch.float64), pullback=pullback, **details)
+
+    def attempt(self, *arrays: Array) -> object:
+        """On the CPU. On a GPU, an index out of range would end all work in the process."""
+        return self.call(*arrays[: len(self.op.operands)], stand_in=TORCH_TYPES[self.dtypes[0]])
 
 
-def _slopes(
-    kernel: AtenKernel, arrays: Sequence[Array], result: int, index: tuple[int, ...]
-) -> list[Array | None]:
+def _pullback(kernel: AtenKernel, arrays: Sequence[Array], result: int, weights: Array) -> list[Array | None]:
     """Autograd tells which elements a sum has in it. An operator that writes is given a copy."""
     call = kernel.call
     with torch.inference_mode(False), torch.enable_grad():
@@ -92,8 +91,10 @@ def _slopes(
             arguments[name] = arguments[name].clone()
         try:
             returned = call.run(arguments, torch.float64)
-            element = call.results(arguments, returned)[result][index]
-            slopes = dict(zip(tensors, torch.autograd.grad(element, [*tensors.values()], allow_unused=True)))
+            whole, given = call.results(arguments, returned)[result], [*tensors.values()]
+            slopes = dict(
+                zip(tensors, torch.autograd.grad(whole, given, to_tensor(weights), allow_unused=True))
+            )
         except RuntimeError:  # it has no derivative
             slopes = {}
     return [None if slopes.get(at) is None else to_array(slopes[at]) for at in range(len(arrays))]

@@ -11,16 +11,16 @@ from nanpass.semantics.roles import Role
 
 def _if(op: Operation) -> Routine:
     if_true, if_false = map(prepare_region, op.regions)
-    return lambda machine, predicate: machine.chosen_by(
-        predicate, machine.run(if_true if machine.use(predicate) else if_false, ())
+    return lambda machine, predicate: machine.branch(
+        predicate, lambda holds: machine.run(if_true if holds else if_false, ())
     )
 
 
 def _case(op: Operation) -> Routine:
     branches = dict(enumerate(map(prepare_region, op.regions)))
     default = branches[len(branches) - 1]
-    return lambda machine, index: machine.chosen_by(
-        index, machine.run(branches.get(int(machine.use(index)), default), ())
+    return lambda machine, index: machine.branch(
+        index, lambda case: machine.run(branches.get(case, default), ())
     )
 
 

@@ -20,7 +20,7 @@ from nanpass.interpreter.rows import YIELD, Routine, Row, elementwise
 from nanpass.interpreter.tables.stablehlo import expectations, host_callbacks, lapack
 from nanpass.interpreter.tables.stablehlo.decoding import backend_config, static_shape, used_integers
 from nanpass.interpreter.tables.stablehlo.random import dynamic_rng_bit_generator
-from nanpass.interpreter.values import Tensor, peek
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import Symbols
 from nanpass.ir.types import dtype_of, shape_of
@@ -83,7 +83,7 @@ def _approx_top_k(op: Operation) -> Routine:
         inputs, k = operands[:count], shape_of(op.result_types[0])[axis]
         if k < 0:
             k = config["top_k"] if "top_k" in config else used_integers(machine, operands[2 * count])
-        order = comparator.order(machine.untraced(), list(map(peek, inputs)), axis)
+        order = comparator.order(machine.untraced(), list(map(machine.sample, inputs)), axis)
         return reorder(machine, order.take(range(k), axis), inputs, comparator.keys, axis)
 
     return routine

@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from nanpass.interpreter.body import prepare_region
 from nanpass.interpreter.jumps import Jump, LoopName, Visit, name_of
 from nanpass.interpreter.kernels.gather import dynamic_update_slice
-from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.machine import Loop, Machine
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.interpreter.values import Tensor, Value
 from nanpass.ir.attributes import decoded
@@ -55,6 +55,9 @@ def _while(op: Operation) -> Routine:
     name = cache(partial(name_of, op))
 
     def routine(machine: Machine, *initial: Value) -> Sequence[Value]:
+        loop = Loop(lambda values: [*machine.run(condition, values), *values], partial(machine.run, body))
+        if (results := machine.take_over(loop, initial)) is not None:
+            return results
         values: Sequence[Value] = initial
         given, spare = values, machine.state.setdefault(_SPARE, {})
         jumps = deque(_jumps_of(machine, name()) if machine.settings.jumps else ())

@@ -1,6 +1,7 @@
 """StableHLO's random numbers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -65,7 +66,7 @@ def _rng(op: Operation) -> Routine:
             machine.state[_rng] = np.random.default_rng(0)
         generator, shape = machine.state[_rng], used_shape(machine, shape_value, 8)
         noise = generator.standard_normal(shape) if normal else generator.random(shape)
-        return [machine.apply(applying(draw, dtype), a, b, np.asarray(noise))]
+        return [machine.apply(replace(applying(draw, dtype), is_repeatable=False), a, b, np.asarray(noise))]
 
     return routine
 

@@ -14,7 +14,7 @@ from nanpass.interpreter.lanes import run_lanes
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.rows import Routine, Row
 from nanpass.interpreter.tables.stablehlo.decoding import integers, promoter
-from nanpass.interpreter.values import Tensor, peek
+from nanpass.interpreter.values import Tensor
 from nanpass.ir.attributes import decoded
 from nanpass.ir.types import dtype_of, shape_of
 from nanpass.semantics.roles import Role
@@ -71,7 +71,7 @@ def _sort(op: Operation) -> Routine:
 
     def routine(machine: Machine, *inputs: Tensor) -> Sequence[Tensor]:
         axis = range(inputs[0].ndim)[dimension]
-        order = comparator.order(machine.untraced(), list(map(peek, inputs)), axis)
+        order = comparator.order(machine.untraced(), list(map(machine.sample, inputs)), axis)
         return reorder(machine, order, inputs, comparator.keys, axis)
 
     return routine

@@ -1,0 +1,180 @@
+"""The term that an elementwise primitive gives."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from nanpass.interpreter.rows import applying
+from nanpass.proofs.conditions import Narrowing, by_cases, implied
+from nanpass.proofs.images import image, may_be_true, selected, truth
+from nanpass.proofs.ranges import (
+    MINUS_INF,
+    NAN,
+    NO_FLAGS,
+    PLUS_INF,
+    SPECIAL,
+    UNDEFINED,
+    Range,
+    hull,
+    join,
+    shrunk,
+    where,
+)
+from nanpass.proofs.relations import MAXIMA, MINIMA
+from nanpass.proofs.terms import Node, NoRule, Outcome, Term
+from nanpass.scalars.blocks import compact
+from nanpass.scalars.conversion import as_double, round_to
+from nanpass.scalars.elements import BOOL, Array, DType, bit_width, is_float
+from nanpass.semantics.arithmetic import (
+    ABS,
+    ADD,
+    CLAMP,
+    DIVIDE,
+    FUSED_MULTIPLY_ADD,
+    MAXIMUM,
+    MINIMUM,
+    MULTIPLY,
+    NEGATE,
+    POWER,
+    RECIPROCAL,
+    SQUARE,
+)
+from nanpass.semantics.function import Function
+from nanpass.semantics.roles import Role
+
+_OPERAND_COUNTS = ((ADD, 2), (MULTIPLY, 2), (DIVIDE, 2), (NEGATE, 1))  # TOSA has longer forms
+
+
+def elementwise(node: Node, examples: Sequence[Array]) -> Outcome:
+    """`examples` have the operands' shapes and types."""
+    primitive, operands = node.primitive, node.operands
+    assert primitive is not None
+    if node.role is Role.SELECT:
+        return Outcome(_select(node, *operands))
+    if node.format.dtype == BOOL and all(example.dtype == BOOL for example in examples):
+        node.truths = _truth_table(primitive.kernel, examples)
+    elif node.converts and _is_exact(examples[0].dtype, node.format.dtype):
+        return Outcome(operands[0].broadcast(node.shape))
+    elif node.role in (Role.CAST, Role.BITCAST) and not node.converts:
+        return _by_kernel(node, examples[0])
+    elif node.applies(CLAMP):
+        return _in_two_steps(node, MAXIMUM, MINIMUM)
+    elif node.applies(FUSED_MULTIPLY_ADD):
+        return _in_two_steps(node, MULTIPLY, ADD)
+    elif node.role in (Role.COMPARE, Role.TEST) and primitive.outcomes is None and node.function is None:
+        undefined = hull(join(*(operand.range for operand in operands))).flags & UNDEFINED
+        return Outcome(Term(Node(node.shape, node.format), truth(True, True).flagged(undefined)))
+    return _by_rule(node)
+
+
+def _by_rule(node: Node) -> Outcome:
+    operands = node.operands
+    if any(node.applies(function) and len(operands) != count for function, count in _OPERAND_COUNTS):
+        raise NoRule
+    is_product = node.applies(MULTIPLY) and operands[0].is_same(operands[1])
+    if is_product or (node.applies(POWER) and operands[1].range.number == 2):
+        node.function, node.operands = SQUARE, (operands := operands[:1])
+    elif node.applies(POWER) and operands[1].range.number == 1:
+        return Outcome(operands[0].broadcast(node.shape))
+    elif node.applies(*MAXIMA, *MINIMA) and (winner := _sure_winner(node)) is not None:
+        return Outcome(winner.broadcast(node.shape))
+    result = image(node, operands, [operand.range for operand in operands])
+    if result.made.any() and node.format.is_float:
+        result = by_cases(node, result)
+    return Outcome(Term(node, result.range.map(shrunk), blur=_blur(node)), result.made)
+
+
+def _blur(node: Node) -> float:
+    """In f32 and f64, only a product can go unrounded, into an FMA."""
+    if node.role is Role.SELECT or node.applies(*MAXIMA, *MINIMA, ABS, NEGATE):
+        blur = max(operand.blur for operand in node.operands)
+        return blur if blur > 2.0**-23 or node.applies(NEGATE) else 0.0
+    is_product = node.applies(MULTIPLY, SQUARE, DIVIDE, RECIPROCAL, POWER)
+    return node.format.blur if node.format.is_narrow or is_product else 0.0
+
+
+def _sure_winner(node: Node) -> Term | None:
+    """As in `max(-inf, x)`."""
+    if not node.format.is_float:
+        return None
+    for first, second in (node.operands, node.operands[::-1]):
+        a, b = (it.range.negated if node.applies(*MINIMA) else it.range for it in (first, second))
+        if not (b.has(~MINUS_INF).any() or a.has(NAN).any()) and (a.extended[0] >= b.high).all():
+            return first
+    return None
+
+
+def _in_two_steps(node: Node, first: Function, second: Function) -> Outcome:
+    def step(function: Function, *operands: Term) -> Outcome:
+        primitive = applying(function, node.format.dtype)
+        return _by_rule(Node(node.shape, node.format, primitive, operands, function, node.is_fused))
+
+    inner = step(first, *node.operands[:2])
+    outer = step(second, inner.term, node.operands[2])
+    return Outcome(outer.term, inner.made | outer.made)
+
+
+def _select(node: Node, condition: Term, if_true: Term, if_false: Term) -> Term:
+    """Each arm knows its condition."""
+    known = condition.range
+    if known.is_clean and not (known.may_be_zero.any() and may_be_true(known).any()):
+        return (if_true if may_be_true(known).any() else if_false).broadcast(node.shape)
+    arms = [arm.range for arm in (if_true, if_false)]
+    if condition.node.format.dtype == BOOL and condition.node.operands:
+        for at, (arm, holds) in enumerate(((if_true, True), (if_false, False))):
+            if arm.array is None:
+                arms[at] = Narrowing(list(implied(condition, truth(holds, not holds)))).of(arm)
+    return Term(node, selected(node.format, known, *arms).map(shrunk), blur=_blur(node))
+
+
+def _truth_table(kernel: Callable[..., Any], examples: Sequence[Array]) -> Array:
+    table = np.empty((2,) * len(examples), bool)
+    for row in product((0, 1), repeat=len(examples)):
+        operands = (np.full(example.shape, bool(value)) for example, value in zip(examples, row))
+        table[row] = np.asarray(kernel(*operands)).flat[0]
+    return table
+
+
+def _is_exact(source: DType, target: DType) -> bool:
+    widens = is_float(source) and is_float(target) and target.itemsize >= max(source.itemsize, 4)
+    return widens or source == target
+
+
+def _by_kernel(node: Node, example: Array) -> Outcome:
+    """A conversion of a table's own, or a bitcast. Where it keeps the order, its kernel bounds it."""
+    primitive, format_, (source,) = node.primitive, node.format, node.operands
+    assert primitive is not None
+    x, from_float = source.range, is_float(example.dtype)
+    if node.role is Role.BITCAST and (from_float or bit_width(example.dtype) != bit_width(format_.dtype)):
+        lost = hull(x).flags & UNDEFINED
+        return Outcome(Term(Node(node.shape, format_), format_.whole.flagged(lost)), format_.whole.flags)
+    is_held = (x.low <= x.high) & (
+        x.magnitude <= min(source.node.format.largest, np.inf if from_float else 2**53)
+    )
+    ends = [_as_array(np.where(is_held, end, 0), example) for end in x[:2]]
+    low, high = (compact(as_double(np.asarray(primitive.kernel(end)))) for end in ends)
+    is_ordered = is_held & (low <= high)
+    if not from_float:  # it may wrap, or read a negative number as a large one
+        is_ordered = is_ordered & ((x.low >= 0) | (x.high < 0) | (low < 0))
+        is_ordered = is_ordered & (format_.is_float or high - low == x.high - x.low)
+    if node.role is Role.BITCAST:
+        is_ordered = is_ordered & (x.low >= 0) & (low >= 0) & ~np.signbit(high) & np.isfinite(high)
+    made = NO_FLAGS
+    if primitive.holds is not None:
+        made = ~(is_held & primitive.holds(ends[0]) & primitive.holds(ends[1])) * UNDEFINED
+    infs = (high == np.inf) * PLUS_INF | (low == -np.inf) * MINUS_INF
+    finite = Range(np.maximum(low, format_.lowest), np.minimum(high, format_.largest), flags=infs)
+    result = where(is_ordered, format_.given(finite), format_.whole).flagged(made)
+    made = result.flags
+    if format_.keeps_excess and not from_float:
+        result = format_.outward(join(result, x._replace(flags=NO_FLAGS)))
+    lost = x.flags & UNDEFINED | x.has(SPECIAL) * (UNDEFINED if primitive.holds else NO_FLAGS)
+    result = join(result, where(x.has(SPECIAL), format_.whole)).flagged(lost)
+    return Outcome(Term(Node(node.shape, format_), result.map(shrunk), blur=_blur(node)), made)
+
+
+def _as_array(bound: Any, like: Array) -> Array:
+    array = round_to(np.asarray(bound), like.dtype) if is_float(like.dtype) else bound.astype(like.dtype)
+    return np.broadcast_to(array, like.shape)
