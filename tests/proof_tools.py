@@ -19,13 +19,12 @@ def escapes(range_, array):
         return ~(is_in | range_.has(UNDEFINED))
 
 
-def assert_within(range_, array, context=""):
+def assert_within(range_, array, context="", operands=()):
     if (outside := escapes(range_, array)).any():
         at = np.unravel_index(outside.argmax(), outside.shape)
         own = range_.map(lambda part: np.broadcast_to(part, outside.shape)[at].item())
-        raise AssertionError(
-            f"{context}: {np.broadcast_to(array, outside.shape)[at]} at {at} is not in {own}"
-        )
+        given = [as_double(it[at]).item() for it in operands] or ""
+        raise AssertionError(f"{context}{given}: {np.broadcast_to(array, outside.shape)[at]} is not in {own}")
 
 
 def result_ranges(claim, model=Model(), unrolled=32):  # noqa: B008

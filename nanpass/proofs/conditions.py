@@ -28,6 +28,7 @@ from nanpass.proofs.ranges import (
     where,
     with_rank,
 )
+from nanpass.proofs.rewrites import with_alternatives
 from nanpass.proofs.terms import Node, NoRule, Term
 from nanpass.scalars.elements import BOOL
 from nanpass.semantics.arithmetic import ABS, NEGATE
@@ -134,7 +135,8 @@ class Narrowing:
             ranges = [self._narrowed(operand, depth - 1) for operand in operands]
             if any(ranges):
                 known = [narrowed or operand.range for narrowed, operand in zip(ranges, operands)]
-                found.append(_image_or_anything(node, operands, known))
+                others = [self._narrowed(it, depth - 1) or it.range for it in term.alternatives]
+                found.append(with_alternatives(node, _image_or_anything(node, operands, known), others))
         if not found:
             return None
         return node.format.stored(reduce(meet, found, term.range))

@@ -1,6 +1,7 @@
 """The term that an elementwise primitive gives."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from nanpass.interpreter.rows import applying
 from nanpass.proofs.conditions import Narrowing, by_cases, implied
-from nanpass.proofs.images import image, may_be_true, selected, truth
+from nanpass.proofs.images import Image, image, may_be_true, selected, truth
 from nanpass.proofs.ranges import (
     MINUS_INF,
     NAN,
@@ -23,6 +24,7 @@ from nanpass.proofs.ranges import (
     where,
 )
 from nanpass.proofs.relations import MAXIMA, MINIMA
+from nanpass.proofs.rewrites import Expression, rewritten, with_alternatives
 from nanpass.proofs.terms import Node, NoRule, Outcome, Term
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import as_double, round_to
@@ -32,7 +34,6 @@ from nanpass.semantics.arithmetic import (
     ADD,
     CLAMP,
     DIVIDE,
-    FUSED_MULTIPLY_ADD,
     MAXIMUM,
     MINIMUM,
     MULTIPLY,
@@ -41,9 +42,10 @@ from nanpass.semantics.arithmetic import (
     RECIPROCAL,
     SQUARE,
 )
-from nanpass.semantics.function import Function
 from nanpass.semantics.roles import Role
 
+_MOST_REWRITES = 2
+_PRODUCTS = (MULTIPLY, SQUARE, DIVIDE, RECIPROCAL, POWER)
 _OPERAND_COUNTS = ((ADD, 2), (MULTIPLY, 2), (DIVIDE, 2), (NEGATE, 1))  # TOSA has longer forms
 
 
@@ -60,30 +62,50 @@ def elementwise(node: Node, examples: Sequence[Array]) -> Outcome:
     elif node.role in (Role.CAST, Role.BITCAST) and not node.converts:
         return _by_kernel(node, examples[0])
     elif node.applies(CLAMP):
-        return _in_two_steps(node, MAXIMUM, MINIMUM)
-    elif node.applies(FUSED_MULTIPLY_ADD):
-        return _in_two_steps(node, MULTIPLY, ADD)
+        return _clamped(node)
     elif node.role in (Role.COMPARE, Role.TEST) and primitive.outcomes is None and node.function is None:
         undefined = hull(join(*(operand.range for operand in operands))).flags & UNDEFINED
         return Outcome(Term(Node(node.shape, node.format), truth(True, True).flagged(undefined)))
     return _by_rule(node)
 
 
-def _by_rule(node: Node) -> Outcome:
+def _by_rule(node: Node, *, rewrites: int = _MOST_REWRITES) -> Outcome:
     operands = node.operands
     if any(node.applies(function) and len(operands) != count for function, count in _OPERAND_COUNTS):
         raise NoRule
     is_product = node.applies(MULTIPLY) and operands[0].is_same(operands[1])
     if is_product or (node.applies(POWER) and operands[1].range.number == 2):
         node.function, node.operands = SQUARE, (operands := operands[:1])
-    elif node.applies(POWER) and operands[1].range.number == 1:
-        return Outcome(operands[0].broadcast(node.shape))
     elif node.applies(*MAXIMA, *MINIMA) and (winner := _sure_winner(node)) is not None:
         return Outcome(winner.broadcast(node.shape))
     result = image(node, operands, [operand.range for operand in operands])
     if result.made.any() and node.format.is_float:
         result = by_cases(node, result)
+    if (
+        forms := [_evaluated(it, node, rewrites - 1) for it in rewritten(node)]
+        if rewrites and node.format.blur
+        else []
+    ):
+        node.alternatives = [form.term for form in forms]
+        made = reduce(np.bitwise_or, (form.made for form in forms), result.made)
+        result = Image(with_alternatives(node, result.range, [it.range for it in node.alternatives]), made)
+    overflows = node.applies(*_PRODUCTS) and bool(node.format.blur and result.made.any())
+    node.may_come_back = overflows or (node.applies(NEGATE) and operands[0].node.may_come_back)
     return Outcome(Term(node, result.range.map(shrunk), blur=_blur(node)), result.made)
+
+
+def _evaluated(expression: Expression, like: Node, rewrites: int) -> Outcome:
+    format_ = like.format
+    if isinstance(expression, Term):
+        return Outcome(expression)
+    if isinstance(expression, float):
+        return Outcome(Term.fixed(np.asarray(expression, format_.dtype), format_))
+    function, parts = expression[0], [_evaluated(part, like, rewrites) for part in expression[1:]]
+    terms = [part.term for part in parts]
+    node = Node(like.shape, format_, applying(function, format_.dtype), terms, function, like.is_fused)
+    node.is_constant = all(term.node.is_constant for term in terms)
+    own = _by_rule(node, rewrites=rewrites)
+    return Outcome(own.term, reduce(np.bitwise_or, (part.made for part in parts), own.made))
 
 
 def _blur(node: Node) -> float:
@@ -91,8 +113,7 @@ def _blur(node: Node) -> float:
     if node.role is Role.SELECT or node.applies(*MAXIMA, *MINIMA, ABS, NEGATE):
         blur = max(operand.blur for operand in node.operands)
         return blur if blur > 2.0**-23 or node.applies(NEGATE) else 0.0
-    is_product = node.applies(MULTIPLY, SQUARE, DIVIDE, RECIPROCAL, POWER)
-    return node.format.blur if node.format.is_narrow or is_product else 0.0
+    return node.format.blur if node.format.is_narrow or node.applies(*_PRODUCTS) else 0.0
 
 
 def _sure_winner(node: Node) -> Term | None:
@@ -106,14 +127,13 @@ def _sure_winner(node: Node) -> Term | None:
     return None
 
 
-def _in_two_steps(node: Node, first: Function, second: Function) -> Outcome:
-    def step(function: Function, *operands: Term) -> Outcome:
+def _clamped(node: Node) -> Outcome:
+    """It makes no difference whether the value or its lower bound comes first."""
+    term = node.operands[0]
+    for function, bound in zip((MAXIMUM, MINIMUM), node.operands[1:], strict=True):
         primitive = applying(function, node.format.dtype)
-        return _by_rule(Node(node.shape, node.format, primitive, operands, function, node.is_fused))
-
-    inner = step(first, *node.operands[:2])
-    outer = step(second, inner.term, node.operands[2])
-    return Outcome(outer.term, inner.made | outer.made)
+        term = _by_rule(Node(node.shape, node.format, primitive, [term, bound], function, node.is_fused)).term
+    return Outcome(term)
 
 
 def _select(node: Node, condition: Term, if_true: Term, if_false: Term) -> Term:

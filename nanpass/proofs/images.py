@@ -14,7 +14,6 @@ from nanpass.proofs.ranges import (
     MINUS_INF,
     NAN,
     NO_FLAGS,
-    NOTHING,
     PLUS_INF,
     SPECIAL,
     SPECIAL_VALUES,
@@ -224,13 +223,18 @@ def _of_specials(node: Node, terms: Sequence[Term], ranges: Sequence[Range]) -> 
             )
             found[repr(answer)] = answer, found.get(repr(answer), (0, np.False_))[1] | is_possible
     parts = [where(is_possible, _answer(format_, answer)) for answer, is_possible in found.values()]
+    if node.applies(MULTIPLY):  # XLA makes a select of a product with a bool
+        parts.append(where(is_special & (ranges[0].may_be_zero | ranges[1].may_be_zero), ZERO))
     if node.applies(SIGN):  # PyTorch's sign of a NaN
         parts.append(where(ranges[0].has(NAN), ZERO))
-    if exponent is not None and exponent % 1:  # it may take a root
-        parts.append(where(ranges[0].has(MINUS_INF), NOTHING._replace(flags=NAN)))
-    if node.applies(ADD, SUBTRACT):  # a product that overflows only if it is rounded
-        fused = (each.has(INF) for term, each in zip(terms, ranges) if 0 < term.blur < 2.0**-23)
-        parts += (where(it, between(format_.lowest, format_.largest)) for it in fused)
+    if exponent is not None and exponent % 1:  # a root gives a NaN, and `pow` its limit
+        parts.append(where(ranges[0].has(MINUS_INF), ZERO._replace(flags=NAN | PLUS_INF)))
+    if node.applies(ADD, SUBTRACT):
+        parts += (
+            where(each.has(SPECIAL), format_.whole)
+            for it, each in zip(terms, ranges)
+            if it.node.may_come_back
+        )
     return join(*parts)
 
 

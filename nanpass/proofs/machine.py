@@ -141,6 +141,7 @@ class RangeMachine(Machine):
             terms = [self.term(operand) for operand in operands]
             node = Node(result.shape, self.format(result.dtype), primitive, terms, primitive.function)
             node.is_fused = self.is_recording and bool(self.calls)
+            node.is_constant = not free
             outcome = self._outcome(node, examples, at)
         except NoRule:
             if not free and not hazards_of(*operands) and all(map(all_finite, (*examples, result))):
@@ -228,7 +229,9 @@ class RangeMachine(Machine):
             return result
         assert format_ is not None
         terms = [self.term(operand)]
-        outcome = elementwise(Node(operand.shape, format_, conversion, terms), [example])
+        outcome = elementwise(
+            Node(operand.shape, format_, conversion, terms, is_constant=not is_free(operand)), [example]
+        )
         return self._finished(conversion, [operand], terms, result, outcome, is_free(operand))
 
     def _remember(self, node: Node) -> None:
@@ -239,7 +242,7 @@ class RangeMachine(Machine):
             self._remembered > _MOST_REMEMBERED and len(self._recent) > 24
         ):
             old, size = self._recent.popleft()
-            old.operands, old.ball = (), None
+            old.operands, old.alternatives, old.ball = (), (), None
             self._remembered -= size
 
     # Hazards
@@ -263,7 +266,7 @@ class RangeMachine(Machine):
             is_one_array = not free and term.range.is_point and not term.blur > 2.0**-23
             return result if is_one_array else Bounded(result, term, free)
         hazards = hazards_of(*operands).union(*map(self.given_hazards, operands))
-        made = outcome.made & term.range.flags
+        made = outcome.made * (term.range.flags != 0)
         if made.any():
             hazards |= note(Kind.UNDEFINED if primitive.role is Role.EMPTY else Kind.MAKES, made)
         elif not hazards and (flags & ~INF or _misuses(primitive, terms)):

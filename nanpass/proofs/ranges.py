@@ -141,7 +141,7 @@ def _join(a: Range, b: Range) -> Range:
 
 def _gap(range_: Range) -> Any:
     """What is only 0 has no other magnitude."""
-    return np.where((range_.low == 0) & (range_.high == 0), HUGE, range_.floor)
+    return np.where((range_.low == 0) & (range_.high == 0) & range_.zero, HUGE, range_.floor)
 
 
 def meet(a: Range, b: Range) -> Range:

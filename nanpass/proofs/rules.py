@@ -59,6 +59,9 @@ def _on_part(part: Range, rule: Callable[[Range], Range]) -> Range:
 def _library(format_: Format, exact: Range, *, anchored: bool = False) -> Range:
     """No error takes the result of an `anchored` function past 1 or -1."""
     result = spread(exact, format_.library_error)
+    if (is_small := result.floor < 16 * min(format_.step, 2.0**-126)).any():  # a step in it may underflow
+        low, high = np.where(is_small, np.minimum(result.low, 0), result.low), result.high
+        result = Range(low, np.where(is_small, np.maximum(high, 0), high), flags=result.flags)
     if not anchored:
         return result
     low = np.where(exact.low >= 1, 1, np.where(exact.low >= -1, -1, -np.inf))
@@ -93,6 +96,10 @@ def _as_exact_product(format_: Format, result: Range, *factors: Range) -> Range:
     return where(reduce(np.logical_and, is_short), result, spread(result, format_.eps))
 
 
+def _multiply_and_add(format_: Format, a: Range, b: Range, c: Range) -> Range:
+    return spread(_add(format_, spread(_multiply(format_, a, b), 2.0**-52), c), 2.0**-52)
+
+
 def _abs(format_: Format, x: Range) -> Range:
     return Range(x.smallest, x.magnitude, x.least, x.zero)
 
@@ -112,7 +119,7 @@ def _divide(format_: Format, a: Range, b: Range) -> Range:
     else:
         above, below = (_on_part(_positive_part(format_, side), by_positive) for side in (b, b.negated))
         flags = a.may_be_zero * NAN | (a.magnitude > 0) * INF  # 0 has either sign
-        result = join(above, below.negated).flagged(b.may_be_zero * flags)
+        result = join(above, below.negated, where(a.may_be_zero, ZERO)).flagged(b.may_be_zero * flags)
     if a.has_gap:
         least = a.floor / np.maximum(b.magnitude, format_.smallest)
         result = result._replace(least=least, zero=a.may_be_zero)
@@ -202,6 +209,18 @@ def _sqrt(format_: Format, x: Range) -> Range:
     result = _monotone(transcendental.SQRT, format_, x, domain=(0, math.inf), anchored=True)
     least = np.sqrt(np.maximum(x.least, format_.smallest)) * (1 - format_.library_error)
     return result._replace(least=least, zero=x.may_be_zero)
+
+
+def _cbrt(format_: Format, x: Range) -> Range:
+    """XLA's gives a subnormal any sign."""
+    reach, result = 2 * np.cbrt(format_.step), _monotone(transcendental.CBRT, format_, x)
+    return join(result, where(x.floor < format_.step, between(-reach, reach)))
+
+
+def _erf(format_: Format, x: Range) -> Range:
+    """PyTorch's has an absolute error."""
+    result = _monotone(transcendental.ERF, format_, x)
+    return clipped(_with_absolute_error(result, min(format_.library_error, 2.0**-20)), -1, 1)
 
 
 def _logistic(format_: Format, x: Range) -> Range:
@@ -332,10 +351,11 @@ _ON_FLOATS = _by_identity(
         **_ON_ALL_NUMBERS,
         _A.DIVIDE: _divide,
         _A.RECIPROCAL: lambda format_, x: _divide(format_, between(1, 1), x),
+        _A.FUSED_MULTIPLY_ADD: _multiply_and_add,
         _A.POWER: _power,
         _A.COPY_SIGN: _copy_sign,
-        **_each(_monotone, _T.EXP, _T.EXP2, _T.EXPM1, _T.TANH, _T.ERF, anchored=True),
-        **_each(_monotone, _T.ATAN, _T.ASINH, _T.CBRT, _T.ERFC),
+        **_each(_monotone, _T.EXP, _T.EXP2, _T.EXPM1, _T.TANH, anchored=True),
+        **_each(_monotone, _T.ATAN, _T.ASINH, _T.ERFC),
         **_each(_monotone, _T.LOG, _T.LOG2, _T.LOG10, domain=_POSITIVE, poles=((0, MINUS_INF),)),
         **_each(_monotone, _T.LOG1P, domain=(-1, math.inf), poles=((-1, MINUS_INF),)),
         **_each(_monotone, _T.RSQRT, domain=_POSITIVE, poles=((0, INF),)),
@@ -344,6 +364,8 @@ _ON_FLOATS = _by_identity(
         **_each(_monotone, _T.ATANH, special.ERF_INV, domain=_UNIT, poles=((-1, MINUS_INF), (1, PLUS_INF))),
         **_each(_exponential, _T.SINH),
         **_each(_log_add_exp, _T.LOG_ADD_EXP, _T.LOG_ADD_EXP2),
+        _T.ERF: _erf,
+        _T.CBRT: _cbrt,
         _T.SQRT: _sqrt,
         _T.LOGISTIC: _logistic,
         _T.COSH: _cosh,

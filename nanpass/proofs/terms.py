@@ -42,6 +42,12 @@ class Node:
     """It is a step of a framework's own kernel."""
     truths: Array | None = None
     """Of a function of bools: its table, with an axis for each operand."""
+    is_constant: bool = False
+    """It depends on no input that has bounds, so a compiler may know it."""
+    alternatives: Sequence["Term"] = ()
+    """What a compiler may compute in its place. Its range covers theirs."""
+    may_come_back: bool = False
+    """It is a product that may overflow, but need not where an FMA adds to it."""
     ball: "Ball | None" = None
     serial: int = field(default_factory=lambda: next(_serials))
     matches: dict[int, bool] = field(default_factory=dict)
@@ -114,7 +120,9 @@ class Term:
 
     @staticmethod
     def fixed(array: Array, format_: Format) -> "Term":
-        return Term(Node(array.shape, format_), lambda: format_.of(array).map(shrunk), array=array)
+        return Term(
+            Node(array.shape, format_, is_constant=True), lambda: format_.of(array).map(shrunk), array=array
+        )
 
     @property
     def range(self) -> Range:
@@ -133,6 +141,16 @@ class Term:
         if self._ids is None:
             return self.node.operands
         return [self._beneath(operand) for operand in self.node.operands]
+
+    @property
+    def alternatives(self) -> Sequence["Term"]:
+        return (
+            self.node.alternatives if self._ids is None else list(map(self._beneath, self.node.alternatives))
+        )
+
+    @property
+    def is_broadcast(self) -> bool:
+        return math.prod(self.node.shape) < math.prod(self.shape) or not self.shape
 
     def _beneath(self, operand: "Term") -> "Term":
         return Term(

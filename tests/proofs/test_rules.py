@@ -78,6 +78,8 @@ def values_of(dtype):
             info = np.finfo(dtype)
             edges = np.array([info.max, info.tiny, info.smallest_subnormal, np.inf, np.nan], dtype)
             values = np.concatenate([values, edges, -edges])
+    if is_float(dtype):  # no computation gives a signalling NaN
+        values[np.isnan(values)] = np.nan
     return values[np.argsort(as_double(values))]
 
 
@@ -119,7 +121,9 @@ def check(primitive, dtype, *columns, kernels=None):
         result = np.asarray(kernel(*grid))
         for model in MODELS:
             range_ = range_of(primitive, dtype, model, *columns)
-            assert_within(range_, result, f"{primitive.function and primitive.function.name} in {dtype}")
+            assert_within(
+                range_, result, f"{primitive.function and primitive.function.name} in {dtype}", grid
+            )
 
 
 def primitive_of(name, dtype):
@@ -134,7 +138,7 @@ def test_the_functions_without_a_rule_are_known():
         for name, it in FUNCTIONS.items()
         if it.role not in (Role.PICK, Role.TEST) and not rule_for(it, f32)
     }
-    assert lacking == {*WITHOUT_RULE, "FUSED_MULTIPLY_ADD"}
+    assert lacking == set(WITHOUT_RULE)
 
 
 @pytest.mark.parametrize("type_", TYPES)
@@ -212,7 +216,7 @@ def test_a_comparison(dtype):
 
 
 IN_JAX = """
-    EXP:exp EXP2:exp2 EXPM1:expm1 LOG:log LOG1P:log1p LOGISTIC:logistic SQRT:sqrt RSQRT:rsqrt CBRT:cbrt ERF:erf
+    EXP:exp EXPM1:expm1 LOG:log LOG1P:log1p LOGISTIC:logistic SQRT:sqrt RSQRT:rsqrt CBRT:cbrt ERF:erf
     ERFC:erfc SIN:sin COS:cos TAN:tan ASIN:asin ACOS:acos ATAN:atan SINH:sinh COSH:cosh TANH:tanh ASINH:asinh
     ACOSH:acosh ATANH:atanh ERF_INV:erf_inv LGAMMA:lgamma DIGAMMA:digamma SIGN:sign DIVIDE:div POWER:pow
     REMAINDER:rem ATAN2:atan2 MAXIMUM:max
@@ -226,7 +230,7 @@ def against(name, dtype, kernel):
 
 
 @pytest.mark.parametrize("type_", ["f16", "bf16", "f32"])
-@pytest.mark.parametrize(("name", "theirs"), [it.split(":") for it in IN_JAX.split() if it != "EXP2:exp2"])
+@pytest.mark.parametrize(("name", "theirs"), [it.split(":") for it in IN_JAX.split()])
 def test_xla_keeps_to_the_model(name, theirs, type_):
     need_module("jax")
     import jax
