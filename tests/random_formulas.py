@@ -33,7 +33,8 @@ total(exp(a - top(a, i)) * MASK, i) + 0 * b; total(floats(a == top(a, i)), j) + 
 softmax(a, i); softmax(a, i) @ b; softmax(a * k, -1) @ W; log_softmax(a, i); logsumexp(a, i) - a
 softmax(where(MASK > 0, a, -INF), -1); softmax(where(b > 0, a, -INF), i); softmax(where(b > 0, a, -3e4), i)
 abs(a) / total(abs(a), i); a / total(a, i); a / top(abs(a), i); a / (top(abs(a), i) + k); a / (1 + abs(a))
-a / (maximum(top(abs(a), i), 1e-3 + 0 * b) / 127); a / sqrt(total(a * a, i) + k); b / sqrt(total(a * a, i) + k)
+a / (maximum(top(abs(a), i), 1e-3 + 0 * b) / 127)
+a / sqrt(total(a * a, i) + k); b / sqrt(total(a * a, i) + k)
 a * rsqrt(mean(a * a, i) + k); a * rsqrt(mean(a * a, i) + k) @ W
 (a * b) / (sqrt(mean(a * a, i)) + k)
 (a - mean(a, i)) * rsqrt(mean((a - mean(a, j)) ** 2, i) + k); (a - mean(a, i)) / sqrt(variance(a, i) + k)
@@ -44,7 +45,8 @@ a / sqrt(dots(a, a) + k); 1 - a + k; k + (a - 1) + 1; (a + 1e3) - 1e3; 1 - (a + 
 exp(a) * exp(b); exp(a) / exp(b); a / exp(b); a / sqrt(b); a / rsqrt(b); log(exp(a)); log(sqrt(a))
 rsqrt(a) ** 2; a / 1e-5
 exp(a) ** 1.5; log(a**1.5); a / b**1.5; abs(a) ** b; a * floats(b > 0); floats(a > 0) / total(b, i)
-(a * k) @ W; a * 0.5 + b * 0.5; a / 4 + b / 4; total(a * k, i) + 0 * b; total(total(a, 0), 1) + 0 * b; (a**1.5) ** 2.5
+(a * k) @ W; a * 0.5 + b * 0.5; a / 4 + b / 4; rsqrt(1 / abs(a)); sqrt(abs(a)) ** 2; where(a * a >= 0, a, k)
+total(a * k, i) + 0 * b; total(total(a, 0), 1) + 0 * b; (a**1.5) ** 2.5
 mean(a * a, i) - mean(a, i) ** 2 + 0 * b; layer_norm(a); layer_norm(a) @ W; exp(a) / (1 + exp(a)); a * (1 - a)
 where(a > 0, log(a), k); where(a > k, sqrt(a - k), b); where(a >= k, sqrt(a - k), b); where(b > 0, log(a), k)
 where(a != 0, b / a, k); where(abs(a) > k, 1 / a, b); where(a == 0, 1 + 0 * b, a); where(a < b, a, b)

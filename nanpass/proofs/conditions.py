@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nanpass.interpreter.primitives import Outcomes
-from nanpass.proofs.images import Image, cases, image, may_be_true, orders_numbers, truth
+from nanpass.proofs.images import Image, cases, image, may_be_true, may_pass_nan, orders_numbers, truth
 from nanpass.proofs.ranges import (
     ANYTHING,
     HUGE,
@@ -82,6 +82,7 @@ def _of_comparison(
     outcomes: Outcomes, gives: Sequence[Any], operands: Sequence[Term], ranges: Sequence[Range]
 ) -> Iterator[tuple[Term, Range]]:
     less, equal, greater, unordered = (gives[answer] for answer in outcomes[:4])
+    unordered = unordered | gives[1] & may_pass_nan(outcomes, *(*ranges, ZERO)[:2])
     if len(operands) == 2 and operands[0].is_same(operands[1]):
         numbers = where(equal, ANYTHING._replace(flags=INF))
         yield operands[0], _as_others_read(operands[0], numbers.flagged(unordered * NAN))

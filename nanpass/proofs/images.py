@@ -125,7 +125,15 @@ def _compared(outcomes: Outcomes, terms: Sequence[Term], ranges: Sequence[Range]
     gives = [np.False_, np.False_]
     for answer, is_possible in zip(outcomes, (less, equal, greater, a.has(NAN) | b.has(NAN))):
         gives[answer] = gives[answer] | is_possible
-    return truth(gives[1], gives[0])
+    return truth(gives[1] | may_pass_nan(outcomes, a, b), gives[0])
+
+
+def may_pass_nan(outcomes: Outcomes, a: Range, b: Range) -> Any:
+    """XLA takes `x >= 0` to be true of a square, an `exp` or an `abs`, although a NaN is not."""
+    x, bound = (a, b) if outcomes.greater else (b, a)
+    if not outcomes.equal or outcomes.less == outcomes.greater or x.is_clean:
+        return np.False_
+    return x.has(NAN) & (x.low >= 0) & bound.may_be_zero
 
 
 def orders_numbers(outcomes: Outcomes, terms: Sequence[Term], ranges: Sequence[Range]) -> bool:

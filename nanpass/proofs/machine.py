@@ -33,10 +33,14 @@ from nanpass.proofs.ranges import (
     UNDEFINED,
     Range,
     between,
+    clipped,
     shrunk,
+    spread,
+    where,
+    within_one,
 )
 from nanpass.proofs.reductions import reduced, sorted_term
-from nanpass.proofs.sums import contracted, foreign_sum
+from nanpass.proofs.sums import contracted, foreign_sum, indices_of
 from nanpass.proofs.terms import Node, NoRule, Outcome, Term
 from nanpass.proofs.values import NO_HAZARDS, Bounded, example_of, hazards_of, is_free
 from nanpass.scalars.blocks import compact
@@ -48,6 +52,7 @@ from nanpass.semantics.roles import Role
 
 # How many elements' ranges are kept for the sake of relations, and how many nodes.
 _MOST_REMEMBERED, _MOST_NODES = 1 << 23, 256
+_KERNEL_ULPS = 8
 _NEVER_ROUND = (Role.EXACT, Role.PICK, Role.SELECT, Role.SORT, Role.BITCAST)
 
 
@@ -108,10 +113,26 @@ class RangeMachine(Machine):
         if (definition := primitive.definition(examples, results)) is None:
             return {}
         inside = self.run_expansion(definition, list(map(self._stored, operands)))
-        return {
-            at: Bounded(results[at], it.term, it.is_free, it.hazards) if isinstance(it, Bounded) else it
-            for at, it in inside.items()
-        }
+        given = hazards_of(*operands)
+        return {at: self._as_the_kernel(primitive, it, results[at], given) for at, it in inside.items()}
+
+    def _as_the_kernel(
+        self, primitive: Primitive, value: Tensor, result: Array, given: frozenset[Hazard]
+    ) -> Tensor:
+        """Its own steps may round a little otherwise, and where the definition's fail, give anything."""
+        if not isinstance(value, Bounded) or not (value.is_free or value.hazards):
+            return result if all_finite(result) else value
+        term, format_ = value.term, value.term.node.format
+        if format_.is_float and not primitive.picks:
+            error = _KERNEL_ULPS * min(format_.eps, 2.0**-23)
+            range_ = format_.outward(within_one(term.range, spread(term.range, error)))
+            if any(hazard.kind is Kind.MAKES for hazard in value.hazards - given):
+                range_ = join(range_, where(range_.has(SPECIAL), format_.whole))
+                return Bounded(
+                    result, Term(Node(term.shape, format_), range_, blur=term.blur), True, value.hazards
+                )
+            term = term.within(clipped(range_, *format_.whole[:2]))
+        return Bounded(result, term, value.is_free, value.hazards)
 
     def _stored(self, value: Tensor) -> Tensor:
         """A fused kernel reads each element once."""
@@ -135,7 +156,9 @@ class RangeMachine(Machine):
         try:
             if any(format_of(each.dtype, self.model) is None for each in (*examples, result)):
                 raise NoRule
-            for position in primitive.indices:
+            for position in (
+                primitive.indices if primitive.draw is None else range(primitive.draw.scales, len(operands))
+            ):
                 self.expose(operands[position])
             operands = self._conformed(primitive, operands, result.dtype)
             terms = [self.term(operand) for operand in operands]
@@ -164,10 +187,12 @@ class RangeMachine(Machine):
         if not all(example.size for example in examples):
             raise NoRule
         if primitive.products is not None:
-            data = {position for each in primitive.products for monomial in each for position in monomial}
-            indices = [position for position in range(len(examples)) if position not in data]
-            return foreign_sum(node, at, with_known_indices(node, examples, indices) or examples)
-        if primitive.is_foreign:
+            placed = with_known_indices(node, examples, indices_of(primitive, examples))
+            return foreign_sum(node, at, placed or examples, is_placed=placed is not None)
+        is_logic = primitive.role.is_elementwise and {node.format.dtype, *(it.dtype for it in examples)} == {
+            BOOL
+        }
+        if primitive.is_foreign and not is_logic:
             raise NoRule
         if primitive.role.is_elementwise:
             return elementwise(node, examples)

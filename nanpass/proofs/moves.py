@@ -41,7 +41,10 @@ def moved(node: Node, examples: Sequence[Array]) -> Term:
         whole = (np.broadcast_to(part, terms[at].shape) for at, part in zip(data, parts))
         return shrunk(compact(kernel(*whole)))
 
-    return Term(plain, Range(*map(move, zip(*(terms[at].range for at in data)))), blur=blur)
+    # A kernel may put in zeros of its own, and 0 must then say the right thing in each part.
+    ranges = [terms[at].range._replace(zero=~terms[at].range.zero) for at in data]
+    result = Range(*map(move, zip(*ranges)))
+    return Term(plain, result._replace(zero=~result.zero), blur=blur)
 
 
 def _whole(term: Term) -> Range:

@@ -173,6 +173,12 @@ def spread(range_: Range, error: float) -> Range:
     return range_._replace(low=low, high=high, least=range_.least * less)
 
 
+def within_one(exact: Range, inexact: Range) -> Range:
+    """`inexact`, where no error takes a value past 1 or -1."""
+    low = np.where(exact.low >= 1, 1, np.where(exact.low >= -1, -1, -np.inf))
+    return clipped(inexact, low, np.where(exact.high <= -1, -1, np.where(exact.high <= 1, 1, np.inf)))
+
+
 def covers(outer: Range, inner: Range) -> bool:
     is_within = (outer.low <= inner.low) & (inner.high <= outer.high) & (outer.least <= _gap(inner))
     is_within = is_within & (outer.zero >= inner.may_be_zero) | (inner.low > inner.high)

@@ -36,7 +36,7 @@ def rewritten(node: Node) -> Iterator[Expression]:
     elif node.applies(MULTIPLY, DIVIDE):
         yield from _with_constants_multiplied(node)
         yield from (_of_quotient if node.applies(DIVIDE) else _of_product)(*node.operands)
-    elif node.applies(SQRT, LOG, SQUARE, POWER):
+    elif node.applies(SQRT, RSQRT, LOG, SQUARE, POWER):
         yield from _of_function(node)
 
 
@@ -130,6 +130,12 @@ def _of_function(node: Node) -> Iterator[Expression]:
     x = node.operands[0]
     if node.applies(SQRT):
         yield from ((ABS, inner) for inner in _under(x, SQUARE))
+    elif node.applies(RSQRT):
+        quotient, power = _under(x, DIVIDE), _under(x, POWER)
+        if quotient and quotient[0].range.number == 1:
+            yield SQRT, quotient[1]
+        if power and power[1].range.number in (-1, -2):
+            yield (SQRT if power[1].range.number == -1 else ABS), power[0]
     elif node.applies(LOG):
         yield from _under(x, EXP)
         yield from ((MULTIPLY, (LOG, inner), 0.5) for inner in _under(x, SQRT))
@@ -137,6 +143,7 @@ def _of_function(node: Node) -> Iterator[Expression]:
         if power := _under(x, POWER):
             yield MULTIPLY, (LOG, (ABS, power[0])), power[1]
     elif node.applies(SQUARE):
+        yield from _under(x, SQRT)
         yield from ((RECIPROCAL, inner) for inner in _under(x, RSQRT))
         yield from ((EXP, (ADD, inner, inner)) for inner in _under(x, EXP))
         if scaled := _scaled(x):

@@ -27,6 +27,7 @@ from nanpass.proofs.ranges import (
     normalised,
     spread,
     where,
+    within_one,
 )
 from nanpass.proofs.terms import NoRule
 from nanpass.semantics import arithmetic, bits, special, transcendental
@@ -62,10 +63,7 @@ def _library(format_: Format, exact: Range, *, anchored: bool = False) -> Range:
     if (is_small := result.floor < 16 * min(format_.step, 2.0**-126)).any():  # a step in it may underflow
         low, high = np.where(is_small, np.minimum(result.low, 0), result.low), result.high
         result = Range(low, np.where(is_small, np.maximum(high, 0), high), flags=result.flags)
-    if not anchored:
-        return result
-    low = np.where(exact.low >= 1, 1, np.where(exact.low >= -1, -1, -np.inf))
-    return clipped(result, low, np.where(exact.high <= -1, -1, np.where(exact.high <= 1, 1, np.inf)))
+    return within_one(exact, result) if anchored else result
 
 
 # Arithmetic

@@ -10,6 +10,7 @@ import numpy as np
 
 from nanpass.interpreter.kernels.contraction import align, contraction
 from nanpass.interpreter.kernels.reduction import reduction
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import applying
 from nanpass.proofs.conditions import Fact, Narrowing
 from nanpass.proofs.elementwise import elementwise
@@ -42,6 +43,7 @@ from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import BOOL, FLOATS, Array
 from nanpass.scalars.scan import all_finite
 from nanpass.semantics.arithmetic import ADD, SQUARE, SUBTRACT
+from nanpass.semantics.roles import Role
 
 # A GPU may multiply f32 matrices in TF32, which keeps 10 bits of each factor's fraction.
 _TF32_ERROR = 2.0**-9
@@ -352,13 +354,18 @@ def squeezed(part: Any, shape: Shape, axes: Sequence[int]) -> Any:
     return part.reshape(()) if part.size == 1 else with_rank(part, len(shape)).squeeze(tuple(axes))
 
 
-def foreign_sum(node: Node, position: int, examples: Sequence[Array]) -> Outcome:
+def indices_of(primitive: Primitive, operands: Sequence[Array]) -> list[int]:
+    """Of a foreign sum."""
+    data = {at for each in primitive.products or () for monomial in each for at in monomial}
+    return [at for at, operand in enumerate(operands) if at not in data and operand.dtype.kind in "biu"]
+
+
+def foreign_sum(node: Node, position: int, examples: Sequence[Array], *, is_placed: bool) -> Outcome:
     """A result of a framework's own kernel that is linear in each operand, such as a convolution."""
     primitive, format_, operands = node.primitive, node.format, node.operands
     assert primitive is not None and primitive.products is not None and primitive.in_f64 is not None
     in_f64, monomials = primitive.in_f64, primitive.products[position]
-    data = sorted({at for each in primitive.products for monomial in each for at in monomial})
-    is_placed = all(it.range.is_point for at, it in enumerate(operands) if at not in data)
+    data = [at for at in range(len(operands)) if at not in indices_of(primitive, examples)]
 
     def run(monomial: Sequence[int], *parts: Any) -> Any:
         if not is_placed:  # any element may get all the terms
@@ -402,5 +409,5 @@ def foreign_sum(node: Node, position: int, examples: Sequence[Array]) -> Outcome
 def _terms_at_most(operand: Term, node: Node) -> int:
     """A convolution's result has the terms of one channel or of one image."""
     assert node.primitive is not None
-    is_convolution = node.primitive.function is None and len(operand.shape) > 2
+    is_convolution = node.primitive.role is Role.CONTRACT and len(operand.shape) > 2
     return math.prod(operand.shape) // (min(operand.shape[:2]) if is_convolution else 1)

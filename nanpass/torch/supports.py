@@ -22,6 +22,10 @@ def support(operator: Operator, arguments: Mapping[str, Any], dtype: Any) -> lis
     tensors = [name for name, value in given.items() if type(value) is View and name not in operator.unread]
     if base == "native_dropout":
         return [Draw(0, 1 if given["p"] == 1 else 1 / (1 - given["p"]), scales=True), Draw(0, 1)]
+    if base == "bernoulli":
+        return [Draw(0, 1, is_whole=True)]
+    if base == "multinomial":
+        return [Draw(0, given["self"].layout.shape[-1] - 1)]
     if tensors:
         return None
     match base:
@@ -32,8 +36,6 @@ def support(operator: Operator, arguments: Mapping[str, Any], dtype: Any) -> lis
         case "randn" | "normal":
             mean, reach = given.get("mean", 0), _MOST_DEVIATIONS * given.get("std", 1)
             return [Draw(mean - reach, mean + reach)]
-        case "bernoulli":
-            return [Draw(0, 1, is_whole=True)]
         case "exponential":
             return [Draw(0, _MOST_MEANS / given["lambd"])]
         case "randint":

@@ -24,14 +24,16 @@ from nanpass.torch.replay.expansions import definition_of
 from nanpass.torch.replay.kernels import AtenKernel, Described
 
 _MOVES = """
-    cat stack _stack _chunk_cat flip roll rot90 repeat constant_pad_nd pixel_shuffle pixel_unshuffle
+    cat stack _stack flip roll rot90 repeat constant_pad_nd pixel_shuffle pixel_unshuffle
     channel_shuffle reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
     replication_pad3d slice_scatter select_scatter diagonal_scatter index _unsafe_index index_select gather
     take embedding masked_select masked_scatter index_copy index_fill index_put _index_put_impl
     _unsafe_index_put put scatter
 """
 # They also put zeros between the elements.
-_SPREADS = "tril triu diag_embed block_diag select_backward slice_backward diagonal_backward im2col"
+_SPREADS = (
+    "tril triu diag_embed block_diag select_backward slice_backward diagonal_backward im2col _chunk_cat"
+)
 _POSITIONS = ("index", "indices", "mask")
 
 # What each folds, and the role of that step.
@@ -93,7 +95,7 @@ def across(kernel: AtenKernel) -> Described | None:
         assert isinstance(primitive, Primitive)
         if function is None and combiner is not None:
             primitive = kernel.foreign(
-                primitive, definition=definition_of(kernel) if base == "logsumexp" else None
+                primitive, definition=definition_of(kernel) if base in ("logsumexp", "aminmax") else None
             )
         return role, _skipping_nans(primitive) if base == "nanmedian" else primitive
     if base in _CONTRACTIONS:

@@ -24,6 +24,11 @@ def decompositions(call: StoredCall, first: Callable[[Any], Any] | None = None) 
         yield partial(_own, call, own)
     if (theirs := internals.decomposition(operator.overload)) is not None and not operator.outs:
         yield partial(_theirs, call, theirs)
+    yield from plain_form(call)
+
+
+def plain_form(call: StoredCall) -> Iterator[Decomposition]:
+    operator = call.operator
     if operator.in_place or operator.is_foreach or operator.outs:
         yield partial(_plain_form, call)
 
@@ -75,7 +80,7 @@ def _adding_scaled(combine: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
     return decomposition
 
 
-def _variance(given: Any, *, root: bool, with_mean: bool) -> Any:
+def spread_of(given: Any, *, root: bool, with_mean: bool) -> Any:
     values = widened(given.self)
     mean = values.mean(given.dim, keepdim=True)
     squares = (values - mean).abs().square().sum(given.dim, keepdim=given.keepdim)
@@ -128,10 +133,10 @@ _OWN: dict[str, Callable[[Any], Any]] = {
     "addbmm": _adding(lambda given: (given.batch1 @ given.batch2).sum(0)),
     "addcmul": _adding_scaled(torch.mul),
     "addcdiv": _adding_scaled(torch.div),
-    "var": partial(_variance, root=False, with_mean=False),
-    "std": partial(_variance, root=True, with_mean=False),
-    "var_mean": partial(_variance, root=False, with_mean=True),
-    "std_mean": partial(_variance, root=True, with_mean=True),
+    "var": partial(spread_of, root=False, with_mean=False),
+    "std": partial(spread_of, root=True, with_mean=False),
+    "var_mean": partial(spread_of, root=False, with_mean=True),
+    "std_mean": partial(spread_of, root=True, with_mean=True),
     "norm": _norm,
     **dict.fromkeys(("_scaled_dot_product_flash_attention_for_cpu", *CUDA_ATTENTIONS), attention),
     "_amp_foreach_non_finite_check_and_unscale": _test_and_unscale,

@@ -1,18 +1,29 @@
 """How a proof takes a fused operator apart, where a trace's way is missing or hides what bounds it."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from nanpass.torch.arrays import widened
 from nanpass.torch.attention import CUDA_ATTENTIONS, attention_backward
-from nanpass.torch.replay.decompositions import Decomposition, decompositions
+from nanpass.torch.replay.decompositions import Decomposition, decompositions, plain_form, spread_of
 from nanpass.torch.stored_calls import StoredCall
 
 
 def definitions(call: StoredCall) -> Iterator[Decomposition]:
-    return decompositions(call, _DEFINITIONS.get(call.operator.base))
+    operator = call.operator
+    if operator.base in _DEFINITIONS or operator.base in FAITHFUL or _ALL:
+        _SEEN.add(operator.base)
+        return decompositions(call, _DEFINITIONS.get(operator.base))
+    return plain_form(call)
+
+
+_ALL, _SEEN = True, set()
+FAITHFUL = frozenset([])
 
 
 def _clamped(value: Any, low: Any, high: Any) -> Any:
@@ -26,6 +37,25 @@ def _logsumexp(given: Any) -> Any:
     peak = peak.masked_fill(peak.isinf(), 0)
     result = (values - peak).exp().sum(given.dim, keepdim=True).log() + peak
     return result if given.keepdim else result.squeeze(given.dim)
+
+
+def _spread(given: Any, *, root: bool, with_mean: bool) -> Any:
+    """Welford's method gives a NaN where the squares overflow."""
+    variance, mean = spread_of(given, root=False, with_mean=True)
+    variance = variance + (variance * 0)
+    spread = variance.sqrt() if root else variance
+    return (spread, mean) if with_mean else spread
+
+
+def _gelu(given: Any) -> Any:
+    """The kernel halves last. A range alone would not show how little below 0 it goes."""
+    x = widened(given.self)
+    step = (
+        (x / math.sqrt(2)).erf()
+        if given.approximate == "none"
+        else (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh()
+    )
+    return (x * (1 + step) / 2).clamp_min(-0.18)
 
 
 def _group_norm(given: Any) -> Any:
@@ -42,6 +72,74 @@ def _group_norm(given: Any) -> Any:
     return result.reshape(given.input.shape), mean[..., 0], scale[..., 0]
 
 
+def _max_pool(given: Any, *, rank: int) -> Any:
+    """The positions that it gives are only within the image."""
+    values = given.self
+    options = (given.kernel_size, given.stride or given.kernel_size, given.padding, given.dilation)
+    for axis, size, stride, padding, dilation in zip(range(-rank, 0), *(it * rank for it in options)):
+        span, length = dilation * (size - 1) + 1, values.shape[axis]
+        count = (length + 2 * padding - span + (stride - 1) * given.ceil_mode) // stride + 1
+        count -= (count - 1) * stride >= length + padding
+        padded = functional.pad(values.movedim(axis, -1), (padding, padding + stride), value=-math.inf)
+        values = padded.unfold(-1, span, stride)[..., :count, ::dilation].amax(-1).movedim(-1, axis)
+    anywhere = given.self.flatten(-rank).argmax(-1)
+    return values, anywhere[(..., *[None] * rank)].expand(values.shape).clone()
+
+
+def _division(given: Any) -> Any:
+    mode = getattr(given, "rounding_mode", "floor")
+    if mode is None:
+        return torch.div(given.self, given.other)
+    quotient = torch.as_tensor(given.self).double() / given.other
+    if mode == "trunc" and torch.result_type(given.self, given.other).is_floating_point:
+        return (given.self / given.other).trunc()
+    return quotient.trunc() if mode == "trunc" else quotient.floor()
+
+
+def _multi_head_attention(given: Any, x: Any, parts: Sequence[Any], out: Sequence[Any], heads: int) -> Any:
+    """Unlike the other kernels, this one gives NaN for a row that is wholly masked."""
+    query, key, value = (
+        functional.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2)
+        for each in zip(x, *(it.chunk(3) for it in parts))
+    )
+    scores = query / math.sqrt(query.shape[-1]) @ key.mT
+    if (mask := given.mask) is not None:
+        is_padding = given.mask_type == 1 and mask.dim() == 2
+        scores = scores.masked_fill((mask[:, None, None] if is_padding else mask).bool(), -math.inf)
+    weights = scores.softmax(-1)
+    return functional.linear((weights @ value).transpose(1, 2).flatten(2), *out), weights
+
+
+def _attention_layer(given: Any) -> Any:
+    inputs, parts = (given.query, given.key, given.value), (given.qkv_weight, given.qkv_bias)
+    result, weights = _multi_head_attention(
+        given, inputs, parts, (given.proj_weight, given.proj_bias), given.num_head
+    )
+    return result, weights.mean(1) if given.average_attn_weights else weights
+
+
+def _encoder_layer(given: Any) -> Any:
+    def attend(x: Any) -> Any:
+        parts, out = (given.qkv_weight, given.qkv_bias), (given.proj_weight, given.proj_bias)
+        return _multi_head_attention(given, [x] * 3, parts, out, given.num_heads)[0]
+
+    def feed(x: Any) -> Any:
+        hidden = functional.linear(x, given.ffn_weight_1, given.ffn_bias_1)
+        hidden = functional.gelu(hidden) if given.use_gelu else hidden.relu()
+        return functional.linear(hidden, given.ffn_weight_2, given.ffn_bias_2)
+
+    x = given.src
+    for block, *affine in (
+        (attend, given.norm_weight_1, given.norm_bias_1),
+        (feed, given.norm_weight_2, given.norm_bias_2),
+    ):
+        if given.norm_first:
+            x = x + block(functional.layer_norm(x, x.shape[-1:], *affine, given.eps))
+        else:
+            x = functional.layer_norm(x + block(x), x.shape[-1:], *affine, given.eps)
+    return x
+
+
 _ATTENTIONS = ("_scaled_dot_product_flash_attention_for_cpu", *CUDA_ATTENTIONS)
 
 _DEFINITIONS: dict[str, Callable[[Any], Any]] = {
@@ -49,6 +147,23 @@ _DEFINITIONS: dict[str, Callable[[Any], Any]] = {
     "clamp": lambda given: _clamped(given.self, given.min, given.max),
     "hardtanh": lambda given: _clamped(given.self, given.min_val, given.max_val),
     "logsumexp": _logsumexp,
+    "aminmax": lambda given: [it(given.self, given.dim, given.keepdim) for it in (torch.amin, torch.amax)],
+    "gelu": _gelu,
+    "silu": lambda given: (widened(given.self) * widened(given.self).sigmoid()).clamp_min(-0.28),
+    **{
+        name + "_mean" * with_mean: partial(_spread, root=name == "std", with_mean=with_mean)
+        for name in ("var", "std")
+        for with_mean in (False, True)
+    },
+    "div": _division,
+    "floor_divide": _division,
+    "max_pool2d_with_indices": partial(_max_pool, rank=2),
+    "max_pool3d_with_indices": partial(_max_pool, rank=3),
+    "_cdist_forward": lambda given: torch.linalg.vector_norm(
+        given.x1[..., None, :] - given.x2[..., None, :, :], given.p, -1
+    ),
+    "_native_multi_head_attention": _attention_layer,
+    "_transformer_encoder_layer_fwd": _encoder_layer,
     "native_group_norm": _group_norm,
     **{f"{name}_backward": attention_backward for name in _ATTENTIONS},
 }

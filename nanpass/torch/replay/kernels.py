@@ -68,7 +68,7 @@ class AtenKernel:
     def foreign(self, like: Primitive, **details: Any) -> Primitive:
         """For an operator whose role does not say what it computes."""
         is_sum = like.role is Role.CONTRACT or like.function is ADD
-        pullback = partial(_pullback, self) if is_sum else None
+        pullback = partial(_pullback, self) if is_sum or "products" in details else None
         return replace(like, in_f64=partial(self._run, stand_in=torch.float64), pullback=pullback, **details)
 
     def attempt(self, *arrays: Array) -> object:
