@@ -54,6 +54,17 @@ where((a > 0) & (b > 0), log(a * b), k); where((a > 0) | (b > 0), k + 0 * b, sqr
 where(isfinite(a), a, k); where(isnan(a), b, a); where(a > 0, a.T, k); where(a != a, b, a); floats(a > b)
 where(total(a, i) > 0, a / total(a, i), k); floats(ints(clip(a, -100, 100))); floats(ints(a > b) * 3 - 1)
 """
+STEPS = [
+    "a + b",
+    "a * 0.9 + b",
+    "tanh(a @ W + b)",
+    "a / 2",
+    "maximum(a, b)",
+    "a - k",
+    "a * b",
+    "a.T - a",
+    "b",
+]
 CHOICES = [formula.strip() for line in FORMULAS.split("\n") for formula in line.split(";") if formula.strip()]
 
 
@@ -72,6 +83,31 @@ def program(seed, is_narrow):
     spans = SPANS if is_narrow else SPANS * 2 + WIDE_SPANS
     source = "\n".join(["def f(x, y):", *lines, f"    return {', '.join(results)},"])
     return source, {"x": chance.choice(spans), "y": chance.choice(spans)}
+
+
+def looping_program(seed):
+    """As `program`, with its formulas in loops and branches. Only for JAX."""
+    chance = random.Random(seed)
+
+    def step(a):
+        formula = chance.choice(CHOICES if chance.random() < 0.5 else STEPS)
+        return f"(lambda a, b, c, k, i, j: {formula})({a}, y, x, {chance.choice(NUMBERS)}, 0, 0)"
+
+    forms = [
+        f"lax.fori_loop(0, {chance.choice([3, 9, 40])}, lambda n, v: {step('v')}, x)",
+        f"lax.fori_loop(0, 30, lambda n, v: (v[0] + {step('v[1]')}, {step('v[1]')}), (x, y))[0]",
+        f"lax.fori_loop(0, 12, lambda n, v: (v[1], {step('v[0]')}), (x, x))[0]",
+        "lax.fori_loop(0, 20, lambda n, v: v - floats(n) * y[n % 4], x)",
+        f"lax.scan(lambda v, row: ({step('v')} + row,) * 2, x, tile(y, (3, 1)))[1]",
+        f"lax.while_loop(lambda v: (v[0] < 20) & (v[1][0, 0] > y[1, 1]), "
+        f"lambda v: (v[0] + 1, {step('v[1]')}), (0, x))[1]",
+        f"lax.cond(x[0, 0] > {chance.choice(NUMBERS)}, lambda: {step('x')} / x[0, 0], lambda: {step('y')})",
+        f"(lambda s: lax.cond(s > 0, lambda: log(s) * y, lambda: sqrt(-s) + {step('x')}))(x.sum())",
+        f"lax.switch(ints(clip(x[0, 1], 0, 2)), [lambda: x, lambda: {step('x')}, lambda: {step('y')}])",
+        "x.at[ints(clip(y[0], 0, 3))].add(y) + x[ints(clip(y[1], 0, 3))]",
+    ]
+    source = f"def f(x, y):\n    return {chance.choice(forms)},"
+    return source, {"x": chance.choice(SPANS), "y": chance.choice(SPANS)}
 
 
 def _shared(np_, array):
@@ -94,6 +130,8 @@ def in_jax(source, dtype):
     import jax.numpy as jnp
 
     own = SimpleNamespace(
+        lax=jax.lax,
+        tile=jnp.tile,
         ORDER=jnp.array([2, 0, 0, 3]),
         rsqrt=jax.lax.rsqrt,
         sigmoid=jax.nn.sigmoid,

@@ -16,17 +16,19 @@ from nanpass.jax.checking import checked
 from nanpass.jax.explaining import TracedCall
 from nanpass.jax.lowering import on_host, own_transfers, refuse_transformation, without_debugging
 from nanpass.jax.stateful import tied
-from nanpass.proofs.analysis import Claim
+from nanpass.proofs.analysis import Analysis, Claim
 from nanpass.proofs.bounds import Bounds, Variable, check_form, resolve
 from nanpass.proofs.budget import Budget
 from nanpass.proofs.candidates import Point
 from nanpass.proofs.formats import Model
+from nanpass.proofs.hazards import Kind
 from nanpass.proofs.proof import Proof
-from nanpass.proofs.proving import Witness, decide, with_sources
+from nanpass.proofs.proving import Witness, decide, is_failure, with_sources
 from nanpass.proofs.search import run_at
 from nanpass.report.report import Report
 from nanpass.scalars.conversion import as_double
 from nanpass.scalars.elements import Array
+from nanpass.scalars.scan import all_finite
 
 _NOT_ARRAYS = ". An int or a bool is static, and what the function closes over is a constant; pass an array"
 _ONE_KEY = "the proof is for the draws of this one `{}`. For all draws, give it the bounds (0, 2**32 - 1)"
@@ -49,9 +51,21 @@ def prove(
     with without_debugging():
         call = TracedCall("prove", function, args, kwargs)
         subject = _Subject(call, args, bounds)
-        proof = decide(subject.claim, subject.confirm, budget, Model(flushes=call.run.flush_subnormals))
+        proof = decide(
+            subject.claim, subject.confirm, budget, Model(flushes=call.run.flush_subnormals), _is_pure
+        )
     keys = map(_ONE_KEY.format, subject.fixed_keys[: proof.verdict == "safe"])
     return with_sources(replace(proof, remarks=(*proof.remarks, *keys)))
+
+
+def claim_of(function: Callable[..., Any], args: tuple[Any, ...], bounds: Bounds) -> Claim:
+    """What `prove` would decide."""
+    return _Subject(TracedCall("prove", function, args, {}), args, bounds).claim
+
+
+def _is_pure(analysis: Analysis) -> bool:
+    """A callback is an op that the analysis does not understand."""
+    return all(hazard.kind not in (Kind.NO_RULE, Kind.STOPS) for hazard in analysis.hazards)
 
 
 def _is_key(leaf: Any) -> bool:
@@ -80,19 +94,24 @@ class _Subject:
         ]
 
     def confirm(self, point: Point, report: Report | None) -> Witness | None:
-        assert report is not None
         call = self.call
         changed = {
             at - call.hoisted: _like(call.leaves[at - call.hoisted], array) for at, array in point.items()
         }
         leaves = [changed.get(at, leaf) for at, leaf in enumerate(call.leaves)]
         remarks = []
-        if report.spoilt:
+        if report is None:  # XLA may make a NaN that the interpreter does not
+            if all(all_finite(on_host(it)) for it in self._jitted(*leaves)) or not (
+                report := self._checked(leaves)
+            ):
+                return None
+            remarks = [_ONLY_JITTED]
+        elif report.spoilt:
             eagerly, jitted = (_is_spoilt(report, run(*leaves)) for run in (self._function, self._jitted))
             if not (eagerly or jitted):
                 return None
             remarks = [] if eagerly and jitted else [_NOT_JITTED if eagerly else _ONLY_JITTED]
-        elif not self._fails_a_check(leaves):
+        elif self._checked(leaves) is None:  # a bad cast does not show in the results
             return None
         rebuilt, _ = jax.tree.unflatten(jax.tree.structure((call.args, call.kwargs)), leaves)
         touched = {self.positions[at] for at in changed}
@@ -100,9 +119,7 @@ class _Subject:
             new if at in touched else old for at, (old, new) in enumerate(zip(self.given, tied(rebuilt)))
         )
         values = {self.claim.bounds[at].name: changed[at - call.hoisted] for at in point}
-        return Witness(
-            inputs, values, call.finished(api.with_causes(report)), remarks, _ONLY_JITTED in remarks
-        )
+        return Witness(inputs, values, call.finished(api.with_causes(report)), remarks, bool(remarks))
 
     @cached_property
     def _function(self) -> Callable[..., Sequence[Any]]:
@@ -113,13 +130,17 @@ class _Subject:
     def _jitted(self) -> Callable[..., Sequence[Any]]:
         return jax.jit(self._function)  # type: ignore[no-any-return]
 
-    def _fails_a_check(self, leaves: Sequence[Any]) -> bool:
-        """A bad cast does not show in the results."""
+    def _checked(self, leaves: Sequence[Any]) -> Report | None:
+        """The report of the compiled run, if that fails."""
         try:
-            checked(lambda *arrays: self._function(*arrays), fail_on="warning")(*leaves)
-        except NanCheckError:
-            return True
-        return False
+            self._with_checks(*leaves)
+        except NanCheckError as error:
+            return replace(error.report, step=None, history=None) if is_failure(error.report) else None
+        return None
+
+    @cached_property
+    def _with_checks(self) -> Callable[..., Any]:
+        return checked(lambda *arrays: self._function(*arrays), fail_on="warning")
 
 
 def _is_spoilt(report: Report, results: Sequence[Any]) -> bool:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
+from xdsl.ir import BlockArgument, Operation
 
 from nanpass.errors import NanpassError
 from nanpass.interpreter.parameters import READ_OUT, result_labels
@@ -23,7 +24,7 @@ from nanpass.proofs.values import Bounded, example_of
 from nanpass.scalars.conversion import as_double
 from nanpass.scalars.elements import Array
 
-_READ_OUT = "gives a value that Python reads, and may branch on; the recording holds only the example's way"
+_MAY_BRANCH = "and may branch on; the recording holds only the example's way"
 _UNSEEN = "is not what the recorded ops give; code outside PyTorch's operators may have written it"
 
 
@@ -41,7 +42,9 @@ class Claim:
 
     @property
     def is_recording(self) -> bool:
-        return any(op_name(op).startswith(("aten.", "eager.")) for op in walk(self.run.program.entry))
+        entry = self.run.program.entry
+        reads_out = any(name.startswith(READ_OUT) for name in result_labels(entry))
+        return reads_out or any(op_name(op).startswith(("aten.", "eager.")) for op in walk(entry))
 
 
 class Analysis(NamedTuple):
@@ -63,7 +66,7 @@ def analyse(claim: Claim, model: Model, tick: Callable[[], None], *, unrolled: f
         try:
             results = prover.execute()
             prover.finish(results)
-            stops = _of_recording(claim, prover, results) if prover.is_recording else []
+            stops = _of_recording(claim, prover, results) if prover.is_recording or claim.real_results else []
         except Undecided as stop:
             stops, may_raise = [_stop(Site.running(prover), str(stop))], isinstance(stop, MayBeOutside)
         except NanpassError as error:
@@ -71,7 +74,7 @@ def analyse(claim: Claim, model: Model, tick: Callable[[], None], *, unrolled: f
                 raise
             stops = [_stop(Site.running(prover), f"cannot be followed: {str(error).partition(': ')[2]}")]
     hazards = [*prover.hazards_at_work(), *stops]
-    has_other_ways = any(hazard.reason in (_READ_OUT, prover.STEERS) for hazard in hazards)
+    has_other_ways = any(hazard.reason.endswith((_MAY_BRANCH, prover.STEERS)) for hazard in hazards)
     return Analysis(hazards, prover.has_cut_short, may_raise, has_other_ways)
 
 
@@ -82,9 +85,15 @@ def _stop(site: Site, reason: str) -> Hazard:
 def _of_recording(claim: Claim, prover: Prover, results: Sequence[Tensor]) -> list[Hazard]:
     entry, stops = claim.run.program.entry, []
     for at, (name, value, result) in enumerate(zip(result_labels(entry), returned_values(entry), results)):
-        site = Site(value.owner if hasattr(value, "op") else prover.step.op)  # type: ignore[arg-type]
+        site = (
+            Site(entry, argument=value)
+            if isinstance(value, BlockArgument)
+            else Site(cast(Operation, value.owner))
+        )
         if name.startswith(READ_OUT) and not prover.is_decided(result):
-            stops.append(_stop(site, _READ_OUT))
+            stops.append(
+                _stop(site, f"gives a value that Python reads{name.removeprefix(READ_OUT)}, {_MAY_BRANCH}")
+            )
         elif (
             at < len(claim.real_results)
             and not prover.harmful
@@ -96,6 +105,7 @@ def _of_recording(claim: Claim, prover: Prover, results: Sequence[Tensor]) -> li
 
 def _allows(result: Tensor, real: Array) -> bool:
     """A kernel that the recording has not seen may have had a part in it."""
-    if np.allclose(as_double(example_of(result)), as_double(real), 1e-3, 0, equal_nan=True):
+    ours = example_of(result)
+    if np.array_equal(ours, real) or np.allclose(as_double(ours), as_double(real), 1e-3, 0, equal_nan=True):
         return True
     return isinstance(result, Bounded) and covers(spread(result.term.range, 1e-3), exactly(as_double(real)))

@@ -19,6 +19,10 @@ Bounds = Mapping[str | int, Any]
 _MOST_LISTED = 12
 
 
+class UnknownName(InputError):
+    pass
+
+
 class Variable(NamedTuple):
     """An array that could be given bounds."""
 
@@ -65,7 +69,7 @@ def resolve(bounds: Bounds, variables: Sequence[Variable], hint: str = "") -> di
     for key in bounds:
         matches = {at: rank for at, it in enumerate(variables) if (rank := _rank(key, it)) is not None}
         if not matches:
-            raise InputError(f"{_unknown(key, variables)}{hint}")
+            raise UnknownName(f"{_unknown(key, variables)}{hint}")
         for at, rank in matches.items():
             if at in chosen and chosen[at][0] == rank and rank[0]:
                 raise InputError(

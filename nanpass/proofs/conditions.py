@@ -31,11 +31,11 @@ from nanpass.proofs.ranges import (
 from nanpass.proofs.rewrites import with_alternatives
 from nanpass.proofs.terms import Node, NoRule, Term
 from nanpass.scalars.elements import BOOL
-from nanpass.semantics.arithmetic import ABS, NEGATE
+from nanpass.semantics.arithmetic import ABS, NEGATE, SUBTRACT
 from nanpass.semantics.roles import Role
 
 _DEEPEST, _MOST_VISITS = 12, 64
-_MOST_CASES, _FEWEST_CASES, _MOST_ELEMENTS_IN_CASES = 512, 8, 1 << 20
+_MOST_CASES, _FEWEST_CASES, _MOST_ELEMENTS_IN_CASES = 512, 8, 1 << 15
 
 
 class Fact(NamedTuple):
@@ -130,6 +130,7 @@ class Narrowing:
 
     def _narrowed(self, term: Term, depth: int) -> Range | None:
         node, found = term.node, [fact.range for fact in self._facts if term.is_same(fact.term)]
+        found += self._by_order(term) if node.applies(SUBTRACT) and node.format.is_float else ()
         self._visits += 1
         if depth and node.is_elementwise and node.serial > self._oldest and self._visits < _MOST_VISITS:
             operands = term.operands
@@ -142,6 +143,19 @@ class Narrowing:
             return None
         return node.format.stored(reduce(meet, found, term.range))
 
+    def _by_order(self, difference: Term) -> Iterator[Range]:
+        """The sign of `a - b`, where `a` has been compared with `b`."""
+        a, b = difference.operands
+        for term, known in self._facts if not (a.blur or b.blur or difference.node.alternatives) else ():
+            outcomes = term.node.primitive.outcomes if term.node.primitive else None
+            if outcomes is None or not outcomes.is_numeric or len(term.node.operands) != 2:
+                continue
+            gives, (first, second) = (known.may_be_zero, may_be_true(known)), term.operands
+            less, greater = gives[outcomes.less], gives[outcomes.greater]
+            for x, y, under, over in ((first, second, less, greater), (second, first, greater, less)):
+                if a.is_same(x) and b.is_same(y):
+                    yield ANYTHING._replace(low=np.where(under, -HUGE, 0), high=np.where(over, HUGE, 0))
+
 
 def _image_or_anything(node: Node, operands: Sequence[Term], ranges: Sequence[Range]) -> Range:
     try:
@@ -152,9 +166,12 @@ def _image_or_anything(node: Node, operands: Sequence[Term], ranges: Sequence[Ra
 
 def by_cases(node: Node, whole: Image) -> Image:
     """Splits the range of a value that enters the node by several ways, as `p` does in `p * (1 - p)`."""
-    size = max(part.size for operand in node.operands for part in operand.range[:2])
-    count = min(_MOST_CASES, _MOST_ELEMENTS_IN_CASES // size)
-    for term in _repeated(node)[:2] if count >= _FEWEST_CASES else ():
+    if not all(operand.range.is_clean for operand in node.operands):
+        return whole
+    for term in _repeated(node)[:2]:
+        size = max(part.size for each in (term, *node.operands) for part in each.range[:2])
+        if (count := min(_MOST_CASES, _MOST_ELEMENTS_IN_CASES // size)) < _FEWEST_CASES:
+            continue
         narrowing = Narrowing([Fact(term, _pieces(term, count, len(node.shape)))])
         split = image(node, list(node.operands), [narrowing.of(operand) for operand in node.operands])
         shape = (count, *node.shape)

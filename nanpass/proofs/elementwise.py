@@ -81,11 +81,8 @@ def _by_rule(node: Node, *, rewrites: int = _MOST_REWRITES) -> Outcome:
     result = image(node, operands, [operand.range for operand in operands])
     if result.made.any() and node.format.is_float:
         result = by_cases(node, result)
-    if (
-        forms := [_evaluated(it, node, rewrites - 1) for it in rewritten(node)]
-        if rewrites and node.format.blur
-        else []
-    ):
+    may_rewrite = rewrites and node.format.is_float and not node.format.model.keeps_algebra
+    if may_rewrite and (forms := [_evaluated(it, node, rewrites - 1) for it in rewritten(node)]):
         node.alternatives = [form.term for form in forms]
         made = reduce(np.bitwise_or, (form.made for form in forms), result.made)
         result = Image(with_alternatives(node, result.range, [it.range for it in node.alternatives]), made)

@@ -29,12 +29,14 @@ _EXACT_INTEGERS = 2.0**53
 
 
 class Model(NamedTuple):
-    """By default, neither is counted on."""
+    """By default, none is counted on."""
 
     flushes: bool = False
     """Subnormals are always taken for 0."""
     rounds_each_op: bool = False
     """No op is fused with the next."""
+    keeps_algebra: bool = False
+    """No expression is rewritten, as XLA does and PyTorch's compiler does not."""
 
 
 class Format:

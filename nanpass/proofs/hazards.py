@@ -10,6 +10,7 @@ import numpy as np
 from nanpass.interpreter.primitives import Primitive
 from nanpass.origins.sites import Site
 from nanpass.proofs.ranges import NO_FLAGS, Range, hull, join, where
+from nanpass.proofs.terms import Term
 from nanpass.scalars.elements import DType
 
 
@@ -45,13 +46,13 @@ class Hazard:
     elements: Any = field(default=np.True_, repr=False)
     """Which those are, in its last run."""
 
-    def note(self, flags: Any, operands: Sequence[Operand]) -> None:
+    def note(self, flags: Any, operands: Sequence[Term]) -> None:
         self.flags, self.elements = self.flags | np.bitwise_or.reduce(flags, None), flags != 0
         is_elementwise = self.primitive is not None and self.primitive.role.is_elementwise
-        seen = [hull(where(self.elements, it.range) if is_elementwise else it.range) for it in operands]
+        seen = [hull(where(self.elements, it.range)) if is_elementwise else it.hull for it in operands]
         if len(self.operands) == len(seen):
             seen = [join(old.range, new) for old, new in zip(self.operands, seen)]
-        self.operands = [Operand(it.dtype, range_) for it, range_ in zip(operands, seen)]
+        self.operands = [Operand(it.node.format.dtype, range_) for it, range_ in zip(operands, seen)]
 
 
 class Undecided(Exception):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import BlockArgument
 
+from nanpass.interpreter.body import Step
 from nanpass.interpreter.kernels.casts import cast
 from nanpass.interpreter.kernels.positions import updated
 from nanpass.interpreter.lanes import move
@@ -22,25 +23,27 @@ from nanpass.interpreter.values import Storage, Tensor, Value
 from nanpass.origins.sites import Site
 from nanpass.proofs.elementwise import elementwise
 from nanpass.proofs.formats import Format, Model, format_of
-from nanpass.proofs.hazards import Hazard, Kind, Operand, Undecided
+from nanpass.proofs.hazards import Hazard, Kind, Undecided
 from nanpass.proofs.moves import moved, with_known_indices
+from nanpass.proofs.products import contracted, foreign_sum, indices_of
 from nanpass.proofs.ranges import (
     ALL_FLAGS,
     INF,
     NAN,
     NO_FLAGS,
     PLUS_INF,
+    SPECIAL,
     UNDEFINED,
     Range,
     between,
     clipped,
+    join,
     shrunk,
     spread,
     where,
     within_one,
 )
 from nanpass.proofs.reductions import reduced, sorted_term
-from nanpass.proofs.sums import contracted, foreign_sum, indices_of
 from nanpass.proofs.terms import Node, NoRule, Outcome, Term
 from nanpass.proofs.values import NO_HAZARDS, Bounded, example_of, hazards_of, is_free
 from nanpass.scalars.blocks import compact
@@ -62,6 +65,9 @@ class RangeMachine(Machine):
     def __init__(self, run: Run, bounds: Mapping[int, Range], model: Model, tick: Callable[[], None]) -> None:
         """`bounds` go by an array's position. `tick` is called before each primitive, and may raise."""
         super().__init__(run)
+        self.step = Step(
+            self.program.entry, lambda: (), (), (), False, frozenset()
+        )  # as it takes its arguments
         self.model, self._bounds, self._tick = model, bounds, tick
         self.is_recording, self.is_example_inside = False, True
         """A recording holds only the way that its example took, perhaps from outside the bounds."""
@@ -325,7 +331,7 @@ class RangeMachine(Machine):
         site = Site.running(self)
         key = site, kind, primitive and (primitive.role, primitive.function)
         hazard = self._hazards.get(key) or self._hazards.setdefault(key, Hazard(site, kind, primitive, dtype))
-        hazard.note(flags, [Operand(term.node.format.dtype, term.range) for term in terms])
+        hazard.note(flags, terms)
         return frozenset([hazard])
 
     def _anything(self, primitive: Primitive, operands: Sequence[Tensor], result: Array) -> Tensor:
@@ -367,7 +373,7 @@ class RangeMachine(Machine):
         return Bounded(value, Term(Node(value.shape, format_), format_.given(bounds).map(shrunk)), True)
 
     def knows(self, value: Tensor) -> bool:
-        return not isinstance(value, Bounded)
+        return not isinstance(value, Bounded) or (not is_float(value.dtype) and self.is_decided(value))
 
     def sample(self, value: Tensor) -> Array:
         return example_of(value)

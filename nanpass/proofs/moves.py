@@ -8,12 +8,10 @@ import numpy as np
 from nanpass.errors import NanpassError
 from nanpass.interpreter.body import MALFORMED
 from nanpass.proofs.hazards import Undecided
-from nanpass.proofs.ranges import Range, between, hull, join, shrunk
+from nanpass.proofs.ranges import Range, hull, join, shrunk
 from nanpass.proofs.terms import Node, Term
 from nanpass.scalars.blocks import compact
-from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import BOOL, Array
-from nanpass.scalars.scan import all_finite
 
 
 class MayBeOutside(Undecided):
@@ -26,7 +24,7 @@ def moved(node: Node, examples: Sequence[Array]) -> Term:
     data = [at for at in range(len(terms)) if at not in primitive.indices]
     blur, plain = max(terms[at].blur for at in data), Node(node.shape, node.format)
     if (placed := with_known_indices(node, examples, primitive.indices)) is None:
-        return Term(plain, join(*(_whole(terms[at]) for at in data)), blur=blur)
+        return Term(plain, join(*(terms[at].hull for at in data)), blur=blur)
 
     def kernel(*parts: Any) -> Array:
         given = dict(zip(data, parts))
@@ -45,14 +43,6 @@ def moved(node: Node, examples: Sequence[Array]) -> Term:
     ranges = [terms[at].range._replace(zero=~terms[at].range.zero) for at in data]
     result = Range(*map(move, zip(*ranges)))
     return Term(plain, result._replace(zero=~result.zero), blur=blur)
-
-
-def _whole(term: Term) -> Range:
-    """A table of embeddings is too large to be copied for this."""
-    if term.array is None or not term.array.size or not all_finite(term.array):
-        return hull(term.range)
-    table = widen(compact(term.array))
-    return term.node.format.given(between(table.min(), table.max()))
 
 
 def with_known_indices(node: Node, examples: Sequence[Array], indices: Sequence[int]) -> list[Array] | None:

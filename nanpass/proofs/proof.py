@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,14 @@ from nanpass.files import whole_file
 from nanpass.proofs.bounds import Bound
 from nanpass.proofs.risks import Risk
 from nanpass.report.diagnostic import DiagnosticWriter, plain_op_words
-from nanpass.report.numbers import counted, roughly
+from nanpass.report.numbers import counted, number, roughly
 from nanpass.report.report import SCHEMA, Report, as_json
 from nanpass.report.sources import Sources, place_of
-from nanpass.scalars.elements import mlir_name
+from nanpass.scalars.conversion import as_double
+from nanpass.scalars.elements import Array, is_float, mlir_name
 from nanpass.terminal import one_line, option_words
 
-_MOST_SHOWN, _MOST_LAYERS, _MOST_BOUNDS = 6, 12, 6
+_MOST_SHOWN, _MOST_LAYERS, _MOST_BOUNDS, _MOST_ELEMENTS = 6, 12, 6, 8
 _STYLES = {"safe": "note", "fails": "error", "unknown": "warning"}
 
 
@@ -39,19 +40,27 @@ class Span:
     def of(bound: Bound) -> "Span":
         low, high = (end if end.size else end.sum() for end in bound.range[:2])
         is_uniform = bool(low.min() == low.max() and high.min() == high.max())
-        return Span(
-            bound.name,
-            mlir_name(bound.low.dtype),
-            bound.shape,
-            float(low.min()),
-            float(high.max()),
-            is_uniform,
-        )
+        kind = float if is_float(bound.low.dtype) else int
+        ends = kind(low.min()), kind(high.max())
+        return Span(bound.name, mlir_name(bound.low.dtype), bound.shape, *ends, is_uniform)
 
     def __str__(self) -> str:
-        span = f"from {roughly(self.low, 6)} to {roughly(self.high, 6)}"
+        span = f"from {_number(self.low)} to {_number(self.high)}"
         own = "" if self.is_uniform else ", each element within its own bounds"
         return f"`{self.name}`: {self.type}{list(self.shape)}, {span}{own}"
+
+
+def _number(value: float) -> str:
+    return str(value) if isinstance(value, int) else roughly(value, 6)
+
+
+def held(array: Array) -> str:
+    """What an array of a failing run holds."""
+    if array.size <= _MOST_ELEMENTS:
+        return f"[{', '.join(map(number, array.flat))}]" if array.ndim else number(array)
+    values = as_double(array)
+    low, high = (number(array.flat[at]) for at in (values.argmin(), values.argmax()))
+    return f"all {low}" if low == high else f"between {low} and {high}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +80,8 @@ class Proof:
     """How many inputs the search has run."""
     seconds: float = 0
     source_roots: tuple[Path, ...] = ()
+    found: Mapping[str, str] = field(default_factory=dict)
+    """Not public. `values` in words."""
 
     def __bool__(self) -> bool:
         """Only if it is safe, so that `assert prove(...)` asks for a proof."""
@@ -102,10 +113,13 @@ class Proof:
         blocks += (writer.headline("note", remark) for remark in self.remarks)
         shown = self.bounds if verbose or len(self.bounds) <= _MOST_BOUNDS + 1 else self.bounds[:_MOST_BOUNDS]
         lines = [writer.headline(self.verdict, self.summary, _STYLES[self.verdict])]
-        lines += (f"  {one_line(str(span))}" for span in shown)
+        lines += (f"  {one_line(self._line(span))}" for span in shown)
         if len(shown) < len(self.bounds):
             lines.append(f"  and {len(self.bounds) - len(shown):,} more arrays")
         return "\n\n".join([*blocks, "\n".join(lines)])
+
+    def _line(self, span: Span) -> str:
+        return f"{span}; here {self.found[span.name]}" if span.name in self.found else str(span)
 
     def __str__(self) -> str:
         return self.render()
@@ -130,7 +144,7 @@ class Proof:
         findings = self.report.findings if self.report else ()
         failure = [str(self.report.failure)] if self.report and self.report.failure else []
         remarks = [*failure, *(self.report.remarks if self.report else ()), *self.remarks]
-        bounds = list(map(str, self.bounds))
+        bounds = list(map(self._line, self.bounds))
         text = page(self.verdict, self.summary, bounds, self.risks, findings, remarks, Sources(roots))
         if path is not None:
             with whole_file(os.path.abspath(path)) as stream:

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ from nanpass.proofs.budget import Budget, OutOfTime
 from nanpass.proofs.candidates import Point
 from nanpass.proofs.formats import Model
 from nanpass.proofs.hazards import Kind
-from nanpass.proofs.proof import Proof, Span
+from nanpass.proofs.proof import Proof, Span, held
 from nanpass.proofs.risks import risk_of
 from nanpass.proofs.search import Search, run_at
 from nanpass.reader.torch_dialect import without_torch_dialect
@@ -34,14 +34,9 @@ from nanpass.report.report import Report
 from nanpass.scalars.elements import Array
 
 # Each runs the user's own function.
-_MOST_CONFIRMATIONS, _MOST_BLIND_RUNS = 48, 24
-_ONLY_UNDER = {
-    Model(
-        flushes=True
-    ): "the proof counts on subnormals being flushed to 0, as XLA does on a CPU but not on a GPU",
-    Model(rounds_each_op=True): "the proof counts on each op being rounded by itself, as in eager PyTorch; "
-    "it does not cover torch.compile",
-}
+_MOST_CONFIRMATIONS, _MOST_BLIND_RUNS = 48, 32
+_IF_FLUSHED = "the proof counts on subnormals being flushed to 0, as XLA does on a CPU but not on a GPU"
+_IF_EAGER = "the proof counts on each op being rounded by itself, so it does not cover torch.compile"
 _RECORDING = (
     "the proof is of the recorded ops. Python code that chose them by a tensor's value is not in the file"
 )
@@ -59,6 +54,8 @@ class Witness(NamedTuple):
 
 # Given a point, and the interpreter's report if that fails: what the user's own framework makes of it.
 Confirm = Callable[[Point, Report | None], Witness | None]
+# Whether it is worth calling that without a report.
+Rerun = Callable[[Analysis], bool]
 
 
 def prove(
@@ -134,24 +131,27 @@ def is_failure(report: Report) -> bool:
     return report.fails() or any(casts)
 
 
-def decide(claim: Claim, confirm: Confirm, budget: Budget, own: Model, *, can_rerun: bool = False) -> Proof:
-    """`own` is what can be counted on where the example runs. With `can_rerun`, `confirm` needs no report."""
+def decide(
+    claim: Claim, confirm: Confirm, budget: Budget, own: Model, can_rerun: Rerun = lambda _: False
+) -> Proof:
+    """`own` is what can be counted on where the example runs."""
     with (progress := Progress(sys.stderr)).stage("nanpass is proving"):
         return _Decision(claim, confirm, budget, progress, can_rerun).proof(own)
 
 
 class _Decision:
     def __init__(
-        self, claim: Claim, confirm: Confirm, budget: Budget, progress: Progress, can_rerun: bool
+        self, claim: Claim, confirm: Confirm, budget: Budget, progress: Progress, can_rerun: Rerun
     ) -> None:
         self.claim, self.confirm, self.budget, self.progress = claim, confirm, budget, progress
         self.can_rerun = can_rerun
         self.analysis: Analysis | None = None
         self.model = Model()
         self.witness: Witness | None = None
+        self._point: Point = {}
         self.remarks: list[str] = []
         self._tried: set[int] = set()
-        self._confirmations = self._blind_runs = self._runs = 0
+        self._confirmations = self._runs = 0
 
     def proof(self, own: Model) -> Proof:
         try:
@@ -165,17 +165,19 @@ class _Decision:
             "unknown", spans, tuple(map(risk_of, hazards)), tried=self._runs, seconds=self.budget.seconds
         )
         if (found := self.witness) is not None:
-            found_parts = {"inputs": found.inputs, "values": dict(found.values), "report": found.report}
-            return replace(proof, verdict="fails", remarks=tuple(found.remarks), **found_parts)  # type: ignore[arg-type]
+            words = {claim.bounds[at].name: held(array) for at, array in self._point.items()}
+            proof = replace(proof, inputs=found.inputs, values=dict(found.values), report=found.report)
+            return replace(proof, verdict="fails", remarks=tuple(found.remarks), found=words)
         if self.analysis is not None and not hazards:
-            return replace(
-                proof, verdict="safe", remarks=(_ONLY_UNDER[self.model],) if any(self.model) else ()
-            )
+            remarks = [_IF_FLUSHED] * self.model.flushes + [_IF_EAGER] * self.model.rounds_each_op
+            return replace(proof, verdict="safe", remarks=tuple(remarks))
         return replace(proof, remarks=tuple(self.remarks))
 
     def _decide(self, own: Model) -> None:
-        analysis = self._analyse(Model())
-        if analysis.hazards and any(own) and all(it.kind is not Kind.STOPS for it in analysis.hazards):
+        general = Model(keeps_algebra=self.claim.is_recording)
+        own = own._replace(keeps_algebra=general.keeps_algebra)
+        analysis = self._analyse(general)
+        if analysis.hazards and own != general and all(it.kind is not Kind.STOPS for it in analysis.hazards):
             analysis = self._analyse(own)
         if not analysis.hazards:
             return
@@ -187,11 +189,14 @@ class _Decision:
         if analysis.has_cut_short:
             with self.budget.share(1 / 3):
                 self._try(next(rounds))
-            for model in dict.fromkeys((Model(), own)) if self.witness is None else ():
+            for model in dict.fromkeys((general, own)) if self.witness is None else ():
                 with self.budget.share(3 / 4):
                     if not self._analyse(model, unrolled=math.inf).hazards:
                         return
-        while self.witness is None and self._try(next(rounds)):
+        goes_on = self.witness is None and self._try(next(rounds))
+        if self.witness is None and self.can_rerun(analysis):
+            self._try_blindly(islice(search.likely_points(), _MOST_BLIND_RUNS))
+        while self.witness is None and goes_on and self._try(next(rounds)):
             pass
         if self.witness is not None and self.witness.is_weak:
             with self.budget.share(1 / 4):
@@ -213,7 +218,8 @@ class _Decision:
             self.progress.detail = f"nanpass is searching for an input that fails; {self._runs:,} tried"
             if (found := self._witness_at(point)) is not None:
                 found = found._replace(is_weak=found.is_weak or not found.report.fails())
-                self.witness = found if self.witness is None or not found.is_weak else self.witness
+                if self.witness is None or not found.is_weak:
+                    self.witness, self._point = found, point
                 if not found.is_weak:
                     break
             if self._confirmations >= _MOST_CONFIRMATIONS:
@@ -235,12 +241,12 @@ class _Decision:
                 return None
             self._confirmations += 1
             return self.confirm(point, report)
-        if (
-            self.can_rerun
-            and self.analysis
-            and self.analysis.has_other_ways
-            and self._blind_runs < _MOST_BLIND_RUNS
-        ):
-            self._blind_runs += 1
-            return self.confirm(point, None)
         return None
+
+    def _try_blindly(self, points: Iterable[Point]) -> None:
+        """Where the interpreter sees nothing, a real run may still fail."""
+        for point in points:
+            self.budget.tick()
+            if (found := self.confirm(point, None)) is not None:
+                self.witness, self._point = found._replace(is_weak=False), point
+                return

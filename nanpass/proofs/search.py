@@ -85,6 +85,11 @@ class Search:
 
         return map(round_, count())
 
+    def likely_points(self) -> Iterator[Point]:
+        """The first few corners, and then inputs at random."""
+        yield from islice(corners(self._bounds, self._example), _RANDOM_IN_A_ROUND // 2)
+        yield from random_points(self._bounds, self._example, self._generator)
+
     def _descend(self, aim: Aim, start: Point, *, is_first: bool) -> Iterator[Point]:
         """Steps along the gradient while that brings an element nearer to the aim."""
         here = self._probe(aim, start, None, at_random=not is_first and self._generator.random() < 0.5)

@@ -11,9 +11,11 @@ import numpy as np
 
 from nanpass.interpreter.primitives import Primitive
 from nanpass.proofs.formats import Format
-from nanpass.proofs.ranges import NO_FLAGS, Range, shrunk
+from nanpass.proofs.ranges import NO_FLAGS, Range, between, hull, shrunk
 from nanpass.scalars.blocks import compact
+from nanpass.scalars.conversion import as_numpy_type
 from nanpass.scalars.elements import Array
+from nanpass.scalars.scan import all_finite
 from nanpass.semantics.function import Function
 from nanpass.semantics.roles import Role
 
@@ -86,8 +88,8 @@ class Node:
         primitive = self.primitive
         if primitive is None or not self.operands:
             return self.serial
-        if not (self.function and self.format.is_float or _says_what_it_does(primitive)):
-            return self.serial  # on integers, one function has several kernels
+        if not (self.function or _says_what_it_does(primitive)):
+            return self.serial
         details = (primitive.axes, primitive.averages, primitive.outcomes, len(self.operands))
         return primitive.role, self.function, self.format.dtype, math.prod(self.shape), details
 
@@ -129,6 +131,18 @@ class Term:
         if not isinstance(self._range, Range):
             self._range = self._range()
         return self._range
+
+    @cached_property
+    def is_finite_array(self) -> bool:
+        return self.array is not None and all_finite(self.array)
+
+    @property
+    def hull(self) -> Range:
+        """Of all its elements. Weights are too large to be copied for this."""
+        if self.array is None or not self.array.size or not self.is_finite_array:
+            return hull(self.range)
+        values = as_numpy_type(compact(self.array))
+        return self.node.format.given(between(values.min(), values.max()))
 
     @cached_property
     def ids(self) -> Array:

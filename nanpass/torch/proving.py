@@ -1,7 +1,9 @@
 """`prove` for a PyTorch function."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -9,7 +11,7 @@ import torch
 from nanpass.errors import InputError, NanpassError, UnsupportedError
 from nanpass.interpreter.run import Run
 from nanpass.proofs.analysis import Claim
-from nanpass.proofs.bounds import Bound, Bounds, Variable, check_form, resolve
+from nanpass.proofs.bounds import Bound, Bounds, UnknownName, Variable, check_form, resolve
 from nanpass.proofs.budget import Budget
 from nanpass.proofs.candidates import Point
 from nanpass.proofs.formats import Model
@@ -20,7 +22,7 @@ from nanpass.scalars.elements import Array
 from nanpass.torch import internals
 from nanpass.torch.arrays import NUMPY_TYPES, copy_of, to_tensor
 from nanpass.torch.build.module import build_with_views
-from nanpass.torch.cleanup import finish_cleanup
+from nanpass.torch.cleanup import cleans_up, defer, finish_cleanup
 from nanpass.torch.expand.expansion import expand_regions
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.names import Names
@@ -54,11 +56,16 @@ def prove(
     budget, subject = Budget(seconds), _Subject(Trials(function, args, kwargs), bounds)
     claim = subject.claim()
     own = Model(rounds_each_op=not subject.is_compiled)
-    proof = decide(claim, subject.confirm, budget, own, can_rerun=True)
+    proof = decide(claim, subject.confirm, budget, own, lambda analysis: analysis.has_other_ways)
     remarks = [*proof.remarks, *(f"`{name}` has bounds, but no op reads it" for name in subject.unused)]
     if proof.verdict == "safe" and subject.trials.has_drawn_in_python:
         proof, remarks = replace(proof, verdict="unknown"), [_IN_PYTHON]
     return with_sources(replace(proof, bounds=tuple(map(Span.of, subject.bounds)), remarks=tuple(remarks)))
+
+
+def claim_of(function: Callable[..., Any], args: tuple[Any, ...], bounds: Bounds) -> Claim:
+    """What `prove` would decide."""
+    return _Subject(Trials(function, args, {}), _on_host(bounds)).claim()
 
 
 def _on_host(bounds: Any) -> Any:
@@ -75,11 +82,13 @@ def _on_host(bounds: Any) -> Any:
 class _Subject:
     def __init__(self, trials: Trials, bounds: Bounds) -> None:
         self.trials = trials
-        try:
-            self.tensors, self.bounds = self._resolve(bounds, trials.names)
-        except InputError:  # a report may have other names, since it knows which models were called
-            names = trials.run([], lambda recording: recording.names)
-            self.tensors, self.bounds = self._resolve(bounds, trials.names, names)
+        found = None
+        with suppress(UnknownName):
+            found = self._resolve(bounds, trials.names)
+        # A report may have other names, since it knows which models were called.
+        self.tensors, self.bounds = found or self._resolve(
+            bounds, trials.names, trials.run([], attrgetter("names"))
+        )
         self.example = [bound.clip(copy_of(it.detach())) for it, bound in zip(self.tensors, self.bounds)]
         self.positions: dict[int, int] = {}
         """For each of the module's arrays that has bounds, which of `tensors` it is."""
@@ -115,9 +124,15 @@ class _Subject:
                 (it, torch.empty_like(it).copy_(to_tensor(array))) for it, array in zip(self.tensors, arrays)
             ]
 
+    @cleans_up
     def claim(self) -> Claim:
         changes = self._changes(self.example)
         replaced = [None if self.trials.is_argument(old) else old.data for old, _ in changes]
+        if any(isinstance(module, torch.nn.RNNBase) for module in self.trials.modules):
+            # A library's kernel for a whole recurrence has no definition. Without it, PyTorch takes steps.
+            for library in (torch.backends.mkldnn, torch.backends.cudnn):
+                defer(setattr, library, "enabled", library.enabled)
+                library.enabled = False
         return self.trials.run(changes, lambda recording: self._claim(recording, changes, replaced))
 
     @internals.unobserved

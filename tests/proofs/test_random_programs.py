@@ -6,7 +6,7 @@ from itertools import chain, islice
 import numpy as np
 import pytest
 from proof_tools import assert_within, escapes, result_ranges
-from random_formulas import SHAPE, in_jax, in_torch, program
+from random_formulas import SHAPE, in_jax, in_torch, looping_program, program
 from support import need_module
 
 from nanpass import api
@@ -17,7 +17,7 @@ from nanpass.proofs.proving import is_failure
 from nanpass.proofs.search import run_at
 
 # For a longer hunt: NANPASS_SEEDS=1000:5000
-SEEDS = range(*map(int, os.environ.get("NANPASS_SEEDS", "0:60").split(":")))
+SEEDS = range(*map(int, os.environ.get("NANPASS_SEEDS", "0:32").split(":")))
 TYPES = ["float32", "float32", "float16", "bfloat16"]
 
 
@@ -29,7 +29,7 @@ def points_of(claim, seed):
 
 
 def check(claim, models, seed, source, real=None):
-    analyses = [result_ranges(claim, model) for model in models]
+    analyses = [result_ranges(claim, model, unrolled=2) for model in models]
     for point in points_of(claim, seed):
         run = run_at(claim.run, point)
         runs = {"the interpreter": Machine(run).execute()} | ({"XLA": real(*run.arrays)} if real else {})
@@ -45,17 +45,17 @@ def check(claim, models, seed, source, real=None):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_in_jax(seed):
+@pytest.mark.parametrize("has_loops", [False, True])
+def test_in_jax(seed, has_loops):
     need_module("jax")
     import jax
 
-    from nanpass.jax.explaining import TracedCall
-    from nanpass.jax.proving import _Subject
+    from nanpass.jax.proving import claim_of
 
     dtype = jax.numpy.dtype(TYPES[seed % 4])
-    source, bounds = program(seed, dtype == np.float16)
+    source, bounds = looping_program(seed) if has_loops else program(seed, dtype == np.float16)
     function, example = in_jax(source, dtype), (np.zeros(SHAPE, dtype),) * 2
-    claim = _Subject(TracedCall("prove", function, example, {}), example, bounds).claim
+    claim = claim_of(function, example, bounds)
     check(claim, [Model(), Model(flushes=True)], seed, source, jax.jit(function))
 
 
@@ -64,10 +64,9 @@ def test_in_pytorch(seed):
     need_module("torch")
     import torch
 
-    from nanpass.torch.proving import _Subject
-    from nanpass.torch.trials import Trials
+    from nanpass.torch.proving import claim_of
 
     dtype = getattr(torch, [*TYPES, "float64"][seed % 5])
     source, bounds = program(-seed, dtype == torch.float16)
-    trials = Trials(in_torch(source, dtype), (torch.zeros(SHAPE, dtype=dtype),) * 2, {})
-    check(_Subject(trials, bounds).claim(), [Model(), Model(rounds_each_op=True)], seed, source)
+    claim = claim_of(in_torch(source, dtype), (torch.zeros(SHAPE, dtype=dtype),) * 2, bounds)
+    check(claim, [Model(), Model(rounds_each_op=True)], seed, source)

@@ -376,18 +376,20 @@ def _tile(machine: Machine, source: Tensor, multiples: Tensor) -> Sequence[Tenso
     return [move(machine, lambda array: np.tile(array, counts), source)]
 
 
-def _rows(machine: Machine, values: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-    where = np.arange(indices.shape[0])[:, None], machine.use(indices)
+def _rows(values: Array, indices: Array) -> tuple[Array, Array]:
+    where = np.arange(indices.shape[0])[:, None], indices
     check_indices(where, values.shape[:2])
     return where
 
 
 def _gather(machine: Machine, values: Tensor, indices: Tensor) -> Sequence[Tensor]:
-    return [move(machine, itemgetter(_rows(machine, values, indices)), values)]
+    gather = Primitive(Role.MOVE, lambda array, at: array[_rows(array, at)], indices=(1,))
+    return [machine.apply(gather, values, indices)]
 
 
 def _scatter(machine: Machine, values: Tensor, indices: Tensor, updates: Tensor) -> Sequence[Tensor]:
-    return [move(machine, partial(updated, _rows(machine, values, indices)), values, updates)]
+    scatter = Primitive(Role.MOVE, lambda array, at, new: updated(_rows(array, at), array, new), indices=(1,))
+    return [machine.apply(scatter, values, indices, updates)]
 
 
 def _dim(op: Operation) -> Routine:

@@ -13,17 +13,32 @@ from nanpass.torch.attention import CUDA_ATTENTIONS, attention_backward
 from nanpass.torch.replay.decompositions import Decomposition, decompositions, plain_form, spread_of
 from nanpass.torch.stored_calls import StoredCall
 
+# The operators whose usual decomposition fails wherever their kernel does. Not all do: the kernel of
+# `soft_margin_loss_backward` divides inf by inf. tests/proofs/test_pytorch_operators.py tries them.
+_FAITHFUL = """
+    add addbmm addcdiv addcmul addmm addmv addr baddbmm batch_norm_backward _batch_norm_with_update
+    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu col2im
+    count_nonzero deg2rad dist elu elu_backward _euclidean_dist frac _fused_rms_norm
+    _fused_rms_norm_backward gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward
+    hardswish hardswish_backward hardtanh_backward heaviside huber_loss huber_loss_backward leaky_relu
+    leaky_relu_backward lerp linalg_cross linalg_vector_norm log_sigmoid_backward log_sigmoid_forward
+    _log_softmax _log_softmax_backward_data logit logit_backward mish mish_backward mse_loss
+    mse_loss_backward nan_to_num nansum native_batch_norm native_batch_norm_backward
+    _native_batch_norm_legit _native_batch_norm_legit_no_training native_dropout_backward
+    native_group_norm_backward native_layer_norm native_layer_norm_backward nll_loss2d_backward
+    nll_loss2d_forward nll_loss_backward nll_loss_forward norm _prelu_kernel _prelu_kernel_backward rad2deg
+    renorm round rsub _safe_softmax sgn sigmoid_backward silu_backward sinc smooth_l1_loss
+    smooth_l1_loss_backward _softmax _softmax_backward_data softplus softplus_backward softshrink
+    special_entr special_xlog1py sub tanh_backward threshold threshold_backward trace unfold_backward
+    _unsafe_masked_index _unsafe_masked_index_put_accumulate upsample_bicubic2d _weight_norm_interface xlogy
+"""
+
 
 def definitions(call: StoredCall) -> Iterator[Decomposition]:
-    operator = call.operator
-    if operator.base in _DEFINITIONS or operator.base in FAITHFUL or _ALL:
-        _SEEN.add(operator.base)
-        return decompositions(call, _DEFINITIONS.get(operator.base))
+    base = call.operator.base
+    if base in _DEFINITIONS or base in (*_FAITHFUL.split(), *_ATTENTIONS):
+        return decompositions(call, _DEFINITIONS.get(base))
     return plain_form(call)
-
-
-_ALL, _SEEN = True, set()
-FAITHFUL = frozenset([])
 
 
 def _clamped(value: Any, low: Any, high: Any) -> Any:
