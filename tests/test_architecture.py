@@ -37,7 +37,7 @@ def test_nothing_asks_which_machine_runs_it():
     assert [text for text in tests if re.match(r"(isinstance|type|hasattr)\([\w.]*machine[,)]", text)] == []
 
 
-@pytest.mark.parametrize("folder", ["origins", "causes", "torch"])
+@pytest.mark.parametrize("folder", ["origins", "causes", "proofs", "torch"])
 def test_the_page_maps_every_file(folder):
     table = PAGE.read_text(encoding="utf-8").partition(f"| File in `{folder}/`")[2].partition("\n\n")[0]
     listed = {name for row in table.splitlines()[2:] for name in re.findall("`(.+?)`", row.split("|")[1])}

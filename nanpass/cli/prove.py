@@ -143,7 +143,7 @@ def _execute(options: argparse.Namespace) -> int:
     from nanpass.reader.torch_dialect import without_torch_dialect
     from nanpass.report import saved_step
 
-    Budget(options.seconds)
+    budget = Budget(options.seconds)
     limits, note, read = (
         limits_from(options),
         partial(tell, COMMAND, "note"),
@@ -176,7 +176,7 @@ def _execute(options: argparse.Namespace) -> int:
         run = Run(
             module, arrays, entry=options.entry, flush_subnormals=options.flush_subnormals, limits=limits
         )
-        proof = prove_run(run, bounds, Budget(options.seconds), tuple(map(Path, options.source_root)))
+        proof = prove_run(run, bounds, budget, tuple(map(Path, options.source_root)))
         if options.random_inputs is not None and len(proof.bounds) < len(arrays):
             proof = replace(
                 proof, remarks=(*proof.remarks, "the arguments without bounds keep made-up values")

@@ -54,10 +54,6 @@ class Bound(NamedTuple):
             return round_to(wide, dtype)
         return np.where(wide >= high, self.high, np.where(wide <= low, self.low, np.rint(wide).astype(dtype)))
 
-    def holds(self, array: Array) -> bool:
-        values = as_double(array)
-        return bool(((self.range.low <= values) & (values <= self.range.high)).all())
-
 
 def resolve(bounds: Bounds, variables: Sequence[Variable], hint: str = "") -> dict[int, Bound]:
     """By each one's place among the variables. Of two keys that name an array, the more exact counts.

@@ -18,6 +18,9 @@ class Budget:
         if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < float(seconds) < math.inf:
             raise InputError(f"seconds must be a positive number, not {seconds!r}")
         self.seconds = float(seconds)
+        self._end = math.inf
+
+    def start(self) -> None:
         self._end = time.monotonic() + self.seconds
 
     def tick(self, *_: object) -> None:

@@ -163,9 +163,12 @@ def _converted(node: Node, x: Range) -> Image:
         finite = finite._replace(least=np.maximum(x.least, 1))
     elif not format_.is_float:
         low, high = np.trunc(x.low), np.trunc(x.high)
-        made = ((low < format_.lowest) | (high >= format_.largest + 1)) * UNDEFINED
+        holds = node.primitive.holds if node.primitive else None
+        assert holds is not None
+        made = ((low <= high) & ~(holds(np.asarray(low)) & holds(np.asarray(high)))) * UNDEFINED
         flags = made | (specials != 0) * UNDEFINED
-        return Image(where(flags == 0, Range(low, high), format_.whole._replace(flags=flags)), made)
+        fitting = Range(*(np.clip(end, format_.lowest, format_.largest) for end in (low, high)))
+        return Image(where(flags == 0, fitting, format_.whole._replace(flags=flags)), made)
     result = format_.rounded(finite, to_nearest=True)
     return Image(result.flagged(format_.held(specials)), result.flags)
 

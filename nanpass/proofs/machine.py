@@ -31,12 +31,15 @@ from nanpass.proofs.ranges import (
     INF,
     NAN,
     NO_FLAGS,
+    NOTHING,
     PLUS_INF,
     SPECIAL,
     UNDEFINED,
     Range,
     between,
     clipped,
+    covers,
+    hull,
     join,
     shrunk,
     spread,
@@ -54,7 +57,7 @@ from nanpass.semantics.arithmetic import FUSED_MULTIPLY_ADD, MULTIPLY
 from nanpass.semantics.roles import Role
 
 # How many elements' ranges are kept for the sake of relations, and how many nodes.
-_MOST_REMEMBERED, _MOST_NODES = 1 << 23, 256
+_MOST_REMEMBERED, _MOST_NODES = 1 << 23, 8192
 _KERNEL_ULPS = 8
 _NEVER_ROUND = (Role.EXACT, Role.PICK, Role.SELECT, Role.SORT, Role.BITCAST)
 
@@ -99,6 +102,8 @@ class RangeMachine(Machine):
         results = self.compute(primitive, examples)
         if _is_fixed(primitive, operands, results, self.step.assumes):
             return results
+        if not results:  # a callback, which may raise
+            self._harm(self._note(primitive, None, [], Kind.NO_RULE, ALL_FLAGS))
         if primitive.definition is not None and not self.is_inside_itself():
             inside = self._defined(primitive, operands, examples, results)
         else:
@@ -120,7 +125,11 @@ class RangeMachine(Machine):
             return {}
         inside = self.run_expansion(definition, list(map(self._stored, operands)))
         given = hazards_of(*operands)
-        return {at: self._as_the_kernel(primitive, it, results[at], given) for at, it in inside.items()}
+        return {
+            at: self._as_the_kernel(primitive, it, results[at], given)
+            for at, it in inside.items()
+            if all_finite(results[at]) or covers(hull(self.term(it).range), _flags_of(self.term(results[at])))
+        }
 
     def _as_the_kernel(
         self, primitive: Primitive, value: Tensor, result: Array, given: frozenset[Hazard]
@@ -303,7 +312,7 @@ class RangeMachine(Machine):
         elif not hazards and (flags & ~INF or _misuses(primitive, terms)):
             hazards = note(Kind.UNDEFINED if flags & UNDEFINED else Kind.FROM_MASK, term.range.flags)
         value = Bounded(result, term, free, hazards)
-        return self.as_chosen(value) if primitive.role is Role.SELECT and is_free(operands[0]) else value
+        return self.as_chosen(value) if primitive.role is Role.SELECT else value
 
     def _broken_promises(self, result: Term, operands: Sequence[Term]) -> Any:
         if not self.step.assumes:
@@ -458,6 +467,10 @@ def _is_fixed(
     has_one_type = len({each.dtype for each in (*arrays, *results)} - {BOOL}) == 1
     is_exact = (role in _NEVER_ROUND or primitive.picks and not primitive.is_foreign) and has_one_type
     return is_exact or not any(can_be_bad(result.dtype) for result in results)
+
+
+def _flags_of(term: Term) -> Range:
+    return NOTHING._replace(flags=term.hull.flags)
 
 
 def _misuses(primitive: Primitive, operands: Sequence[Term]) -> bool:

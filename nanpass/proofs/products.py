@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +50,22 @@ class _Factor(NamedTuple):
     """It is `low` itself for one array, which is not copied."""
 
 
+class _Errors(NamedTuple):
+    each: float
+    """Relative, of each product."""
+    own: float
+    """Of the analysis's own arithmetic."""
+    largest: float
+    """A partial sum below this does no harm."""
+
+    @staticmethod
+    def of(node: Node, count: int, *, in_f32: bool) -> "_Errors":
+        format_ = node.format
+        each = summation_error(node, count + 1) + _TF32_ERROR * (format_.eps > 2.0**-52)
+        own = (count + 4) * (2.0**-23 if in_f32 else 2.0**-52) * format_.is_float
+        return _Errors(each, own, format_.largest)
+
+
 Bilinear = Callable[[Array, Array], Array]
 
 
@@ -66,25 +82,24 @@ def _size(factor: _Factor) -> Array:
     )
 
 
-def _products(multiply: Bilinear, a: _Factor, b: _Factor, error: float) -> tuple[Range, Range]:
-    """Bounds on a sum of products, each of which has a relative error, and on its partial sums."""
+def _products(multiply: Bilinear, a: _Factor, b: _Factor, errors: _Errors) -> tuple[Range, Range]:
+    """Bounds on a sum of products, and on its partial sums."""
     if a.low is a.high and (b.low is not b.high or a.low.size > b.low.size):
-        return _products(lambda x, y: multiply(y, x), b, a, error)
-    a = _Factor(*spread(between(*a), error)[:2])
-    if (b.low if b.low.size < 64 else b.low.flat[:64]).min() >= 0 and b.low.min() >= 0:
+        return _products(lambda x, y: multiply(y, x), b, a, errors)
+    a = _Factor(*spread(between(*a), errors.each + errors.own)[:2])
+    if b.low.flat[:64].min() >= 0 and b.low.min() >= 0:  # a few weights are mostly enough to tell
         return _by_nonnegative(multiply, a, b)
     if b.low is not b.high and a.low.min() >= 0:
         return _by_nonnegative(lambda x, y: multiply(y, x), b, a)
-    middle, radius, size = a.low / 2 + a.high / 2, a.high / 2 - a.low / 2, _size(b)
+    middle, radius, size = a.low / 2 + a.high / 2, a.high / 2 - a.low / 2 + errors.own * _size(a), _size(b)
     if b.low is b.high:
         centre, reach = multiply(middle, b.low), multiply(radius, size)
     else:
         centre = multiply(middle, b.low / 2 + b.high / 2)
         reach = multiply(radius, size) + multiply(np.abs(middle), b.high / 2 - b.low / 2)
-    # The radius is at least the error times the magnitude, so this is a rough bound that costs nothing.
-    most = reach * (2 + 2 / error) if error else np.asarray(np.inf)
-    if not most.max() < 1e4:
-        most = multiply(_size(a), size) if most.max() > 1e30 or error > 3 * _TF32_ERROR or not error else most
+    # The radius holds the error, which is a share of the magnitude. That gives a rough bound for nothing.
+    most = reach * (2 + 2 / errors.each) if errors.each else np.asarray(np.inf)
+    most = most if most.max() < errors.largest else multiply(_size(a), size)
     return Range(centre - reach, centre + reach), Range(-most, most)
 
 
@@ -117,16 +132,15 @@ def contracted(node: Node) -> Outcome:
     if list(left) == list(right) and format_.is_float and lhs.is_same(rhs):
         return _sum_of_squares(node, [left.index(label) for label in inner])
     count = math.prod(sizes[label] for label in inner)
-    error = summation_error(node, count + 1) + _TF32_ERROR * (0 < format_.eps > 2.0**-52)
-    multiply = _multiplier(labels, sizes, in_f32=format_.is_float and format_.dtype.itemsize <= 4)
-    own_error = count * 2.0**-23 * (format_.dtype.itemsize <= 4 and format_.is_float)
+    in_f32 = format_.is_float and format_.dtype.itemsize <= 4
+    errors, multiply = _Errors.of(node, count, in_f32=in_f32), _multiplier(labels, sizes, in_f32=in_f32)
     a, b = _factor(lhs), _factor(rhs)
     reach = np.float64(np.inf)
     for term, own, opposite, other, others in ((lhs, left, rhs, b, right), (rhs, right, lhs, a, left)):
         axes = [at for at, label in enumerate(own) if label in inner]
         if len(axes) == len(inner) and (norm := norm_along(term, axes)) is not None:
             dual = _dual_norm(norm[0], opposite, other, others, inner, sizes, out)
-            reach = np.minimum(reach, norm[1] * dual * (1 + error + own_error))
+            reach = np.minimum(reach, norm[1] * dual * (1 + errors.each + errors.own))
     small, large = sorted((a, b), key=lambda factor: factor.low.size)
     if (
         reach.max() < np.inf
@@ -134,17 +148,17 @@ def contracted(node: Node) -> Outcome:
         and (small.low < 0).all()
         and (small.high > 0).all()
     ):
-        exact = partial = Range(-reach, reach)  # going through the weights again would add little
+        exact = running = Range(-reach, reach)  # going through the weights again would add little
     else:
-        exact, partial = (clipped(it, -reach, reach) for it in _products(multiply, a, b, error + own_error))
+        exact, running = (clipped(it, -reach, reach) for it in _products(multiply, a, b, errors))
     if format_.is_float:  # a subnormal factor may be read as 0, and so may the analysis's own products
         lost = (
             min(format_.step, 2.0**-126)
             * count
             * (1 + sum(_flushable(*pair) for pair in ((lhs, b), (rhs, a))))
         )
-        exact = Range(exact.low - lost * (partial.low < 0), exact.high + lost * (partial.high > 0))
-    result = rounded_sum(format_, exact, partial, count, in_f32=primitive.sums_in_f32)
+        exact = Range(exact.low - lost * (running.low < 0), exact.high + lost * (running.high > 0))
+    result = rounded_sum(format_, exact, running, count, in_f32=primitive.sums_in_f32)
     entering = NO_FLAGS
     for term, own in ((lhs, left), (rhs, right)):
         if (flags := _flags_of(term)).any():
@@ -250,25 +264,25 @@ def foreign_sum(node: Node, position: int, examples: Sequence[Array], *, is_plac
     if format_.dtype == BOOL or (not is_placed and max(map(len, monomials)) > 1):
         raise NoRule
     count = sum(min(_terms_at_most(operands[at], node) for at in monomial) for monomial in monomials)
-    error = summation_error(node, count) + (format_.eps + _TF32_ERROR * (format_.eps > 2.0**-52))
-    exact, partial, entering = ZERO, ZERO, NO_FLAGS
+    errors = _Errors.of(node, count, in_f32=False)
+    errors = errors._replace(each=errors.each + format_.eps)  # its weights may be rounded too
+    exact, running, entering = ZERO, ZERO, NO_FLAGS
     for monomial in monomials:
         factors = [_Factor(*finite_part(operands[at].range)[:2]) for at in monomial]
-        if len(monomial) == 1:
-            one = np.ones(())
-            own = _products(lambda x, _, at=monomial: run(at, x), factors[0], _Factor(one, one), error)  # type: ignore[misc]
-            own = own if is_placed else (own[1], own[1])
-        else:
-            own = _products(lambda x, y, at=monomial: run(at, x, y), factors[0], factors[1], error)  # type: ignore[misc]
-        exact, partial = (Range(x.low + y.low, x.high + y.high) for x, y in zip((exact, partial), own))
+        is_linear, one = len(monomial) == 1, np.ones(())
+        own = _products(
+            partial(run, monomial), factors[0], _Factor(one, one) if is_linear else factors[1], errors
+        )
+        own = own if is_placed else (own[1], own[1])
+        exact, running = (Range(x.low + y.low, x.high + y.high) for x, y in zip((exact, running), own))
         entering = reduce(np.bitwise_or, (hull(operands[at].range).flags for at in monomial), entering)
     if primitive.function is ADD:  # a mean is a larger sum at first
         sums = [
             finite_part(operands[at].range).magnitude.max() * math.prod(operands[at].shape) for at in data
         ]
         if sum(sums) > max(format_.largest, 1e38):
-            partial = between(-np.inf, np.inf)
-    result = rounded_sum(format_, exact, partial, count, in_f32=True)
+            running = between(-np.inf, np.inf)
+    result = rounded_sum(format_, exact, running, count, in_f32=True)
     entering = (
         _spoiling(entering) | reduce(np.bitwise_or, (hull(it.range).flags for it in operands)) & UNDEFINED
     )

@@ -135,6 +135,7 @@ def decide(
     claim: Claim, confirm: Confirm, budget: Budget, own: Model, can_rerun: Rerun = lambda _: False
 ) -> Proof:
     """`own` is what can be counted on where the example runs."""
+    budget.start()
     with (progress := Progress(sys.stderr)).stage("nanpass is proving"):
         return _Decision(claim, confirm, budget, progress, can_rerun).proof(own)
 

@@ -6,7 +6,9 @@ from nanpass.origins.findings import Where
 from nanpass.proofs.formats import Model, format_of
 from nanpass.proofs.hazards import Hazard, Kind, Operand
 from nanpass.proofs.ranges import INF, MINUS_INF, NAN, PLUS_INF, UNDEFINED
+from nanpass.proofs.search import aims_at
 from nanpass.report.numbers import roughly
+from nanpass.report.sources import place_of
 from nanpass.scalars.elements import is_float, mlir_name
 from nanpass.semantics.roles import Role
 
@@ -44,7 +46,7 @@ class Risk(Where):
     operands: tuple[OperandRange, ...]
 
     def __repr__(self) -> str:
-        return f"<Risk: {self.message}{''.join(f' at {place}' for place in self.locations[:1])}>"
+        return f"<Risk: {self.message}{''.join(f' at {place}' for place in [place_of(self)] if place)}>"
 
 
 def _number(value: float) -> str:
@@ -111,8 +113,7 @@ def _message(hazard: Hazard, operands: tuple[OperandRange, ...], values: tuple[s
     what = " or ".join(map(_spelled, values))
     if hazard.kind is Kind.FROM_MASK:
         return f"{subject} may make {what} of an inf that the program was given"
-    function = primitive.function
-    is_total = function is None or not (function.poles or function.domain)
+    is_total = primitive.function is None or all(aim.operand is None for aim in aims_at(hazard))
     if is_total and is_float(hazard.dtype) and hazard.flags & INF and primitive.role is not Role.BITCAST:
         return f"{subject} may overflow" + f" {type_}" * (primitive.role is not Role.CAST)
     return f"{subject} may be {what} in {type_}"

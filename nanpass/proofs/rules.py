@@ -124,7 +124,8 @@ def _divide(format_: Format, a: Range, b: Range) -> Range:
     if (is_huge := b.magnitude * format_.step > 1).any():  # its reciprocal may be flushed
         result = join(result, where(is_huge, ZERO))
     is_exact = (b.low == b.high) & (np.abs(np.frexp(b.low)[0]) == 0.5)
-    return where(is_exact, result, spread(result, division_error(format_)))
+    reach = np.where((a.magnitude <= 1) & (b.floor >= 1), 1, np.inf)  # no such reciprocal is above 1
+    return where(is_exact, result, clipped(spread(result, division_error(format_)), -reach, reach))
 
 
 def division_error(format_: Format) -> float:

@@ -92,7 +92,7 @@ class _Subject:
         self.example = [bound.clip(copy_of(it.detach())) for it, bound in zip(self.tensors, self.bounds)]
         self.positions: dict[int, int] = {}
         """For each of the module's arrays that has bounds, which of `tensors` it is."""
-        self.is_compiled = self.has_draws = False
+        self.is_compiled = self.has_draws = self.has_collectives = False
 
     def _resolve(self, bounds: Bounds, *namings: Names) -> tuple[list[Any], list[Bound]]:
         trials, names, tensors = self.trials, dict[int, list[str]](), {}
@@ -157,6 +157,7 @@ class _Subject:
             calls.insert(position, replace(look, kind=CallKind.READOUT))
         self.is_compiled = any(call.kind is CallKind.COMPILED for call in calls)
         expanded, _ = expand_regions(calls, recording.names)
+        self.has_collectives = any(call.operator and call.operator.is_collective for call in expanded)
         self.has_draws = any(call.kind is CallKind.KEPT for call in expanded)
         own = {
             view.buffer: (at, view)
@@ -176,6 +177,8 @@ class _Subject:
         return Claim(Run(module, arrays, limits=LIMITS, output=None), bounds, real_results=real)
 
     def confirm(self, point: Point, replayed: Report | None) -> Witness | None:
+        if self.has_collectives:  # the other ranks would not join in
+            return None
         chosen = {self.positions[position]: array for position, array in point.items()}
         arrays = [chosen.get(at, array) for at, array in enumerate(self.example)]
         try:

@@ -1,6 +1,7 @@
 """On PyTorch's own operator samples, its kernels' results and gradients lie within their ranges."""
 
 import os
+import re
 import warnings
 from itertools import islice
 
@@ -22,39 +23,16 @@ from nanpass.torch.proving import _Subject  # noqa: E402
 from nanpass.torch.trials import Trials  # noqa: E402
 
 # Each of these must have a rule, in both passes. NANPASS_EVERY_OPERATOR=1 tries the others too.
-COMMON = [
-    "addmm",
-    "cumsum",
-    "softmax",
-    "log_softmax",
-    "logsumexp",
-    "var",
-    "std",
-    "linalg.vector_norm",
-    "clamp",
-    "lerp",
-    "index_add",
-    "gather",
-    "topk",
-    "nn.functional.layer_norm",
-    "nn.functional.group_norm",
-    "nn.functional.batch_norm",
-    "nn.functional.rms_norm",
-    "nn.functional.conv2d",
-    "nn.functional.conv_transpose1d",
-    "nn.functional.max_pool2d",
-    "nn.functional.avg_pool2d",
-    "nn.functional.gelu",
-    "nn.functional.silu",
-    "nn.functional.softplus",
-    "nn.functional.normalize",
-    "nn.functional.cross_entropy",
-    "nn.functional.binary_cross_entropy_with_logits",
-    "nn.functional.embedding",
-    "nn.functional.interpolate",
-    "nn.functional.cosine_similarity",
-    "nn.functional.scaled_dot_product_attention",
-]
+COMMON = """
+    addmm cumsum softmax log_softmax logsumexp var std linalg.vector_norm clamp lerp gather
+    nn.functional.layer_norm nn.functional.group_norm nn.functional.batch_norm nn.functional.rms_norm
+    nn.functional.conv2d nn.functional.conv_transpose1d nn.functional.max_pool2d nn.functional.avg_pool2d
+    nn.functional.gelu nn.functional.silu nn.functional.softplus nn.functional.normalize
+    nn.functional.cross_entropy nn.functional.binary_cross_entropy_with_logits nn.functional.interpolate
+    nn.functional.cosine_similarity nn.functional.scaled_dot_product_attention scatter_add sort
+"""
+LEFT_OUT = r"fft|sparse|jiterator|empty|linalg.(?!vec|norm|cross)|lowrank|lobpcg|signal|unique|strided|resize"
+LEFT_OUT += r"|complex|^c(float|double|half)|polar|byte"
 IS_EXHAUSTIVE = bool(os.environ.get("NANPASS_EVERY_OPERATOR"))
 
 
@@ -151,7 +129,17 @@ def sweep(op, dtype):
         return set().union(*(unknown_ops(op, it, dtype, grad) for it in samples for grad in (False, True)))
 
 
-@pytest.mark.parametrize("name", COMMON)
+if IS_EXHAUSTIVE:
+
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+    @pytest.mark.parametrize("part", range(32))
+    def test_every_operator(part, dtype, operators):
+        for op in operators[part::32]:
+            if dtype in op.supported_dtypes("cpu") and not re.search(LEFT_OUT, op.name):
+                sweep(op, dtype)
+
+
+@pytest.mark.parametrize("name", COMMON.split())
 def test_a_common_operator(name, operators):
     variants = [
         op for op in operators if op.name == name and op.variant_test_name in ("", "bilinear", "nearest")
