@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import Array, DType
 from nanpass.semantics.function import Function
 from nanpass.semantics.problems import Diagnosis
 from nanpass.semantics.roles import Role
@@ -23,6 +23,8 @@ class Expansion(NamedTuple):
     """A `Body`, which takes the primitive's operands."""
     positions: Sequence[int]
     """Which of the primitive's results it gives. In each, the same elements are bad as in the kernel's."""
+    narrowest: DType | None = None
+    """A type to which the kernel may round between any two of these ops."""
 
 
 class Outcomes(NamedTuple):

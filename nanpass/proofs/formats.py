@@ -82,6 +82,9 @@ class Format:
     def held(self, flags: Any) -> Any:
         return flags & ~SPECIAL
 
+    def down(self, bound: Any) -> Any:
+        return np.floor(bound)
+
     def below(self, value: Any) -> Any:
         """No value of the type lies between this and `value`."""
         return np.ceil(value) - 1

@@ -28,7 +28,7 @@ from nanpass.proofs.ranges import (
     where,
 )
 from nanpass.proofs.relations import MAXIMA, MINIMA, of_difference, of_quotient
-from nanpass.proofs.rules import rule_for
+from nanpass.proofs.rules import rule_for, square_by_power
 from nanpass.proofs.terms import Node, NoRule, Term
 from nanpass.scalars.elements import BOOL
 from nanpass.semantics.arithmetic import (
@@ -39,6 +39,7 @@ from nanpass.semantics.arithmetic import (
     MULTIPLY,
     POWER,
     SIGN,
+    SQUARE,
     SUBTRACT,
 )
 from nanpass.semantics.function import Function
@@ -67,7 +68,10 @@ def image(node: Node, terms: Sequence[Term], ranges: Sequence[Range]) -> Image:
     elif node.applies(*MAXIMA, *MINIMA):
         result = Image(_picked(node, *ranges))
     elif node.function is not None and (rule := rule_for(node.function, node.format)) is not None:
-        result = _computed(node, rule, terms, ranges)
+        is_library = node.applies(SQUARE) and (node.primitive.function or SQUARE).is_one_of(POWER)
+        result = _computed(
+            node, square_by_power if is_library and node.format.is_float else rule, terms, ranges
+        )
     else:
         raise NoRule
     undefined = reduce(np.bitwise_or, (each.flags for each in ranges)) & UNDEFINED

@@ -16,7 +16,7 @@ from nanpass.interpreter.kernels.positions import updated
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.parameters import Parameters
-from nanpass.interpreter.primitives import Primitive
+from nanpass.interpreter.primitives import Expansion, Primitive
 from nanpass.interpreter.rows import applying
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Storage, Tensor, Value
@@ -81,6 +81,7 @@ class RangeMachine(Machine):
         self._parameters = iter(Parameters(self.program.entry).all)
         self._recent: deque[tuple[Node, int]] = deque()
         self._remembered, self._speculating = 0, False
+        self._narrowest: DType | None = None
 
     def format(self, dtype: DType) -> Format:
         if (found := format_of(dtype, self.model)) is None:
@@ -123,24 +124,34 @@ class RangeMachine(Machine):
         assert primitive.definition is not None
         if (definition := primitive.definition(examples, results)) is None:
             return {}
-        inside = self.run_expansion(definition, list(map(self._stored, operands)))
+        outer, self._narrowest = self._narrowest, definition.narrowest or self._narrowest
+        try:
+            inside = self.run_expansion(definition, list(map(self._stored, operands)))
+        finally:
+            self._narrowest = outer
         given = hazards_of(*operands)
         return {
-            at: self._as_the_kernel(primitive, it, results[at], given)
+            at: self._as_the_kernel(primitive, definition, it, results[at], given)
             for at, it in inside.items()
             if all_finite(results[at]) or covers(hull(self.term(it).range), _flags_of(self.term(results[at])))
         }
 
     def _as_the_kernel(
-        self, primitive: Primitive, value: Tensor, result: Array, given: frozenset[Hazard]
+        self,
+        primitive: Primitive,
+        definition: Expansion,
+        value: Tensor,
+        result: Array,
+        given: frozenset[Hazard],
     ) -> Tensor:
         """Its own steps may round a little otherwise, and where the definition's fail, give anything."""
         if not isinstance(value, Bounded) or not (value.is_free or value.hazards):
             return result if all_finite(result) else value
         term, format_ = value.term, value.term.node.format
         if format_.is_float and not primitive.picks:
-            error = _KERNEL_ULPS * min(format_.eps, 2.0**-23)
+            error = _KERNEL_ULPS * (format_.eps if definition.narrowest else min(format_.eps, 2.0**-23))
             range_ = format_.outward(within_one(term.range, spread(term.range, error)))
+            range_ = range_._replace(least=format_.down(range_.least))
             if any(hazard.kind is Kind.MAKES for hazard in value.hazards - given):
                 range_ = join(range_, where(range_.has(SPECIAL), format_.whole))
                 return Bounded(
@@ -176,8 +187,12 @@ class RangeMachine(Machine):
             ):
                 self.expose(operands[position])
             operands = self._conformed(primitive, operands, result.dtype)
+            if self._narrowest and primitive.role not in (*_NEVER_ROUND, Role.MOVE, Role.CAST):
+                operands = [self._rounded_between_steps(it, self._narrowest) for it in operands]
             terms = [self.term(operand) for operand in operands]
-            node = Node(result.shape, self.format(result.dtype), primitive, terms, primitive.function)
+            node = Node(
+                result.shape, self._format_of_step(result.dtype), primitive, terms, primitive.function
+            )
             node.is_fused = self.is_recording and bool(self.calls)
             node.is_constant = not free
             outcome = self._outcome(node, examples, at)
@@ -256,6 +271,16 @@ class RangeMachine(Machine):
             else self._cast(operand, dtype)
             for at, operand in enumerate(operands)
         ]
+
+    def _rounded_between_steps(self, operand: Tensor, narrow: DType) -> Tensor:
+        if operand.dtype != FLOATS["f32"] or not operand.size or _is_widened(self.term(operand), narrow):
+            return operand
+        return self._cast(self._cast(operand, narrow), operand.dtype)
+
+    def _format_of_step(self, dtype: DType) -> Format:
+        """A fused kernel's step may stay in f32, even where each op is rounded."""
+        model = self.model._replace(rounds_each_op=False) if dtype == self._narrowest else self.model
+        return format_of(dtype, model) or self.format(dtype)
 
     def _cast(self, operand: Tensor, dtype: DType) -> Tensor:
         if is_float(operand.dtype) and not is_float(dtype):
@@ -467,6 +492,15 @@ def _is_fixed(
     has_one_type = len({each.dtype for each in (*arrays, *results)} - {BOOL}) == 1
     is_exact = (role in _NEVER_ROUND or primitive.picks and not primitive.is_foreign) and has_one_type
     return is_exact or not any(can_be_bad(result.dtype) for result in results)
+
+
+def _is_widened(term: Term, narrow: DType) -> bool:
+    """Whether each element is one of a tensor of that type."""
+    node = term.node
+    if node.converts:
+        return node.operands[0].node.format.dtype == narrow
+    is_pick = node.role is Role.REDUCE and node.primitive is not None and node.primitive.picks
+    return is_pick and _is_widened(node.operands[0], narrow)
 
 
 def _flags_of(term: Term) -> Range:

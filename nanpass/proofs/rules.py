@@ -107,6 +107,12 @@ def _square(format_: Format, x: Range) -> Range:
     return _as_exact_product(format_, result, x)
 
 
+def square_by_power(format_: Format, x: Range) -> Range:
+    """A library's `pow` need not round a square as a product does."""
+    exact = _square(format_, x)
+    return within_one(exact, spread(exact, min(format_.library_error, 2.0**-16)))
+
+
 def _divide(format_: Format, a: Range, b: Range) -> Range:
     def by_positive(divisor: Range) -> Range:
         low = np.minimum(a.low / divisor.low, a.low / divisor.high)

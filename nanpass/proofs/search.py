@@ -83,7 +83,7 @@ class Search:
             for aim in islice(aims, _DESCENTS_IN_A_ROUND):
                 yield from self._descend(aim, next(points) if number else self._example, is_first=not number)
 
-        return map(round_, count())
+        return (_quietly(round_(number)) for number in count())
 
     def likely_points(self) -> Iterator[Point]:
         """The first few corners, and then inputs at random."""
@@ -186,6 +186,11 @@ class Search:
             found = float(distances.min()), visit, int(distances.argmin())
             best = found if found[0] < (best[0] if best else np.inf) else best
         return best and best[1:]
+
+
+def _quietly(points: Iterator[Point]) -> Iterator[Point]:
+    """NumPy's warnings are off while a point is computed, but not while the user's function runs on it."""
+    return iter(np.errstate(all="ignore")(lambda: next(points, None)), None)
 
 
 def _aimed(aim: Aim, tape: GradientTape, visit: int) -> Any:

@@ -542,3 +542,11 @@ def _exclude(keys: Sequence[Any], is_excluded: bool = True) -> None:
 def _set_grad_mode(is_on: bool) -> None:
     defer(torch._C._set_grad_enabled, torch.is_grad_enabled())
     torch._C._set_grad_enabled(is_on)
+
+
+def turn_off_libraries() -> None:
+    """oneDNN and cuDNN, until the clean-up. The public flags may be frozen, or reset their neighbours."""
+    for library in ("mkldnn", "cudnn"):
+        switch = getattr(torch._C, f"_set_{library}_enabled")
+        defer(switch, getattr(torch.backends, library).enabled)
+        switch(False)

@@ -22,7 +22,7 @@ from nanpass.scalars.elements import Array
 from nanpass.torch import internals
 from nanpass.torch.arrays import NUMPY_TYPES, copy_of, to_tensor
 from nanpass.torch.build.module import build_with_views
-from nanpass.torch.cleanup import cleans_up, defer, finish_cleanup
+from nanpass.torch.cleanup import cleans_up, finish_cleanup
 from nanpass.torch.expand.expansion import expand_regions
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.names import Names
@@ -130,9 +130,7 @@ class _Subject:
         replaced = [None if self.trials.is_argument(old) else old.data for old, _ in changes]
         if any(isinstance(module, torch.nn.RNNBase) for module in self.trials.modules):
             # A library's kernel for a whole recurrence has no definition. Without it, PyTorch takes steps.
-            for library in (torch.backends.mkldnn, torch.backends.cudnn):
-                defer(setattr, library, "enabled", library.enabled)
-                library.enabled = False
+            internals.turn_off_libraries()
         return self.trials.run(changes, lambda recording: self._claim(recording, changes, replaced))
 
     @internals.unobserved

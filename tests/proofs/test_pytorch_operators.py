@@ -145,3 +145,11 @@ def test_a_common_operator(name, operators):
         op for op in operators if op.name == name and op.variant_test_name in ("", "bilinear", "nearest")
     ]
     assert variants and not set().union(*(sweep(op, torch.float32) for op in variants))
+
+
+@pytest.mark.parametrize(
+    "name", ["add", "logit", "nn.functional.binary_cross_entropy", "nn.functional.mse_loss"]
+)
+def test_a_kernel_that_rounds_its_steps(name, operators):
+    (op,) = [op for op in operators if op.name == name]
+    assert not sweep(op, torch.float16)

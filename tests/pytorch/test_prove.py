@@ -37,7 +37,7 @@ def encoder():
 
 SAFE = {
     "normalize": (gradient(functional.normalize), ROWS, (-1, 1)),
-    "std": (gradient(lambda x: x.std(-1)), ROWS, (-1, 1)),
+    "standardising": (lambda x: (x - x.mean()) / (x.std() + 1e-6), ROWS, (-9, 9)),
     "binary cross entropy": (
         gradient(lambda x: functional.binary_cross_entropy(x.sigmoid(), ROWS)),
         ROWS,
@@ -59,9 +59,15 @@ SAFE = {
     ),
     "a branch that cannot be taken": (lambda x: x.log() if x.max() > 9 else x, ROWS, (-9, 9)),
     "an example outside the bounds": (lambda x: x.log() if x.min() > 5 else x / 0, ROWS, (6, 9)),
+    "cross entropy in f16": (
+        gradient(lambda x: functional.cross_entropy(x, LABELS) + x.logsumexp(1).mean()),
+        ROWS.half(),
+        (-1e3, 1e3),
+    ),
     "an RMS norm in f16": (lambda x: functional.rms_norm(x, (8,)), ROWS.half(), (-6e4, 6e4)),
 }
 FAILING = {
+    "a subnormal deviation": (gradient(lambda x: x.std(-1)), ROWS, (-1, 1)),
     "an angle": (gradient(lambda x: x.clamp(-1, 1).acos()), ROWS, (-2, 2)),
     "an epsilon that f16 loses": (lambda x: x / (x.norm() + 1e-8), ROWS.half(), (-1, 1)),
     "every label ignored": (lambda y: functional.cross_entropy(ROWS, y, ignore_index=0), LABELS, (0, 7)),
@@ -71,6 +77,12 @@ FAILING = {
     "a branch on a list": (lambda x: x / 0 if x.tolist()[0][0] > 9 else x, ROWS, (0, 10)),
     "the other branch of an example outside": (lambda x: x / 0 if x.min() > 5 else x, ROWS, (6, 9)),
     "a layer norm whose squares overflow": (lambda x: functional.layer_norm(x, (8,)), ROWS, (-1e30, 1e30)),
+    "a sum that the kernel rounds": (lambda x: x.log_softmax(0), torch.rand(70_000).half(), (0, 1)),
+    "a square that the kernel rounds": (
+        lambda x: functional.mse_loss(functional.pad(x, (0, 99)), torch.zeros(100).half()),
+        torch.zeros(1).half(),
+        (0, 300),
+    ),
     "a kernel unlike its decomposition": (
         gradient(lambda x: functional.soft_margin_loss(x, ROWS)),
         ROWS,
@@ -79,6 +91,7 @@ FAILING = {
 }
 UNKNOWN = {
     "a draw that may be 0": (lambda x: x + torch.rand_like(x).log(), ROWS, (0, 1), "log("),
+    "a search that overflows": (lambda x: (x.sin() - x).exp(), ROWS, (-87.8, 1e30), "exp("),
     "a draw in Python": (lambda x: x / random.random(), ROWS, (0, 1), "Python's or NumPy's generator"),
     "a draw in NumPy": (lambda x: x / np.random.rand(), ROWS, (0, 1), "Python's or NumPy's generator"),
     "a way through NumPy": (lambda x: torch.tensor(np.sqrt(x.numpy())), ROWS, (0, 1), "Python reads"),
@@ -109,6 +122,7 @@ def test_fails(name):
     assert not function(found).isfinite().all()
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", UNKNOWN)
 def test_unknown(name):
     function, example, bounds, words = UNKNOWN[name]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from nanpass.scalars.elements import Array, DType, is_float
 from nanpass.torch.arrays import widened
 from nanpass.torch.attention import CUDA_ATTENTIONS, attention_backward
 from nanpass.torch.replay.decompositions import Decomposition, decompositions, plain_form, spread_of
@@ -16,7 +17,7 @@ from nanpass.torch.stored_calls import StoredCall
 # The operators whose usual decomposition fails wherever their kernel does. Not all do: the kernel of
 # `soft_margin_loss_backward` divides inf by inf. tests/proofs/test_pytorch_operators.py tries them.
 _FAITHFUL = """
-    add addbmm addcdiv addcmul addmm addmv addr baddbmm batch_norm_backward _batch_norm_with_update
+    add addcdiv addcmul addmm addmv addr baddbmm batch_norm_backward _batch_norm_with_update
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu col2im
     count_nonzero deg2rad dist elu elu_backward _euclidean_dist frac _fused_rms_norm
     _fused_rms_norm_backward gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward
@@ -32,6 +33,14 @@ _FAITHFUL = """
     special_entr special_xlog1py sub tanh_backward threshold threshold_backward trace unfold_backward
     _unsafe_masked_index _unsafe_masked_index_put_accumulate upsample_bicubic2d _weight_norm_interface xlogy
 """
+# The kernels that keep 16-bit floats in f32 from their first step to their last. On a CPU many do not:
+# `log_softmax` of 70,000 equal values is -inf in f16, since it rounds their sum.
+_WIDE = """
+    addcdiv addcmul addmm addmv baddbmm gelu gelu_backward silu silu_backward lerp linalg_vector_norm norm
+    var std var_mean std_mean _softmax _safe_softmax _softmax_backward_data native_layer_norm
+    native_layer_norm_backward native_group_norm _fused_rms_norm _fused_rms_norm_backward softplus
+    softplus_backward
+"""
 
 
 def definitions(call: StoredCall) -> Iterator[Decomposition]:
@@ -41,13 +50,22 @@ def definitions(call: StoredCall) -> Iterator[Decomposition]:
     return plain_form(call)
 
 
+def narrowest(call: StoredCall, results: Sequence[Array]) -> DType | None:
+    """The type to which the kernel may round its steps. One of mixed precision has a result in f32."""
+    floats = [it.dtype for it in results if is_float(it.dtype)]
+    is_wide = (
+        call.operator.base.removesuffix("_backward") in _ATTENTIONS or call.operator.base in _WIDE.split()
+    )
+    return None if is_wide or not floats or any(it.itemsize > 2 for it in floats) else floats[0]
+
+
 def _clamped(value: Any, low: Any, high: Any) -> Any:
     value = value if low is None else value.clamp_min(low)
     return value if high is None else value.clamp_max(high)
 
 
 def _logsumexp(given: Any) -> Any:
-    values = widened(given.self)
+    values = given.self if given.self.is_floating_point() else widened(given.self)
     peak = values.amax(given.dim, keepdim=True)
     peak = peak.masked_fill(peak.isinf(), 0)
     result = (values - peak).exp().sum(given.dim, keepdim=True).log() + peak
@@ -59,6 +77,8 @@ def _spread(given: Any, *, root: bool, with_mean: bool) -> Any:
     variance, mean = spread_of(given, root=False, with_mean=True)
     variance = variance + (variance * 0)
     spread = variance.sqrt() if root else variance
+    if root:  # it is taken in f64, so it may be nearer to 0 than the root of any f32
+        spread = spread + spread * 0
     return (spread, mean) if with_mean else spread
 
 

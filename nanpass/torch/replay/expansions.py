@@ -25,7 +25,7 @@ from nanpass.torch.operators import leaves
 from nanpass.torch.record.calls import CallKind
 from nanpass.torch.record.recorder import CallRecorder, ExpandingRecorder
 from nanpass.torch.replay.decompositions import decompositions
-from nanpass.torch.replay.definitions import definitions
+from nanpass.torch.replay.definitions import definitions, narrowest
 from nanpass.torch.replay.kernels import AtenKernel
 from nanpass.torch.stored_calls import CALL
 
@@ -47,7 +47,8 @@ def definition_of(kernel: AtenKernel) -> Callable[[Sequence[Array], Sequence[Arr
         if not (found := _definitions(op_name(op), within, decoded(op, CALL), numbers, forms)):
             each = definitions(kernel.call)
             recorded = (_record(kernel, it, arrays, results, is_general=True) for it in each)
-            found.append(next(filter(None, recorded), None))
+            first = next(filter(None, recorded), None)
+            found.append(first and first._replace(narrowest=narrowest(kernel.call, results)))
         return found[0]
 
     return definition
