@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint
 DEVELOP := $(VENV)/.installed-dev,$(EXTRAS)
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo develop test test-training test-docs lint bench
+.PHONY: demo develop test test-proofs test-training test-docs lint bench
 
 # Status 1 means a finding, which is what the demo is there to show.
 demo: $(VENV)/.installed-mlir
@@ -19,8 +19,12 @@ demo: $(VENV)/.installed-mlir
 develop: $(DEVELOP)
 
 test: $(DEVELOP)
-	$(BIN)/python -m pytest -q $(PYTEST_FLAGS) --ignore=tests/training --ignore=tests/test_docs.py
+	$(BIN)/python -m pytest -q $(PYTEST_FLAGS) --ignore=tests/proofs --ignore=tests/training --ignore=tests/test_docs.py
 	$(BIN)/lit -sv filecheck
+
+# These hold a proof's rules to the kernels, and try random programs.
+test-proofs: $(DEVELOP)
+	$(BIN)/python -m pytest -q $(PYTEST_FLAGS) tests/proofs
 
 # These compile with Inductor, start ranks and run other libraries' trainers.
 test-training: $(DEVELOP)

@@ -64,7 +64,7 @@ SAFE = {
     "a loop of any length": (lambda x: lax.while_loop(lambda v: v > 1, lambda v: v / 2, x), [3.0], (0, 1e6)),
     "a branch": (lambda x: lax.cond(x > 0, jnp.log, lambda x: x, x), [3.0], (-5, 5)),
     "any labels": (lambda y: gradient(picked)(ROWS, y), [jnp.zeros(4, int)], (0, 7)),
-    "any key": (lambda key: jax.random.normal(key, (4,)), [jax.random.key(0)], (0, 2**32 - 1)),
+    "any key": (lambda key: jnp.log(1 - jax.random.uniform(key, (4,))), [jax.random.key(0)], (0, 2**32 - 1)),
     "a mask that is returned": (lambda x: jnp.where(x > 0, x, -jnp.inf), [ROWS], (-1, 1)),
 }
 FAILING = {
@@ -112,9 +112,12 @@ def test_an_epsilon_that_xla_folds_away():
     def function(p):
         return jnp.log(1 - p + 1e-12)
 
-    proof = prove(function, ROWS / 2, bounds={"p": (0, 1)}, seconds=60)
-    assert proof.verdict == "fails" and "under jax.jit, but not op by op" in str(proof)
-    assert not np.isfinite(jax.jit(function)(*proof.inputs)).all()
+    is_folded = not np.isfinite(jax.jit(function)(jnp.ones_like(ROWS))).all()  # not by every release
+    proof = prove(function, ROWS / 2, bounds={"p": (0, 1)}, seconds=60 if is_folded else 1)
+    assert proof.verdict == ("fails" if is_folded else "unknown")
+    if is_folded:
+        assert "under jax.jit, but not op by op" in str(proof)
+        assert not np.isfinite(jax.jit(function)(*proof.inputs)).all()
     assert prove(lambda p: jnp.log(1 - p + 1e-6), ROWS / 2, bounds={"p": (0, 1)})
 
 
@@ -149,9 +152,7 @@ def test_names_in_a_pytree_and_a_keyword():
 
 
 def test_a_model_is_left_as_it_was():
-    need_module("flax")
-    from flax import nnx
-
+    nnx = need_module("flax.nnx")
     norm = nnx.BatchNorm(8, rngs=nnx.Rngs(0))
     proof = prove(
         lambda norm, x: jnp.log(norm(x) + 3), norm, ROWS, bounds={"norm.bias": (-9, 0), "x": (0, 1)}

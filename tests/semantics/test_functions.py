@@ -15,7 +15,7 @@ F64 = np.dtype(np.float64)
 VALUES = [x for x in (*special_values(F64), 750.0, -750.0) if np.isfinite(x)]
 TWO_OPERANDS = {
     *(arithmetic.ADD, arithmetic.SUBTRACT, arithmetic.MULTIPLY, arithmetic.DIVIDE, arithmetic.REMAINDER),
-    *(arithmetic.POWER, transcendental.ATAN2),
+    *(arithmetic.POWER, transcendental.ATAN2, transcendental.LOG_ADD_EXP, transcendental.LOG_ADD_EXP2),
 }
 OF_THE_C_LIBRARY = [
     *sorted(TWO_OPERANDS, key=lambda function: function.name),
