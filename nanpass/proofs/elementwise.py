@@ -164,7 +164,9 @@ def _by_kernel(node: Node, example: Array) -> Outcome:
     primitive, format_, (source,) = node.primitive, node.format, node.operands
     assert primitive is not None
     x, from_float = source.range, is_float(example.dtype)
-    if node.role is Role.BITCAST and (from_float or bit_width(example.dtype) != bit_width(format_.dtype)):
+    if node.role is Role.BITCAST and (
+        (from_float and format_.is_float) or bit_width(example.dtype) != bit_width(format_.dtype)
+    ):
         lost = hull(x).flags & UNDEFINED
         return Outcome(Term(Node(node.shape, format_), format_.whole.flagged(lost)), format_.whole.flags)
     is_held = (x.low <= x.high) & (
@@ -177,7 +179,8 @@ def _by_kernel(node: Node, example: Array) -> Outcome:
         is_ordered = is_ordered & ((x.low >= 0) | (x.high < 0) | (low < 0))
         is_ordered = is_ordered & (format_.is_float or high - low == x.high - x.low)
     if node.role is Role.BITCAST:
-        is_ordered = is_ordered & (x.low >= 0) & (low >= 0) & ~np.signbit(high) & np.isfinite(high)
+        is_positive = x.low > 0 if from_float else x.low >= 0  # a 0 may be -0
+        is_ordered = is_ordered & is_positive & (low >= 0) & ~np.signbit(high) & np.isfinite(high)
     made = NO_FLAGS
     if primitive.holds is not None:
         made = ~(is_held & primitive.holds(ends[0]) & primitive.holds(ends[1])) * UNDEFINED

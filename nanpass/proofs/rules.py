@@ -311,7 +311,8 @@ def _on_bits(rule: Callable[[Range, Range], Range], format_: Format, a: Range, b
 
 def _and(format_: Format, a: Range, b: Range) -> Range:
     most = np.minimum(np.where(a.low >= 0, a.high, np.inf), np.where(b.low >= 0, b.high, np.inf))
-    return where(most < np.inf, Range(np.float64(0), most), format_.whole)
+    least = np.where((a.low >= 0) & (b.high < 0), np.maximum(a.low + b.low + 1, 0), 0)  # a mask clears ~b
+    return where(most < np.inf, Range(least, most), format_.whole)
 
 
 def _or(a: Range, b: Range) -> Range:

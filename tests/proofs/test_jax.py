@@ -64,12 +64,22 @@ SAFE = {
     "a loop of any length": (lambda x: lax.while_loop(lambda v: v > 1, lambda v: v / 2, x), [3.0], (0, 1e6)),
     "a branch": (lambda x: lax.cond(x > 0, jnp.log, lambda x: x, x), [3.0], (-5, 5)),
     "any labels": (lambda y: gradient(picked)(ROWS, y), [jnp.zeros(4, int)], (0, 7)),
-    "any key": (lambda key: jnp.log(1 - jax.random.uniform(key, (4,))), [jax.random.key(0)], (0, 2**32 - 1)),
+    "any key": (lambda key: jax.random.normal(key, (4,)), [jax.random.key(0)], (0, 2**32 - 1)),
+    "the high half of a float": (
+        lambda x: 1 / (x.view(jnp.int32) & -4096).view(jnp.float32),
+        [ROWS],
+        (1e-3, 9),
+    ),
     "a mask that is returned": (lambda x: jnp.where(x > 0, x, -jnp.inf), [ROWS], (-1, 1)),
 }
 FAILING = {
     "a sum that overflows": (lambda x: jnp.exp(x).sum(-1), [ROWS], (-50, 88)),
     "the gradient of a saturated sigmoid": (gradient(lambda x: 1 / (1 + jnp.exp(-x))), [ROWS], (-100, 100)),
+    "the high half of a small float": (
+        lambda x: 1 / (x.view(jnp.int32) & -(2**30)).view(jnp.float32),
+        [ROWS + 3],
+        (1, 9),
+    ),
     "a pole inside the bounds": (lambda x: 1 / (x - 0.3217), [ROWS], (-1, 1)),
     "a pole of a sum": (lambda x: 1 / (x[0] @ jnp.arange(8.0) - 1.2345), [ROWS], (-0.7, 0.9)),
     "a row that is wholly masked": (

@@ -1,5 +1,7 @@
 """Each rule's range holds what its kernel gives, and what XLA's and PyTorch's give."""
 
+from operator import methodcaller
+
 import numpy as np
 import pytest
 from proof_tools import assert_within
@@ -193,6 +195,20 @@ def test_a_function_of_integers(dtype):
     for name in ("NEGATE", "ABS", "SIGN", "SQUARE", "NOT"):
         check(applying(functions[name], dtype), dtype, at_random(dtype, generator))
     assert checked == 24
+
+
+@pytest.mark.parametrize("type_", TYPES)
+@pytest.mark.parametrize("integers", [SIGNED, UNSIGNED], ids=["signed", "unsigned"])
+def test_a_bitcast(type_, integers):
+    pair = TYPES[type_], integers[8 * TYPES[type_].itemsize]
+    for source, target in (pair, pair[::-1]):
+        bitcast = Primitive(Role.BITCAST, methodcaller("view", target))
+        for columns in (
+            neighbours(source, 1),
+            neighbours(source, 7),
+            at_random(source, np.random.default_rng(4)),
+        ):
+            check(bitcast, target, columns, kernels=[bitcast.kernel])
 
 
 @pytest.mark.parametrize(
