@@ -6,6 +6,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import combinations
 from pathlib import Path
 from shutil import copyfileobj
 from tempfile import SpooledTemporaryFile, TemporaryDirectory, TemporaryFile
@@ -34,6 +35,12 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise InputError(f"cannot write {where}: {error.strerror}") from None
 
 
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """For a caller in Python, to whom `-` is a name like any other."""
+    with whole_file(os.path.abspath(path)) as stream:
+        stream.write(text.encode())
+
+
 def is_standard_output(name: str) -> bool:
     try:
         return name == "-" or os.path.samestat(os.stat(name), os.fstat(1))
@@ -50,6 +57,13 @@ def is_one_file(first: str, second: str) -> bool:
             return True
     is_file = os.path.isfile(target) or not os.path.exists(target)
     return "-" not in (first, second) and is_file and target == os.path.realpath(second)
+
+
+def refuse_one_target(paths: Mapping[str, str]) -> None:
+    """`paths` are those that a command writes, by flag."""
+    for (flag, path), (other_flag, other) in combinations(paths.items(), 2):
+        if all(map(is_standard_output, (path, other))) or is_one_file(path, other):
+            raise InputError(f"{flag} and {other_flag} name the same file")
 
 
 def refuse_overwriting(path: str | None, kept: Iterable[str]) -> None:

@@ -27,7 +27,7 @@ from nanpass.cli.input_flags import (
     check_source_roots,
 )
 from nanpass.errors import InputError
-from nanpass.files import is_one_file, is_standard_output, refuse_overwriting, whole_file
+from nanpass.files import is_standard_output, refuse_one_target, refuse_overwriting, whole_file
 from nanpass.limits import Limits
 from nanpass.progress import Progress
 from nanpass.terminal import wants_colour
@@ -92,15 +92,19 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         flags.error(f"give --bounds {_FORM}, for each input that varies")
     check_input_flags(options)
     check_source_roots(options)
-    paths = (options.json, options.html)
-    if None not in paths and (all(map(is_standard_output, paths)) or is_one_file(*paths)):
-        raise InputError("--json and --html name the same file")
+    refuse_one_target(_files_written(options))
     if options.save is not None and os.path.exists(options.save):
         if not os.path.isdir(options.save):
             raise InputError(f"--save: {options.save} is not a folder")
         if os.path.isdir(options.model) and os.path.samefile(options.save, options.model):
             raise InputError("--save would replace the step that is being read")
     return options
+
+
+def _files_written(options: argparse.Namespace) -> dict[str, str]:
+    """By flag."""
+    paths = {"--json": options.json, "--html": options.html}
+    return {flag: path for flag, path in paths.items() if path is not None}
 
 
 def _bounds(words: Sequence[str], limits: Limits, read: list[str]) -> dict[str | int, Any]:
@@ -160,7 +164,7 @@ def _execute(options: argparse.Namespace) -> int:
         options.flush_subnormals |= step.flush_subnormals
         if not has_inputs:
             options.inputs, has_inputs = [os.path.join(folder, saved_step.INPUTS)], True
-    paths = {flag: path for flag in ("json", "html") if (path := getattr(options, flag)) is not None}
+    paths = _files_written(options)
     saved = [os.path.join(options.save, name) for name in saved_step.FILES] if options.save else []
     for path in (*paths.values(), *saved):
         refuse_overwriting(path, read)
@@ -182,7 +186,7 @@ def _execute(options: argparse.Namespace) -> int:
                 proof, remarks=(*proof.remarks, "the arguments without bounds keep made-up values")
             )
         for flag, stream in written.items():
-            stream.write((proof.to_json() if flag == "json" else proof.to_html()).encode())
+            stream.write((proof.to_json() if flag == "--json" else proof.to_html()).encode())
         if options.save is not None and proof.report is not None:
             proof.save(options.save)
             note(f"the run that fails is saved in {options.save}")

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -30,7 +29,7 @@ from nanpass.cli.input_flags import (
     check_source_roots,
 )
 from nanpass.errors import InputError, NanpassError, ProgramError, UnsupportedError
-from nanpass.files import is_one_file, is_standard_output, refuse_overwriting, whole_file, write_folder
+from nanpass.files import is_standard_output, refuse_one_target, refuse_overwriting, whole_file, write_folder
 from nanpass.limits import Limits
 from nanpass.progress import Progress
 from nanpass.suggestions import did_you_mean
@@ -186,9 +185,7 @@ def _refuse_conflicts(options: argparse.Namespace) -> None:
             "--fix needs a traced run on the interpreter, so neither --first nor a compiled --backend"
         )
     written = _files_written(options)
-    for (flag, path), (other_flag, other) in combinations(written.items(), 2):
-        if all(map(is_standard_output, (path, other))) or is_one_file(path, other):
-            raise InputError(f"{flag} and {other_flag} name the same file")
+    refuse_one_target(written)
     for path in written.values():
         refuse_overwriting(path, _files_read(options))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nanpass.errors import InputError
-from nanpass.files import whole_file
+from nanpass.files import write_text
 from nanpass.proofs.bounds import Bound
 from nanpass.proofs.risks import Risk
 from nanpass.report.diagnostic import DiagnosticWriter, plain_op_words
@@ -147,8 +147,7 @@ class Proof:
         bounds = list(map(self._line, self.bounds))
         text = page(self.verdict, self.summary, bounds, self.risks, findings, remarks, Sources(roots))
         if path is not None:
-            with whole_file(os.path.abspath(path)) as stream:
-                stream.write(text.encode())
+            write_text(path, text)
         return text
 
     def _repr_html_(self) -> str:

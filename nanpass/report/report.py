@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nanpass.errors import InputError, NanCheckError, ProgramError
-from nanpass.files import whole_file
+from nanpass.files import write_text
 from nanpass.history.document import to_document
 from nanpass.history.series import History
 from nanpass.interpreter.jumps import Carried
@@ -196,8 +196,7 @@ class Report:
             history=self.history,
         )
         if path is not None:
-            with whole_file(os.path.abspath(path)) as stream:
-                stream.write(text.encode())
+            write_text(path, text)
         return text
 
     def _repr_html_(self) -> str:
