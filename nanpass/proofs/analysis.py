@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -40,7 +41,7 @@ class Claim:
     real_results: Sequence[Array] = field(default=(), repr=False)
     """Of a recording: its first results, as the framework gave them."""
 
-    @property
+    @cached_property
     def is_recording(self) -> bool:
         entry = self.run.program.entry
         reads_out = any(name.startswith(READ_OUT) for name in result_labels(entry))
@@ -74,7 +75,7 @@ def analyse(claim: Claim, model: Model, tick: Callable[[], None], *, unrolled: f
                 raise
             stops = [_stop(Site.running(prover), f"cannot be followed: {str(error).partition(': ')[2]}")]
     hazards = [*prover.hazards_at_work(), *stops]
-    has_other_ways = any(hazard.reason.endswith((_MAY_BRANCH, prover.STEERS)) for hazard in hazards)
+    has_other_ways = any(hazard.steers for hazard in hazards)
     return Analysis(hazards, prover.has_cut_short, may_raise, has_other_ways)
 
 
@@ -91,9 +92,8 @@ def _of_recording(claim: Claim, prover: Prover, results: Sequence[Tensor]) -> li
             else Site(cast(Operation, value.owner))
         )
         if name.startswith(READ_OUT) and not prover.is_decided(result):
-            stops.append(
-                _stop(site, f"gives a value that Python reads{name.removeprefix(READ_OUT)}, {_MAY_BRANCH}")
-            )
+            reason = f"gives a value that Python reads{name.removeprefix(READ_OUT)}, {_MAY_BRANCH}"
+            stops.append(Hazard(site, Kind.STOPS, reason=reason, steers=True))
         elif (
             at < len(claim.real_results)
             and not prover.harmful

@@ -40,6 +40,8 @@ class Hazard:
     primitive: Primitive | None = None
     dtype: DType | None = None
     reason: str = ""
+    steers: bool = False
+    """Python gets its value, so the recorded program may run other ops on other inputs."""
     flags: Any = NO_FLAGS
     operands: Sequence[Operand] = ()
     """What they may be at the elements in question."""

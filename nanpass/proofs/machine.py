@@ -59,12 +59,11 @@ from nanpass.semantics.roles import Role
 # How many elements' ranges are kept for the sake of relations, and how many nodes.
 _MOST_REMEMBERED, _MOST_NODES = 1 << 23, 8192
 _KERNEL_ULPS = 8
+_STEERS = "hands Python a value that depends on the inputs; the recording holds only the example's way"
 _NEVER_ROUND = (Role.EXACT, Role.PICK, Role.SELECT, Role.SORT, Role.BITCAST)
 
 
 class RangeMachine(Machine):
-    STEERS = "hands Python a value that depends on the inputs; the recording holds only the example's way"
-
     def __init__(self, run: Run, bounds: Mapping[int, Range], model: Model, tick: Callable[[], None]) -> None:
         """`bounds` go by an array's position. `tick` is called before each primitive, and may raise."""
         super().__init__(run)
@@ -427,7 +426,8 @@ class RangeMachine(Machine):
         if not self.is_recording:
             raise Undecided("uses a value that depends on the inputs, for a branch, a size or a position")
         site = Site.running(self)
-        self.harmful[self._hazards.setdefault(site, Hazard(site, Kind.STOPS, reason=self.STEERS))] = None
+        hazard = self._hazards.setdefault(site, Hazard(site, Kind.STOPS, reason=_STEERS, steers=True))
+        self.harmful[hazard] = None
         return value.example
 
     def is_decided(self, value: Tensor) -> bool:
@@ -497,8 +497,8 @@ def _is_fixed(
 def _is_widened(term: Term, narrow: DType) -> bool:
     """Whether each element is one of a tensor of that type."""
     node = term.node
-    if node.converts:
-        return node.operands[0].node.format.dtype == narrow
+    if node.format.dtype == narrow:  # an exact conversion keeps its operand's node
+        return True
     is_pick = node.role is Role.REDUCE and node.primitive is not None and node.primitive.picks
     return is_pick and _is_widened(node.operands[0], narrow)
 

@@ -188,22 +188,14 @@ class _Subject:
         changes = [(old, new.requires_grad_(old.requires_grad)) for old, new in self._changes(arrays)]
         inputs, _ = self.trials.arguments({id(old): new for old, new in changes})
         values = {bound.name: new for bound, (_, new) in zip(self.bounds, changes)}
-        elsewhere = [
-            bound.name
-            for bound, it in zip(self.bounds, self.tensors)
-            if not self._is_among(it, inputs, changes)
-        ]
+        passed = set(map(id, _tensors_in(inputs)))
+        elsewhere = [name for name, new in values.items() if id(new) not in passed]
         remarks = [_ONE_DRAW] * (self.has_draws or self.trials.has_drawn_in_python)
         if elsewhere:
             remarks.append(
                 f"the run also needs the `values` of `{elsewhere[0]}`{' and others' * (len(elsewhere) > 1)}"
             )
         return Witness(inputs, values, report, remarks)
-
-    @staticmethod
-    def _is_among(tensor: Any, inputs: tuple[Any, ...], changes: Sequence[tuple[Any, Any]]) -> bool:
-        new = next(new for old, new in changes if old is tensor)
-        return any(it is new for it in _tensors_in(inputs))
 
 
 def _tensors_in(argument: Any) -> list[Any]:
