@@ -81,10 +81,9 @@ class Pipeline:
 
     def _read(self, at: int) -> ModuleOp:
         saved = self._dump.stages[at]
+        text = saved.text() if self._unknown_ops else ""
         for name in self._unknown_ops:  # reading a stage takes far longer
-            if name in (text := saved.text()) and re.search(
-                rf'(?m)^ *(%.*? = )?"?{re.escape(name)}(?![\w.])', text
-            ):
+            if name in text and re.search(rf'(?m)^ *(%.*? = )?"?{re.escape(name)}(?![\w.])', text):
                 raise UnsupportedError(f"{name} is not supported")
         module = saved.read(self._dump.name, self._limits)
         elided.restore(module, self._given)
@@ -152,9 +151,8 @@ class Pipeline:
 
     def _blaming(self, bad: int) -> Comparison:
         good = max((at for at in self._contrasts if at < bad), default=self._first)
-        after, contrast = self._tried(
-            bad
-        )  # its findings have this stage's lines, not those of one with its text
+        # Its findings must have this stage's lines, not those of one with the same text.
+        after, contrast = self._tried(bad)
         before = self.reference.execution if good == self._first else self._tried(good)[0]
         what = "the results first differ" if contrast.differing else new_fault(contrast)
         stage, remarks = self._stages[bad], list[str]()

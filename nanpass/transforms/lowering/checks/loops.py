@@ -32,7 +32,7 @@ _Probes = Mapping[Operation, Probe]
 
 def defer_checks(op: Operation, prober: Prober, runtime: Runtime, message: Message) -> None:
     """Rewrites the op if it is such a loop. Checks that are left in it are lowered as any other."""
-    if not op.regions or (loop := SimpleLoop.of(op)) is None:
+    if (loop := SimpleLoop.of(op)) is None:
         return
     probes = {check: probe for check in filter(is_check, loop.body.ops) if (probe := prober.probe(check))}
     values = [value for probe in probes.values() for value in (probe.value, *probe.reads)]
