@@ -17,7 +17,7 @@ from nanpass.interpreter.values import Value, peek
 from nanpass.limits import Limits
 from nanpass.origins.poison import PoisonMachine
 from nanpass.origins.tracer import Tracer
-from nanpass.reader.torch_dialect import without_torch_dialect
+from nanpass.reader.runnable import runnable
 from nanpass.report.groups import fold, unfold
 from nanpass.report.report import Report
 from nanpass.report.spoilt import Spoilt
@@ -35,12 +35,14 @@ def run(
     entry: str | None = None,
     flush_subnormals: bool = False,
     limits: Limits | None = None,
+    grid: Sequence[int] | None = None,
 ) -> tuple[Array, ...]:
     """The results of `entry`: by default `main`, or the only public function.
 
     A failed check raises `NanCheckError`, and poison that is used or returned `PoisonError`.
+    A Triton kernel runs on `grid`, and gives the arrays that it may write.
     """
-    module = without_torch_dialect(module, limits)
+    module = runnable(module, limits, grid)
     fitted = fit_arrays(find_entry(module, entry), arrays)
     return results_of(Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits))
 
@@ -59,12 +61,13 @@ def explain(
     limits: Limits | None = None,
     allow: Sequence[str] = (),
     source_roots: Sequence[str | PathLike[str]] = (),
+    grid: Sequence[int] | None = None,
 ) -> Report:
     """Runs `entry` and says where each NaN, inf and bad cast came from and went.
 
     `allow` names ops, places, scopes or results whose findings are known.
     """
-    module = without_torch_dialect(module, limits)
+    module = runnable(module, limits, grid)
     fitted = fit_arrays(find_entry(module, entry), arrays)
     patterns = (allow,) if isinstance(allow, str) else tuple(allow)
     run = Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits, allow=patterns)

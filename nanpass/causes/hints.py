@@ -117,6 +117,14 @@ _for(
 )
 _for(Problem.SETTING, "look at what sets it; a schedule may have run past its last step")
 _for(Problem.UNWRITTEN, "write every element first; whatever is added to must start from zeros")
+_for(
+    Problem.MASKED_LANE,
+    "give those lanes a value that does no harm, such as 0 for a sum and -inf for a maximum",
+)
+_for(Problem.NOT_STORED, "check the store's offsets and mask, and round the grid up with `triton.cdiv`")
+_for(Problem.OUT_OF_BOUNDS, "check the offsets and the grid, and mask the lanes that lie beyond the tensor")
+_for(Problem.BETWEEN_STRIDES, "multiply the offsets by the tensor's strides, or make it contiguous first")
+_for(Problem.RACE, "write to another tensor than the one that is read, or update it with an atomic")
 _for(Problem.PADDING, "make the block's size divide the array's, or mask the last block with a `where`")
 _for(
     Problem.INDEX,

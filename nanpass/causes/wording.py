@@ -321,6 +321,8 @@ def name_of(element: Element, *, indexed: bool = False) -> str:
 
 def _uniform_part(element: Element) -> str | None:
     """The largest part around the element in which all have its value: `all`, `row 1` or `[2, :, :]`."""
+    if element.site.kernel:
+        return None
     array, at = element.machine.cache.computed(element.node), element.at
     parts = [at[:count] + (slice(None),) * (len(at) - count) for count in range(len(at))]
     parts += [at[:axis] + (slice(None),) + at[axis + 1 :] for axis in reversed(range(len(at) - 1))]

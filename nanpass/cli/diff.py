@@ -25,6 +25,7 @@ from nanpass.cli.common import (
     tell,
 )
 from nanpass.cli.input_flags import (
+    add_grid_flag,
     add_input_flags,
     add_source_root_flag,
     check_input_flags,
@@ -66,6 +67,7 @@ def parser() -> Parser:
     )
 
     add_input_flags(parser)
+    add_grid_flag(parser)
 
     flag = parser.add_argument_group("how to compare").add_argument
     flag("--backend", choices=("xla", "iree"), help="compare the interpreter with this compiler")
@@ -124,6 +126,7 @@ def _execute(options: argparse.Namespace) -> int:
                 fail_on=options.fail_on,
                 flush_subnormals=options.flush_subnormals,
                 limits=limits,
+                grid=options.grid,
                 progress=progress,
             )
         comparison = replace(comparison, source_roots=tuple(map(Path, options.source_root)))

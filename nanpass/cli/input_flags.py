@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable
 
 from nanpass.errors import InputError
@@ -23,6 +24,12 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
     )
     flag("--random-inputs", type=_seed, metavar="SEED", help="make up the inputs instead")
     flag("--entry", metavar="NAME", help="the function to run (default: main, or the only public one)")
+
+
+def add_grid_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument_group("for a Triton kernel").add_argument(
+        "--grid", type=_grid, metavar="X[,Y[,Z]]", help="how many programs run (default: one)"
+    )
 
 
 def check_input_flags(options: argparse.Namespace) -> None:
@@ -50,3 +57,11 @@ def _seed(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"the seed is a whole number from 0 up, not {text!r}")
     return int(text)
+
+
+def _grid(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]+([,x] *[0-9]+){0,2}", text):
+        raise argparse.ArgumentTypeError(
+            f"a grid is one to three whole numbers, such as 8 or 4,2; not {text!r}"
+        )
+    return tuple(map(int, re.findall("[0-9]+", text)))

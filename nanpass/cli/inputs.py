@@ -12,6 +12,7 @@ from xdsl.ir import Operation
 from nanpass.errors import InputError, LimitError
 from nanpass.interpreter.array_files import StoredArray, open_arrays
 from nanpass.interpreter.parameters import Parameters, fit_arrays
+from nanpass.ir.triton.launches import is_kernel_entry
 from nanpass.limits import Limits
 from nanpass.scalars.elements import FLOATS, Array, DType
 from nanpass.suggestions import did_you_mean
@@ -23,10 +24,16 @@ Notify = Callable[[str], None]
 
 
 def inputs_from(entry: Operation, options: argparse.Namespace, limits: Limits, note: Notify) -> list[Array]:
+    is_kernel = is_kernel_entry(entry)
+    if is_kernel and getattr(options, "grid", ()) is None:
+        note("no --grid is given, so one program runs")
     if options.random_inputs is None:
         return read_inputs(options.inputs, entry, limits, note)
-    from nanpass.cli.random_inputs import random_inputs
+    from nanpass.cli.random_inputs import FOR_KERNELS, kernel_inputs, random_inputs
 
+    if is_kernel:
+        note(FOR_KERNELS)
+        return kernel_inputs(entry, options.random_inputs)
     return random_inputs(entry, options.random_inputs, limits)
 
 

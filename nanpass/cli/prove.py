@@ -144,7 +144,7 @@ def _execute(options: argparse.Namespace) -> int:
     from nanpass.proofs.budget import Budget
     from nanpass.proofs.proving import prove_run, zeros_within
     from nanpass.reader import load
-    from nanpass.reader.torch_dialect import without_torch_dialect
+    from nanpass.reader.runnable import runnable
     from nanpass.report import saved_step
 
     budget = Budget(options.seconds)
@@ -172,7 +172,7 @@ def _execute(options: argparse.Namespace) -> int:
     with ExitStack() as files:
         written = {flag: files.enter_context(whole_file(path)) for flag, path in paths.items()}
         with Progress(sys.stderr).stage(f"reading {options.model}"):
-            module = without_torch_dialect(load(options.model, limits=limits), limits)
+            module = runnable(load(options.model, limits=limits), limits)
         entry = find_entry(module, options.entry)
         arrays = (
             inputs_from(entry, options, limits, note) if has_inputs else zeros_within(entry, bounds, limits)

@@ -22,7 +22,7 @@ from nanpass.ir.ops import op_name
 from nanpass.ir.types import shape_of
 from nanpass.limits import Limits
 from nanpass.scalars.conversion import round_to
-from nanpass.scalars.elements import BOOL, Array, DType, is_integer
+from nanpass.scalars.elements import BOOL, Array, DType, is_float, is_integer
 from nanpass.semantics.arithmetic import ADD, DIVIDE, REMAINDER
 from nanpass.semantics.roles import Role
 
@@ -32,6 +32,9 @@ _OTHER_SIZES = (11, 13, 10, 9, 12, 14, 15)
 _MOST_TRIALS = 24
 # 0 and 1 also serve as a mask, a label or a count.
 _UNKNOWN_USE = 2
+
+_KERNEL_SIZE, _KERNEL_LENGTH = 16, 1 << 18
+FOR_KERNELS = f"a kernel has no sizes, so each integer is {_KERNEL_SIZE} and each length {_KERNEL_LENGTH:,}"
 
 _INDEX_MAPS = {
     "stablehlo.gather": ("dimension_numbers", "start_index_map"),
@@ -45,6 +48,21 @@ _Axis = tuple[int, int]
 
 def random_inputs(entry: Operation, seed: int, limits: Limits) -> list[Array]:
     return _Maker(entry, seed, limits).arrays()
+
+
+def kernel_inputs(entry: Operation, seed: int) -> list[Array]:
+    """Sizes and strides that are all equal fit each other. Triton may assume that 16 divides them."""
+    generator, arrays = np.random.default_rng(seed), []
+    for it in Parameters(entry).all:
+        shape = () if it.shape is not None else (_KERNEL_LENGTH,)
+        if is_float(it.dtype):
+            normal = generator.standard_normal(shape)
+            arrays.append(round_to(np.asarray(normal if shape else abs(normal)), it.dtype))
+        else:
+            arrays.append(
+                np.asarray(generator.integers(2, size=shape) if shape else _KERNEL_SIZE).astype(it.dtype)
+            )
+    return arrays
 
 
 class _Maker:

@@ -23,6 +23,7 @@ from nanpass.cli.common import (
     tell,
 )
 from nanpass.cli.input_flags import (
+    add_grid_flag,
     add_input_flags,
     add_source_root_flag,
     check_input_flags,
@@ -70,6 +71,7 @@ def parser() -> Parser:
     )
 
     add_input_flags(parser)
+    add_grid_flag(parser)
 
     flag = parser.add_argument_group("how to run it").add_argument
     flag("--first", action="store_true", help="stop at the first op that makes a NaN or an inf; do not trace")
@@ -131,7 +133,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if (
         options.model is None
         and len(options.inputs) > 1
-        and options.inputs[-1].endswith((".mlir", ".gz", "bc", "-"))
+        and options.inputs[-1].endswith((".mlir", ".ttir", ".gz", "bc", "-"))
     ):
         options.model = options.inputs.pop()  # --inputs took it along
     if options.model is None:
@@ -208,8 +210,9 @@ def _files_written(options: argparse.Namespace) -> dict[str, str]:
 def _execute(options: argparse.Namespace) -> int:
     from nanpass.cli.inputs import inputs_from
     from nanpass.interpreter.entry import find_entry
+    from nanpass.ir.triton.launches import is_kernel_entry
     from nanpass.reader import load
-    from nanpass.reader.torch_dialect import without_torch_dialect
+    from nanpass.reader.runnable import runnable
     from nanpass.report.layer_ranges import float_type
     from nanpass.report.ranges import Ranges, measure_ranges
     from nanpass.report.report import chart_ranges
@@ -232,10 +235,12 @@ def _execute(options: argparse.Namespace) -> int:
             flag: files.enter_context(whole_file(path)) for flag, path in _files_written(options).items()
         }
         with progress.stage(f"reading {options.model}"):
-            module = without_torch_dialect(load(options.model, limits=limits), limits)
+            module = runnable(load(options.model, limits=limits), limits, options.grid)
         if options.model == "-" and not module.ops:
             raise InputError(f"no model is given, and standard input holds none; see {COMMAND} --help")
         entry = find_entry(module, options.entry)
+        if is_kernel_entry(entry) and (options.fix is not None or options.backend != "numpy"):
+            raise UnsupportedError("a Triton kernel runs only on the interpreter, and --fix cannot widen it")
         arrays = inputs_from(entry, options, limits, note)
         with progress.stage("running" if options.backend == "numpy" else f"running on {options.backend}"):
             if options.first:

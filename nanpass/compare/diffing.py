@@ -1,6 +1,7 @@
 """`nanpass.diff`, which is also what `nanpass-diff` runs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from nanpass.interpreter.run import Run
 from nanpass.limits import Limits
 from nanpass.progress import Progress
 from nanpass.reader.loading import parse, read_file
-from nanpass.reader.torch_dialect import without_torch_dialect
+from nanpass.reader.runnable import runnable
 
 ModuleOrPath = ModuleOp | str | PathLike[str]
 
@@ -41,6 +42,7 @@ def diff(
     fail_on: str = "warning",
     flush_subnormals: bool = False,
     limits: Limits | None = None,
+    grid: Sequence[int] | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
     """Says where two programs, the stages of a dump, or a program and a back end first differ.
@@ -54,6 +56,8 @@ def diff(
     if not callable(inputs) and not isinstance(inputs, list | tuple):
         raise InputError("inputs must be a list with one array for each argument")
 
+    ready = partial(runnable, limits=limits, grid=grid)
+
     def start(module: ModuleOp) -> Reference:
         function = find_entry(module, entry)
         arrays = fit_arrays(function, inputs(function) if callable(inputs) else inputs)
@@ -64,16 +68,18 @@ def diff(
         if other is not None:
             raise InputError("a back end is compared with the interpreter on one program, not on two")
         require_backend(backend)
-        return compare_backend(start(_module(reference, limits)), backend)
-    given, last = (None, reference) if other is None else (_module(reference, limits), other)
+        return compare_backend(start(ready(_module(reference, limits))), backend)
+    given, last = (None, reference) if other is None else (ready(_module(reference, limits)), other)
     name = "the module"
     if not isinstance(last, ModuleOp):
         if is_folder_dump(Path(last)):
-            return Pipeline(read_folder(Path(last), entry, given), given, start, entry, limits).compare()
+            return Pipeline(
+                read_folder(Path(last), entry, given), given, start, ready, entry, limits
+            ).compare()
         text, name = read_file(last)
         if isinstance(text, str) and is_dump(text):
             return Pipeline(
-                Dump.of(name, sections(text), entry, given), given, start, entry, limits
+                Dump.of(name, sections(text), entry, given), given, start, ready, entry, limits
             ).compare()
         last = parse(text, name, limits=limits) if given is not None else last
     if given is None or not isinstance(last, ModuleOp):
@@ -81,15 +87,15 @@ def diff(
             f"{name} is not a dump of passes, so give a second program or a back end. "
             "--mlir-print-ir-after-all writes a dump to standard error, which `2> FILE` captures"
         )
-    return compare_programs(start(given), without_torch_dialect(last, limits))
+    return compare_programs(start(given), ready(last))
 
 
 def _module(program: ModuleOrPath, limits: Limits | None) -> ModuleOp:
     if isinstance(program, ModuleOp):
-        return without_torch_dialect(program, limits)
+        return program
     if Path(program).is_dir():
         raise InputError(f"{program} is a folder. Give a dump alone, or after the pipeline's input")
     text, name = read_file(program)
     if isinstance(text, str) and is_dump(text) and text.count("IR Dump ") > 1:
         raise InputError(f"{name} is a dump of passes. Give it alone, or after the pipeline's input")
-    return without_torch_dialect(parse(text, name, limits=limits), limits)
+    return parse(text, name, limits=limits)

@@ -27,7 +27,6 @@ from nanpass.ir.exact import ELIDED
 from nanpass.ir.functions import is_defined_function, is_function
 from nanpass.ir.ops import op_name, walk
 from nanpass.limits import Limits
-from nanpass.reader.torch_dialect import without_torch_dialect
 from nanpass.report.numbers import counted
 
 # These bring no new kind of op into a program, or hardly ever.
@@ -35,16 +34,21 @@ _ONLY_REMOVE = ("cse", "dce", "symbol-dce", "loop-invariant-code-motion", "canon
 
 
 class Pipeline:
-    """`start` makes the reference from a module: `given`, or else the first stage that can be run."""
+    """`start` makes the reference from a module: `given`, or else the first stage that can be run.
+
+    `ready` makes a stage that has been read runnable.
+    """
 
     def __init__(
         self,
         dump: Dump,
         given: ModuleOp | None,
         start: Callable[[ModuleOp], Reference],
+        ready: Callable[[ModuleOp], ModuleOp],
         entry: str | None,
         limits: Limits | None,
     ) -> None:
+        self._ready = ready
         self._dump, self._given, self._entry, self._limits = dump, given, entry, limits
         self._stages = [saved.stage for saved in dump.stages]
         self._problems: dict[int, str] = {}
@@ -87,7 +91,7 @@ class Pipeline:
                 raise UnsupportedError(f"{name} is not supported")
         module = saved.read(self._dump.name, self._limits)
         elided.restore(module, self._given)
-        module = without_torch_dialect(module, self._limits)
+        module = self._ready(module)
         if runner.can_lower(module):
             return module
         functions = [op for op in walk(module) if is_function(op)]

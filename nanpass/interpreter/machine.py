@@ -34,7 +34,8 @@ from nanpass.interpreter.values import (
 from nanpass.ir.functions import signature
 from nanpass.ir.locations import describe, locate
 from nanpass.ir.ops import op_name
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import Array, DType
+from nanpass.semantics.problems import Diagnosis, Problem
 
 _LOOPS_IN_A_RUN = 10
 _DEEPEST_EXPANSION = 5
@@ -72,6 +73,9 @@ class Machine:
         """For each loop that is running, outermost first, its count from 0."""
         self.device: int | None = None
         """The device whose part of the program is running, where there are several."""
+        self.programs: Array | None = None
+        """In a Triton kernel: the position in the grid of each program that is running. A value in which they
+        differ has one more axis than its type, in front. It is empty where no axis stands for them."""
         self.state: dict[Any, Any] = {}
         """What tables keep for the length of a run: globals, a random generator."""
         self.frame: dict[int, Value] = {}
@@ -203,6 +207,11 @@ class Machine:
         """A check on `value` failed. This returns if the machine means to go on."""
         if self.stops_at_checks:
             raise error
+
+    def stray(self, diagnosis: Diagnosis, lanes: Array, dtype: DType) -> None:
+        """These lanes of the running op access memory that is not theirs. The machine may go on."""
+        if self.stops_at_checks and diagnosis.problem is not Problem.RACE:
+            raise ProgramError(diagnosis.message)
 
     def untraced(self) -> "Machine":
         """A machine for bare arrays that sees this one's values, for running a body inside a kernel."""

@@ -14,6 +14,7 @@ from nanpass.interpreter.values import Value
 from nanpass.ir.attributes import decode, decoded
 from nanpass.ir.functions import argument_type, signature
 from nanpass.ir.locations import location_name
+from nanpass.ir.metadata import RESULT_NAME
 from nanpass.ir.ops import op_name
 from nanpass.ir.selectors import names_result
 from nanpass.ir.types import dtype_of, shape_of
@@ -21,8 +22,7 @@ from nanpass.scalars.conversion import round_to
 from nanpass.scalars.elements import BOOL, SIGNED, Array, DType, can_be_bad, is_float, is_integer, mlir_name
 
 _MOST_SHOWN = 40
-# The attributes that name a result.
-RESULT_NAME, JAX_RESULT_NAME = "nanpass.name", "jax.result_info"
+JAX_RESULT_NAME = "jax.result_info"
 # Begins the name of a result that a recorded program has handed to Python.
 READ_OUT = "result read out"
 # Marks an argument or a result that is one of a model's parameters.

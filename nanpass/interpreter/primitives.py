@@ -66,7 +66,9 @@ class Primitive:
     swallows: bool = True
     """OPAQUE: False if a float result that a bad element really enters is always bad."""
     diagnose: Diagnose | None = None
-    """OPAQUE."""
+    """OPAQUE, EMPTY."""
+    unset: Array | None = None
+    """EMPTY: the elements that are undefined, whatever code may have run unseen. It broadcasts."""
     holds: Callable[[Array], Array] | None = None
     """CAST of a float to an integer, FP4 or FP6: which operand elements the result can stand for."""
     poisons: bool = False

@@ -101,12 +101,12 @@ class MemRef:
 
     @staticmethod
     def row_major(storage: Storage, shape: tuple[int, ...]) -> "MemRef":
-        return MemRef(storage, 0, shape, _row_major_strides(shape))
+        return MemRef(storage, 0, shape, row_major_strides(shape))
 
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its storage, in row-major order."""
-        return math.prod(self.shape) == self.storage.data.size and self.strides == _row_major_strides(
+        return math.prod(self.shape) == self.storage.data.size and self.strides == row_major_strides(
             self.shape
         )
 
@@ -134,7 +134,7 @@ _cached_offsets = lru_cache(64)(_offsets)
 
 
 @lru_cache(256)
-def _row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 

@@ -13,7 +13,7 @@ from nanpass.ir.attributes import attribute, decoded, enum_case
 from nanpass.ir.locations import locate
 from nanpass.ir.ops import Symbols, entry_block, op_name, symbol_references, terminators
 
-_CALLS = ("func.call", "util.call", "llvm.call", "stablehlo.composite")
+_CALLS = ("func.call", "util.call", "llvm.call", "tt.call", "stablehlo.composite")
 
 
 def is_function(op: Operation) -> bool:
@@ -28,7 +28,7 @@ def is_public(function: Operation) -> bool:
 
 
 def is_defined_function(op: Operation) -> bool:
-    return op_name(op) in ("func.func", "util.func") and entry_block(op) is not None
+    return op_name(op) in ("func.func", "util.func", "tt.func") and entry_block(op) is not None
 
 
 def signature(function: Operation) -> FunctionType:

@@ -17,7 +17,9 @@ STANDARD_INPUT = ("-", "<stdin>")
 
 _Attribute = TypeVar("_Attribute", bound=Attribute)
 _MOST_FRAMES = 10_000  # aliases let a short file name exponentially many
-_LIBRARY = re.compile(r"(site|dist)-packages/(torch|jax|optax|flax|equinox|distrax|numpyro/distributions)/")
+_LIBRARY = re.compile(
+    r"(site|dist)-packages/(torch|triton|jax|optax|flax|equinox|distrax|numpyro/distributions)/"
+)
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ class Finding(Where):
 
     PUBLIC = (
         "severity op value message index locations chain type shape count iterations stack_indices backward "
-        "hint within allowed scope device cause no_cause folded"
+        "hint within allowed scope device program cause no_cause folded"
     )
 
     severity: str
@@ -131,6 +131,8 @@ class Finding(Where):
     hint: str | None = None
     allowed: bool = False
     device: int | None = None
+    program: tuple[int, ...] | None = None
+    """In a Triton kernel: the position in the grid."""
     cause: Cause | None = None
     no_cause: str | None = None
     """Why the search for the cause gave up, if it ran past its budget."""

@@ -12,6 +12,7 @@ from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import MemRef, Storage, Tensor, peek
+from nanpass.ir.types import shape_of
 from nanpass.origins.bundling import FEWEST_IN_BUNDLE, thinned
 from nanpass.origins.kinds import EventKind, Fault
 from nanpass.origins.marks import (
@@ -164,11 +165,20 @@ class Lineage(Machine, ABC):
             order=next(self._order),
             iterations=self.running_iterations(),
             device=self.device,
+            programs=self._programs_of(result),
             primitive=primitive,
             operands=tuple(map(peek, operands)),
             result=result,
             mask=mask,
         )
+
+    def _programs_of(self, result: Array) -> Array | None:
+        if self.programs is None or not len(self.programs):
+            return self.programs
+        op = self.step.op
+        rank = max(len(shape_of(value.type)) for value in op.results or op.operands)
+        has_axis = result.ndim > rank and len(result) == len(self.programs)
+        return self.programs if has_axis else self.programs[0]
 
     def finish(self, results: Sequence[Tensor]) -> tuple[Array, ...]:
         """The bare results, whose marked elements have thereby been used."""

@@ -31,6 +31,8 @@ class Origin:
     order: int
     iterations: tuple[int, ...]
     device: int | None = None
+    programs: Array | None = None
+    """In a kernel: `Machine.programs` if `result` has an axis for them, and else the first alone."""
     primitive: Primitive | None
     """None for an argument, and for a result that lost its lineage."""
     operands: tuple[Array, ...]

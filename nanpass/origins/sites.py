@@ -15,13 +15,17 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import is_function
 from nanpass.ir.locations import Place, argument_place, file_place, is_in_library, source_places
 from nanpass.ir.ops import op_name
+from nanpass.ir.triton.types import kernel_of
 from nanpass.origins.name_stacks import function_called, is_recomputed, scope_of
 from nanpass.origins.slopes import is_derivative
 from nanpass.scalars.elements import DType
 from nanpass.semantics.roles import Role
 
 # The ops whose text shows a scalar body that a finding should point into.
-_SHOWS_BODY = ("linalg.generic", "linalg.map", "linalg.reduce", "tensor.generate", "tensor.pad")
+_SHOWS_BODY = (
+    *("linalg.generic", "linalg.map", "linalg.reduce", "tensor.generate", "tensor.pad"),
+    *("tt.reduce", "tt.scan", "tt.map_elementwise"),
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,13 @@ class Site:
     def within(self) -> str | None:
         """The larger op that this one is a part of."""
         host = host_of(self.op)
-        return decoded(self.op, metadata.WITHIN, None if host is self.op else op_name(host))
+        return decoded(self.op, metadata.WITHIN, self.kernel or (None if host is self.op else op_name(host)))
+
+    @cached_property
+    def kernel(self) -> str | None:
+        """The name of the Triton kernel that the op is in. Its arrays then span many programs."""
+        kernel = kernel_of(self.op)
+        return None if kernel is None else decoded(kernel, metadata.NAME, None)
 
     @property
     def rank(self) -> int | None:

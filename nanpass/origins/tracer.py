@@ -21,6 +21,7 @@ from nanpass.origins.lineage import Lineage
 from nanpass.origins.marks import (
     BAD,
     Event,
+    Mark,
     Marks,
     Origin,
     State,
@@ -28,6 +29,7 @@ from nanpass.origins.marks import (
     in_state,
     is_whole,
     marks_of,
+    numbered,
     saturated_of,
     tracked,
 )
@@ -46,8 +48,9 @@ from nanpass.origins.unwritten import Unwritten
 from nanpass.origins.zero_gradients import PRODUCTS, with_zero_factors
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.conversion import widen
-from nanpass.scalars.elements import Array
+from nanpass.scalars.elements import Array, DType
 from nanpass.scalars.scan import all_finite
+from nanpass.semantics.problems import Diagnosis, Problem
 from nanpass.semantics.roles import Role
 
 
@@ -252,6 +255,15 @@ class Tracer(Lineage):
             for mark, mask in marks_of(contents(self, value)).items():
                 if mark.state in BAD and (number := np.broadcast_to(mask, value.shape).flat[error.index]):
                     self.ledger.record(Severity.ERROR, mark, int(number), end)
+
+    def stray(self, diagnosis: Diagnosis, lanes: Array, dtype: DType) -> None:
+        """The access is a fault whatever becomes of its lanes."""
+        is_race = diagnosis.problem is Problem.RACE
+        fault, severity = (Fault.RACE, Severity.WARNING) if is_race else (Fault.OUT_OF_BOUNDS, Severity.ERROR)
+        block, mask = np.broadcast_to(np.zeros((), dtype), lanes.shape), numbered(lanes)
+        access = Primitive(Role.EMPTY, lambda: block, diagnose=lambda *_: diagnosis)
+        origin = self.new_origin(self.running_site(), fault, access, (), block, mask)
+        self.ledger.record(severity, Mark(origin, State.TAINTED, severity), int(mask.max()))
 
     def argument(self, parameter: BlockArgument, value: Value) -> Value:
         if isinstance(value, tuple):

@@ -25,10 +25,10 @@ class Unwritten:
         self._machine, self._numbered_sites = machine, numbered_sites
 
     def marked(self, primitive: Primitive, array: Array) -> Tensor:
-        if self._is_recording:
+        if primitive.unset is None and self._is_recording:
             return array
-        site = self._machine.running_site()
-        mask = numbered(np.ones(array.shape, bool)) if site in self._numbered_sites else ALL
+        site, unset = self._machine.running_site(), True if primitive.unset is None else primitive.unset
+        mask = numbered(np.broadcast_to(unset, array.shape)) if site in self._numbered_sites else ALL
         origin = self._machine.new_origin(site, Fault.UNDEFINED, primitive, (), array, mask)
         if mask is not ALL:
             origin.subject = site.op

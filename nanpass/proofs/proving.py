@@ -28,7 +28,7 @@ from nanpass.proofs.hazards import Kind
 from nanpass.proofs.proof import Proof, Span, held
 from nanpass.proofs.risks import risk_of
 from nanpass.proofs.search import Search, run_at
-from nanpass.reader.torch_dialect import without_torch_dialect
+from nanpass.reader.runnable import runnable
 from nanpass.report.groups import unfold
 from nanpass.report.report import Report
 from nanpass.scalars.elements import Array
@@ -73,7 +73,7 @@ def prove(
     `arrays` are an example. `bounds` gives a least and a greatest value for names, patterns or positions,
     and any other array keeps its value.
     """
-    budget, module = Budget(seconds), without_torch_dialect(module, limits)
+    budget, module = Budget(seconds), runnable(module, limits)
     fitted = fit_arrays(find_entry(module, entry), arrays)
     run = Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits)
     return prove_run(run, bounds, budget, tuple(map(Path, source_roots)))

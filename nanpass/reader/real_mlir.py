@@ -29,7 +29,7 @@ from nanpass.reader.tools import Refusal, Tool
 
 _LOCATION = re.compile(STRING_OR_COMMENT + r"|(?<=[^\s=\[,<(])(\s*+)(?<![\w$.#%@!^])(loc\s*\()(#\w++\))?")
 _OUTLINE_END = re.compile(rb' loc\("(?:-|<stdin>)":([0-9]+):([0-9]+)\)$')
-_HEADER = re.compile(rf"func\.func\s+(?:\w+\s+)?@(?:{STRING}|[\w$.-]+)\s*\(")
+_HEADER = re.compile(rf"(?:func|tt)\.func\s+(?:\w+\s+)?@(?:{STRING}|[\w$.-]+)\s*\(")
 _ARGUMENT = re.compile(STRING_OR_COMMENT + r"|%([\w$.-]+)")
 _DIAGNOSTIC = re.compile(r'(?:"-"|<stdin>):([0-9]+):([0-9]+)\)?: (error|warning|note|remark): (.*)')
 
@@ -101,7 +101,7 @@ def _refuse_deep_regions(source: Source, limits: Limits) -> None:
 def _name_arguments(module: ModuleOp, source: Source) -> None:
     """MLIR forgets the names of values, but inputs may be keyed by those of a function's arguments."""
     for op in children(module):
-        place = file_place(op) if op_name(op) == "func.func" and op.regions else None
+        place = file_place(op) if op_name(op) in ("func.func", "tt.func") and op.regions else None
         header = place and _HEADER.match(source.text, source.offset(place.line, place.column))
         if header and (block := op.regions[0].first_block):
             text = source.text[header.end() : closing(source.text, header.end() - 1)]

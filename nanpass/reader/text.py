@@ -21,7 +21,7 @@ _Answer = TypeVar("_Answer")
 _OP_DIALECT = re.compile(r'^[ \t]*+(?:%[^=\n]{1,400}+=[ \t]*+)?("?)([A-Za-z_]\w*+)\.\w', re.MULTILINE)
 _GENERIC_START = re.compile(r'(?:\s++|//[^\n]*+|[#!][^\n]*+)*+(?:%[^=\n]++=\s*+)?"')
 # With none of these, a file does not wait for real MLIR to start unless xDSL fails on it.
-_NOT_PLAIN = EXPORTED_DIALECTS | {"memref", "affine", "vector", "complex", "bufferization", "llvm"}
+_NOT_PLAIN = EXPORTED_DIALECTS | {"memref", "affine", "vector", "complex", "bufferization", "llvm", "tt"}
 _MIXED = "the file mixes custom syntaxes that no one reader knows"
 
 
@@ -35,7 +35,8 @@ def read_text(whole: str, name: str, limits: Limits) -> ModuleOp:
         return _read_with_nanpass_syntax(source, resources, limits)
     if uses and not custom and _GENERIC_START.match(text):
         # Real MLIR only verifies here: its print could respell what another version wrote.
-        _ask_real_mlir(lambda tool: real_mlir.verify(tool, source, limits), source, dialects)
+        if "tt" not in dialects:  # Triton refuses other dialects, and its own ops of another release
+            _ask_real_mlir(lambda tool: real_mlir.verify(tool, source, limits), source, dialects)
     else:
         if dialects.isdisjoint(_NOT_PLAIN):
             with suppress(SourceError):
@@ -91,6 +92,8 @@ def _with_advice(error: SourceError, source: Source, dialects: set[str], custom:
         mixed = ", ".join(sorted(custom & _NOT_PLAIN))
         return SourceError(f"{source.name}: {_MIXED} ({mixed}); write all but one in generic form")
     where = f"{source.name}:{error.position[0]}:{error.position[1]}"
+    if "tt" in custom:
+        return UnknownSyntax(f"{where}: this is Triton's IR, which only Triton reads: {advice(dialects)}")
     if isinstance(error, UnknownSyntax):
         return UnknownSyntax(f"{where}: no installed reader knows {error.reason}: {advice(dialects)}")
     if custom & EXPORTED_DIALECTS:  # an exporter's file is most likely right

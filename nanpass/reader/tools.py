@@ -76,9 +76,11 @@ class OptTool:
 class Bindings:
     """A package's Python bindings, in a process that starts on first use and serves every later file."""
 
-    def __init__(self, name: str, package: str, lacks: Collection[str]) -> None:
+    def __init__(
+        self, name: str, package: str, lacks: Collection[str], server: str = "nanpass.mlir_bindings"
+    ) -> None:
         self.name, self.package, self.lacks = name, package, frozenset(lacks)
-        self._child = ChildProcess("nanpass.mlir_bindings")
+        self._child = ChildProcess(server)
 
     def is_installed(self) -> bool:
         return _in_package(self.package) is not None
@@ -105,6 +107,7 @@ TORCH_MLIR_OPT = OptTool(
     "torch_mlir._mlir_libs",
 )
 TORCH_MLIR = Bindings("torch-mlir", "torch_mlir", STABLEHLO_DIALECTS | {"tm_tensor"})
+TRITON = Bindings("Triton", "triton._C", (), "nanpass.triton_bindings")
 MLIR_OPT_22, MLIR_OPT = OptTool("mlir-opt-22"), OptTool("mlir-opt")
 
 
@@ -117,6 +120,8 @@ def installed_tools(dialects: Collection[str], *, from_torch: bool = False) -> l
         order = [TORCH_MLIR_OPT, TORCH_MLIR, MLIR_OPT_22, IREE, MLIR_OPT]
     if _IREE_DIALECTS.intersection(dialects):
         order = [IREE, *(tool for tool in order if tool is not IREE)]
+    if "tt" in dialects:
+        order = [TRITON]
     tools = [tool for tool in order if tool.is_installed()]
     # A tool takes generic ops of a dialect that it lacks on trust, so it must not overrule one that has it.
     return [tool for tool in tools if tool.lacks.isdisjoint(dialects)] or tools
@@ -135,6 +140,8 @@ def no_tool_knows(dialects: Collection[str]) -> bool:
 
 def advice(dialects: Collection[str]) -> str:
     """What to install to read these dialects."""
+    if "tt" in dialects:
+        return "pip install 'nanpass[triton]', which needs Linux"
     extra = (
         "jax"
         if {"sdy", "mhlo"} & {*dialects}

@@ -7,7 +7,7 @@ from unicodedata import east_asian_width
 
 from nanpass.ir.locations import Place
 from nanpass.origins.findings import Cause, Finding, Link, Where
-from nanpass.origins.kinds import EventKind
+from nanpass.origins.kinds import EventKind, Fault
 from nanpass.report.groups import Group
 from nanpass.report.numbers import counted
 from nanpass.report.sources import Sources, is_framework, place_of, users_place
@@ -142,6 +142,7 @@ def plain_op_words(item: Where) -> str:
 def op_words(finding: Finding) -> str:
     text = plain_op_words(finding)
     text += "" if finding.device is None else f", on device {finding.device}"
+    text += "" if finding.program is None else f", in program {list(finding.program)}"
     for count, index in zip(finding.iterations, finding.stack_indices or finding.iterations):
         text += f", in loop iteration {count}" + (
             f" (index {index} of the stacked arrays)" if index != count else ""
@@ -158,6 +159,8 @@ def element_words(finding: Finding) -> str:
         return f"a scalar {finding.type}"
     total = math.prod(finding.shape)
     place = f"{list(finding.index)} of {finding.type}{list(finding.shape)}"
+    if finding.value == Fault.UNDEFINED and finding.count == total:  # most may have been written since
+        return place
     return f"{place}; {finding.count:,} of {total:,} affected"
 
 

@@ -11,10 +11,11 @@ from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.constants import from_array
 from nanpass.ir.extract import as_function
 from nanpass.ir.ops import op_name
+from nanpass.ir.triton.types import is_pointer
 from nanpass.ir.types import element_type
 from nanpass.origins.findings import Finding
 from nanpass.origins.marks import Origin, union
-from nanpass.origins.samples import Sample
+from nanpass.origins.samples import Sample, in_its_program
 from nanpass.reader import to_text
 from nanpass.scalars.conversion import widen
 from nanpass.scalars.elements import Array, can_be_bad
@@ -29,11 +30,13 @@ def reproducer(finding: Finding) -> dict[str, bytes]:
     """File names and contents. The operands are constants in the file; only an argument needs inputs."""
     if finding.evidence is None:
         raise UnsupportedError("the interpreter did not see this finding, so its operands are not known")
-    origin, element = finding.evidence
+    origin, element = in_its_program(*finding.evidence)
     if origin.site.argument is not None:
         return _for_argument(origin)
     if origin.subject is None or not (origin.subject.results or origin.seen):
         raise UnsupportedError("no single op makes this finding")
+    if any(map(is_pointer, origin.subject.operand_types)):
+        raise UnsupportedError("the op takes pointers, so it runs only within its kernel")
     builder = OpBuilder.at_end(block := Block())
     with np.errstate(all="ignore"):
         copy = _on_lanes(builder, origin, element) if _is_elementwise(origin) else _whole(builder, origin)

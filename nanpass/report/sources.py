@@ -14,6 +14,7 @@ _SOURCE_SUFFIXES = frozenset(
     [
         ".py",
         ".mlir",
+        ".ttir",
         ".jl",
         ".c",
         ".cc",

@@ -56,6 +56,9 @@ def diagnose(origin: Origin, element: Sample) -> Diagnosis:
         return Diagnosis(
             str(words).replace("{value}", value), next((it for it in Problem if it == stated), None)
         )
+    own = origin.primitive and origin.primitive.diagnose
+    if origin.role is Role.EMPTY and own and (stated := own((), origin.result, element.at)):
+        return stated
     if origin.fault is Fault.UNDEFINED:
         return Diagnosis(
             f"an element of this {origin.site.name} is used before it is written", Problem.UNWRITTEN
@@ -76,7 +79,6 @@ def diagnose(origin: Origin, element: Sample) -> Diagnosis:
         return Diagnosis(f"the bits are those of {value} in {mlir_name(dtype)}")
     if element.operands and origin.primitive and origin.primitive.function:
         return _elementwise(origin.primitive.function, origin, element)
-    own = origin.primitive and origin.primitive.diagnose
     return (own and own(origin.operands, origin.result, element.at)) or _across(origin)
 
 
@@ -234,6 +236,7 @@ def finding(fate: Fate) -> Finding:
         allowed=fate.severity is Severity.NOTE and any(event.kind is EventKind.RESULT for event in events),
         is_recomputed=site.is_recomputed,
         device=site.rank if origin.device is None else origin.device,
+        program=element.program,
         evidence=Evidence(origin, element),
         selects=Selects(picked, tuple(zeros)) if picked or zeros else None,
         arrival=_arrival(fate),

@@ -27,6 +27,13 @@ class Problem(StrEnum):
     UNWRITTEN = auto()
     PADDING = auto()
     """The part of a Pallas block that lies outside its array."""
+    MASKED_LANE = auto()
+    """Of a load in a Triton kernel that gives it no value."""
+    NOT_STORED = auto()
+    """No program of a kernel has written the element."""
+    OUT_OF_BOUNDS = auto()
+    BETWEEN_STRIDES = auto()
+    RACE = auto()
     SETTING = auto()
     """A learning rate or its like is NaN."""
 

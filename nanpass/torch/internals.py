@@ -474,6 +474,12 @@ def tensor_tables(module: Any) -> tuple[dict[str, Any], ...]:
     return module._parameters, module._buffers
 
 
+def python_bodies(overload: Any) -> Mapping[str | None, Callable[..., Any]]:
+    """Of a `torch.library.custom_op` or `triton_op`, by device type. None stands for any."""
+    definition = torch._library.custom_ops.OPDEFS.get(getattr(overload, "_name", None))
+    return {} if definition is None else definition._backend_fns  # type: ignore[no-any-return]
+
+
 def is_plumbing(code: Any) -> bool:
     """Whether the frame only passes a call on, and so says nothing in a report."""
     return code.co_filename in _PLUMBING or code.co_filename.startswith(_PLUMBING_FOLDERS)

@@ -71,6 +71,7 @@ class Operator:
         self.unshards = self.name == "fsdp.split_with_sizes_copy"
         """It fills the memory that FSDP frees and allocates again behind the dispatcher's back."""
         self.composite = internals.composite_kernel(overload)
+        self.python_bodies = internals.python_bodies(overload)
         self.is_plain_view = self.is_view and self.composite is None and self.variant != "dtype"
 
         self._is_random = torch.Tag.nondeterministic_seeded in tags

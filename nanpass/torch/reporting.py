@@ -13,6 +13,7 @@ from nanpass import api
 from nanpass.errors import LimitError, NanpassError, UnsupportedError
 from nanpass.interpreter.run import Run
 from nanpass.limits import Limits
+from nanpass.origins.kinds import Fault, Severity
 from nanpass.report.carried import with_history
 from nanpass.report.report import Report, with_sources
 from nanpass.report.spoilt import Spoilt
@@ -32,6 +33,8 @@ from nanpass.torch.record.scans import any_bad
 from nanpass.torch.room import Guard, bytes_to_trace, need
 
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc")
+# After one of these, the real run may hold anything.
+_ARBITRARY = (Fault.UNDEFINED, Fault.OUT_OF_BOUNDS)
 _NO_ROOM = "there is too little memory"
 _NEEDS_COMPILED_BITS = "the fault needs the values that torch.compile gives; eager PyTorch rounds otherwise"
 
@@ -100,7 +103,7 @@ def _traced(recording: Recording, guard: Guard) -> Report:
 
 def _trace(recording: Recording, calls: Sequence[Call], real: dict[int, Array], guard: Guard) -> Report:
     need(bytes_to_trace(calls))
-    run = Run(*build_module(recording, calls, real), limits=LIMITS, observers=(guard,))
+    run = Run(*build_module(recording, calls, real), limits=LIMITS, output=None, observers=(guard,))
     report = api.trace(with_history(run, recording.history(recording.names)), causes=False)
     if report.outputs is None and _OUT_OF_MEMORY.search(str(report.failure)):
         raise MemoryError
@@ -124,6 +127,8 @@ def _on_one_call(recording: Recording, calls: Sequence[Call], reason: str) -> Re
 def _replayed(recording: Recording, calls: Sequence[Call], guard: Guard) -> tuple[Report, dict[int, Array]]:
     """With the real results that have other bad elements than the replay's, by position."""
     report = _trace(recording, calls, {}, guard)
+    if any(it.severity == Severity.ERROR and it.value in _ARBITRARY for it in report.findings):
+        return report, {}
     pairs = enumerate(zip((view for _, view in recording.results), report.outputs or ()))
     return report, {at: copy_of(view.now()) for at, (view, replayed) in pairs if not _alike(view, replayed)}
 

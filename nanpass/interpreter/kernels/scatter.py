@@ -1,7 +1,7 @@
 """Combining updates into an array at computed positions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
@@ -109,7 +109,11 @@ def _target_rows(starts: Array, bounds: Sequence[int], window: Sequence[int]) ->
 
 
 def scatter_rows(
-    machine: Machine, inputs: Sequence[Tensor], targets: Array, updates: Sequence[Tensor], fold: Fold | None
+    machine: Machine,
+    inputs: Sequence[Tensor],
+    targets: Array,
+    updates: Sequence[Tensor],
+    fold: Callable[[Machine, Sequence[Tensor], Sequence[Tensor], Sequence[int]], Sequence[Tensor]] | None,
 ) -> Sequence[Tensor]:
     """Combines row i of the updates into row `targets[i]` of the inputs, in order, unless that is -1."""
     sources = np.flatnonzero(targets >= 0)

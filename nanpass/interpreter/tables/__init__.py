@@ -9,8 +9,15 @@ from xdsl.ir import Operation
 from nanpass.errors import UnsupportedError
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Routine, Row
+from nanpass.ir.triton.types import kernel_of
 from nanpass.ir.types import holds_vectors, is_quantised
 from nanpass.semantics.roles import Role
+
+# These work otherwise in a Triton kernel, where many programs run at once.
+_PER_PROGRAM = frozenset(
+    {"scf.for", "scf.if", "scf.while", "arith.select", "ub.poison"}
+    | {"arith.divsi", "arith.divui", "arith.remsi", "arith.remui"}
+)
 
 
 def dialects() -> list[str]:
@@ -73,6 +80,10 @@ def load(dialect: str) -> Mapping[str, Row] | None:
             from nanpass.interpreter.tables.tm_tensor import ROWS
         case "tosa":
             from nanpass.interpreter.tables.tosa import ROWS
+        case "triton":
+            from nanpass.interpreter.tables.triton import ROWS
+        case "tt":
+            from nanpass.interpreter.tables.tt import ROWS
         case "ub":
             from nanpass.interpreter.tables.ub import ROWS
         case "util":
@@ -83,7 +94,22 @@ def load(dialect: str) -> Mapping[str, Row] | None:
             from nanpass.interpreter.tables._declared import ROWS
 
             return {name: row for name, row in ROWS.items() if name.startswith(f"{dialect}.")} or None
-    return {name: on_any_type(row) if row.runs else row for name, row in ROWS.items()}
+    rows = {name: _in_kernels_too(row) if name in _PER_PROGRAM else row for name, row in ROWS.items()}
+    return {name: on_any_type(row) if row.runs else row for name, row in rows.items()}
+
+
+def _in_kernels_too(row: Row) -> Row:
+    def prepare(op: Operation) -> Primitive | Routine:
+        if kernel_of(op) is None:
+            return row.prepare(op)
+        from nanpass.interpreter.tables.tt.upstream import in_kernel
+
+        return in_kernel(op, row)
+
+    def is_lanewise(op: Operation) -> bool:
+        return not (op.regions and kernel_of(op)) and row.is_lanewise(op)
+
+    return replace(row, prepare=prepare, lanewise=is_lanewise)
 
 
 def on_any_type(row: Row) -> Row:

@@ -16,7 +16,7 @@ _OPS = (
     (declared(callee="callee", may_call_indirectly=True), "llvm.call"),
     (declared(callee="callee"), "spirv.FunctionCall emitc.call emitc.call_opaque"),
     (declared(callee="intrin"), "llvm.call_intrinsic"),
-    (declared(is_kernel=True), "omp.target acc.parallel acc.kernels acc.serial tt.func stream.executable"),
+    (declared(is_kernel=True), "omp.target acc.parallel acc.kernels acc.serial stream.executable"),
     (declared(allocates_on_device=True), "gpu.alloc"),
     (declared(masked_load=True), "llvm.intr.masked.load llvm.intr.masked.expandload llvm.intr.masked.gather"),
     (

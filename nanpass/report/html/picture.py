@@ -10,6 +10,7 @@ import numpy as np
 
 from nanpass.origins.findings import Finding
 from nanpass.origins.recorder import by_fault
+from nanpass.origins.samples import in_its_program
 from nanpass.report.html.grid import Grid, along
 from nanpass.report.html.markup import Content, tag
 from nanpass.report.wording import spelled
@@ -66,7 +67,7 @@ def picture(finding: Finding) -> Element | None:
     """None for a scalar, and where the tensor was not kept."""
     if finding.evidence is None or not finding.shape:
         return None
-    origin, element = finding.evidence
+    origin, element = in_its_program(*finding.evidence)
     if origin.placed is not None and origin.result.shape != element.shape:
         # A scalar body made them, so the values around them are not known.
         made, at, values = origin.placed != 0, element.index, np.ones(())

@@ -9,7 +9,7 @@ import torch
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, SSAValue
 
-from nanpass.interpreter.parameters import IS_PARAMETER, READ_OUT, RESULT_NAME
+from nanpass.interpreter.parameters import IS_PARAMETER, READ_OUT
 from nanpass.ir import metadata
 from nanpass.ir.build.attributes import i64_attribute
 from nanpass.ir.extract import as_function
@@ -109,10 +109,10 @@ class _ModuleBuilder:
         )
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             function.attributes[metadata.RANK] = i64_attribute(torch.distributed.get_rank())
-        return builtin.ModuleOp([function]), self.arrays
+        return builtin.ModuleOp([function, *self.writer.kernels.values()]), self.arrays
 
     def _result_attributes(self, name: str) -> builtin.DictionaryAttr:
-        return builtin.DictionaryAttr({RESULT_NAME: text(name)} | self._if_parameter(name))
+        return builtin.DictionaryAttr({metadata.RESULT_NAME: text(name)} | self._if_parameter(name))
 
     def _if_parameter(self, name: str | None) -> dict[str, Attribute]:
         is_parameter = name is not None and name.removesuffix("[…]") in self.recording.names.parameters

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from xdsl.dialects import builtin
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from nanpass.ir import metadata
 from nanpass.ir.constants import from_array
+from nanpass.ir.triton.launches import LAUNCH
 from nanpass.scalars.elements import Array
 from nanpass.torch.arrays import to_array
 from nanpass.torch.build.emitter import Emitter, array_type, tensor_type, text
@@ -21,6 +22,7 @@ from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.memory import View
 from nanpass.torch.stored_calls import CALL, call_text, number_array, spelled
 from nanpass.torch.supports import support
+from nanpass.torch.triton.launches import Kernel, Launch
 
 # Their lists of tensors are parallel, and each position is computed by itself.
 _PER_TENSOR = "_fused_adam _fused_adamw _fused_adagrad _fused_sgd _amp_foreach_non_finite_check_and_unscale"
@@ -45,6 +47,8 @@ class OpWriter:
     def __init__(self) -> None:
         self.emitter = Emitter()
         self.storages = Storages(self.emitter)
+        self.kernels: dict[Kernel, Operation] = {}
+        """The Triton kernels that the module needs."""
         self._numbers: dict[tuple[int, str], SSAValue] = {}
 
     def write(self, call: Call) -> None:
@@ -60,6 +64,13 @@ class OpWriter:
             (source,) = call.reads()
             has_strides = source.layout.strides == results[0].layout.strides
             self.storages.write(results[0], self.storages.read(source), has_strides=has_strides)
+        elif call.kind is CallKind.LAUNCH:
+            self._launch(call, call.launch)
+        elif call.kind is CallKind.EMPTY and tensors[0] is None and results[0].buffer.unwritten is not None:
+            assert operator is not None
+            said = {metadata.NAME: operator.name, **results[0].buffer.unwritten}
+            op = self.emitter.op("eager.unwritten", (), [tensor_type(results[0].layout)], said)
+            self.storages.write(results[0], op.results[0], has_strides=False)
         elif any(tensor is None for tensor in tensors):
             return  # nothing read what it left
         else:
@@ -89,6 +100,20 @@ class OpWriter:
         values = builtin.ArrayAttr([from_array(array, type_) for array, type_ in zip(arrays, types)])
         units = dict.fromkeys(flags, builtin.UnitAttr())
         return self.emitter.op("eager.kept", operands, types, words, values=values, **units).results
+
+    def _launch(self, call: Call, launch: Launch) -> None:
+        if launch.kernel not in self.kernels:
+            self.kernels[launch.kernel] = launch.kernel.named(f"{launch.kernel.name}.{len(self.kernels)}")
+        arguments = call.arguments["arguments"]
+        operands = [
+            self.storages.read(it) if type(it) is View else self.emitter.constant(it) for it in arguments
+        ]
+        types, own = (
+            [tensor_type(it.layout) for it in call.written],
+            launch.attributes(self.kernels[launch.kernel]),
+        )
+        for view, value in zip(call.written, self.emitter.op(LAUNCH, operands, types, None, **own).results):
+            self.storages.write(view, value, has_strides=False)
 
     def _computed(self, call: Call, operator: Operator) -> None:
         operands: list[SSAValue] = []

@@ -23,6 +23,8 @@ class CallKind(Enum):
     """NumPy was handed the memory, and may have written to it."""
     COMPILED = auto()
     """A graph that Inductor has compiled. Its ops take its place before a replay."""
+    LAUNCH = auto()
+    """Of a Triton kernel. Its `arguments` are one list, with an array for each number."""
     SAME = auto()
     """The result has its operand's elements. It joins a graph's ops to the rest of the run."""
 
@@ -42,6 +44,8 @@ class Call:
     """The operator of which this call spells out a part."""
     region: Any = None
     """Of a compiled graph: its `Region`."""
+    launch: Any = None
+    """Of a Triton kernel: its `Launch`."""
     words: Mapping[str, str] | None = None
     """What a finding says of a value that is kept for another reason than its operator."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from nanpass.errors import NanCheckError, UnsupportedError
+from nanpass.errors import NanCheckError, UnsupportedError, warn_user
 from nanpass.torch import internals
 from nanpass.torch.cleanup import Override, defer, wrapping
 from nanpass.torch.record.readouts import READOUTS
@@ -106,8 +106,21 @@ def _refuse_compiled() -> None:
         )
 
 
+def _launches() -> list[Override]:
+    """PyTorch's compiler has imported Triton by now, if that is installed and works."""
+    if getattr(sys.modules.get("triton"), "knobs", None) is None:  # it came with Triton 3.4
+        return []
+    try:
+        from nanpass.torch.record.launches import LAUNCHES
+    except (ImportError, AttributeError) as error:
+        warn_user(f"nanpass cannot follow the kernels of this release of Triton: {error}")
+        return []
+    return LAUNCHES
+
+
 _OVERRIDES = [
     *READOUTS,
+    *_launches(),
     internals.optimizer_hooks(_before_optimizer, _after_optimizer),
     internals.when_optimizer_raises(_resume),
     wrapping(torch.amp.GradScaler, "step", _telling_scaler),

@@ -4,13 +4,14 @@ import gc
 import math
 import weakref
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from nanpass.interpreter.kernels.strided import Strided
 from nanpass.scalars.elements import Array
 from nanpass.torch import internals
 from nanpass.torch.arrays import NUMPY_TYPES
@@ -23,7 +24,17 @@ _IS_COMPLEX = {dtype: dtype.is_complex for dtype in NUMPY_TYPES}
 class Buffer:
     """One storage. A run's own are held weakly, so that recording keeps no activation alive."""
 
-    __slots__ = ("storage", "device", "given", "before", "writes", "was_empty", "pending", "in_transit")
+    __slots__ = (
+        "storage",
+        "device",
+        "given",
+        "before",
+        "writes",
+        "was_empty",
+        "unwritten",
+        "pending",
+        "in_transit",
+    )
 
     def __init__(self, storage: Any, *, given: bool) -> None:
         self.storage = weakref.ref(storage)
@@ -36,6 +47,8 @@ class Buffer:
         """The parts that the run wrote."""
         self.was_empty = False
         """The run allocated it without setting its elements."""
+        self.unwritten: Mapping[str, str] | None = None
+        """If a kernel is to set those elements: what a finding says of one that is used without."""
         self.pending: Pending | None = None
         self.in_transit = False
         """A collective has filled it. Unless it has a name it is a copy on its way, such as DDP's bucket."""
@@ -72,13 +85,7 @@ class Layout(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        """Whether it has each element of its span once."""
-        step = 1
-        for stride, size in sorted(zip(self.strides, self.shape)):
-            if size > 1 and stride != step:
-                return False
-            step *= size
-        return True
+        return Strided(self.shape, self.offset, self.strides).is_dense
 
     @property
     def is_row_major(self) -> bool:

@@ -22,6 +22,7 @@ from nanpass.torch.record.scans import any_bad
 from nanpass.torch.record.screening import Screening
 from nanpass.torch.record.stacks import Stack, Stacks
 from nanpass.torch.stored_calls import SPELLED
+from nanpass.torch.triton.custom_ops import launches_kernel
 
 _Tensor, _is_grad_enabled = torch.Tensor, torch.is_grad_enabled
 _MOST_SHARED_BYTES = 64 << 20
@@ -135,6 +136,9 @@ class CallRecorder(internals.DispatchMode):
         if operator.name == "higher_order.cond":
             with self:
                 return (args[1] if args[0] else args[2])(*args[3])
+        if operator.python_bodies and (body := _launching_body(operator, args)) is not None:
+            with self:
+                return body(*args, **kwargs)
         stack = self.stack_for(operator, args)
         if operator.is_literal:
             self._literal(args[0], stack)
@@ -267,11 +271,15 @@ class CallRecorder(internals.DispatchMode):
                 for view in call.written:
                     view.buffer.in_transit = True
             elif unusual or not operator.can_repeat(given) or not runs_on_cpu(operator, given):
-                call.kind = CallKind.KEPT
-                call.kept = [self._take(Kept(view), is_binary=operator.draws_bits) for view in results]
+                self.keep(call, is_binary=operator.draws_bits)
             if self.screening is not None:
                 self.screening.after(call, given, results)
         self.calls.append(call)
+
+    def keep(self, call: Call, *, is_binary: bool = False) -> None:
+        """It has run, and cannot run again."""
+        call.kind = CallKind.KEPT
+        call.kept = [self._take(Kept(view), is_binary=is_binary) for view in call.results]
 
     def _literal(self, tensor: Any, stack: Stack | None) -> None:
         """A tensor on a NumPy array's memory is data, and so an argument."""
@@ -400,6 +408,13 @@ def _is_scaling(stack: Stack) -> bool:
     return (
         isinstance(code, CodeType) and code.co_name == "scale" and code.co_filename.endswith("grad_scaler.py")
     )
+
+
+def _launching_body(operator: Operator, args: Sequence[Any]) -> Callable[..., Any] | None:
+    """Of a custom operator: its Python, if that launches a Triton kernel."""
+    devices = (leaf.device.type for leaf in leaves([*args]) if isinstance(leaf, _Tensor))
+    body = operator.python_bodies.get(next(devices, None)) or operator.python_bodies.get(None)
+    return body if body is not None and launches_kernel(body) else None
 
 
 def active_recorder() -> CallRecorder | None:

@@ -7,7 +7,7 @@ import torch
 
 from nanpass.errors import UnsupportedError
 from nanpass.torch import internals
-from nanpass.torch.arrays import copy_elements
+from nanpass.torch.arrays import copy_elements, copy_of, to_tensor
 from nanpass.torch.operators import leaves
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.memory import Buffer, View
@@ -62,6 +62,11 @@ class Rerun:
             returned = [*leaves(internals.call_plainly(call.operator.overload, *args, **kwargs))]
             for position, view in call.fresh:
                 self.set(view, returned[position], adopts=True)
+        elif call.kind is CallKind.LAUNCH:
+            values = self.arguments(call.arguments["arguments"])
+            outcome = call.launch.run([copy_of(it) if torch.is_tensor(it) else it for it in values])
+            for view, array in zip(call.written, outcome.written):
+                self.set(view, to_tensor(array))
         elif call.kind is CallKind.SAME:
             self.set(call.results[0], self.tensor(next(call.reads())))
         elif call.kind is CallKind.COMPILED:

@@ -4,7 +4,7 @@ A fault that matters either leaves a bad element in a result or hides in an inte
 maximum. No op waits for an accelerator, unless `excuses` are looked for.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -45,6 +45,14 @@ class Screening:
                 if self.excuses is None or not self.excuses.is_allowed(call):
                     self._to_integer(call, given, result)
                 return
+
+    def before_unseen(self, reads: Sequence[View], *, gives_integers: bool) -> None:
+        """Of a kernel whose own steps are not looked at."""
+        for view in reads if self.every_operand or gives_integers else ():
+            if has_numbers(operand := view.now()) and not self.excuse(view):
+                self.summaries.scan(operand) if self.every_operand else self.summaries.add(
+                    real(operand).amax()
+                )
 
     def _to_integer(self, call: Call, given: Mapping[str, Any], result: View) -> None:
         assert call.operator is not None

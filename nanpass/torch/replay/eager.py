@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from operator import methodcaller
-from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Attribute, Operation
 
 from nanpass.interpreter.kernels.casts import cast_types, reinterpret
+from nanpass.interpreter.kernels.strided import Strided
 from nanpass.interpreter.lanes import move
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Draw, Primitive
@@ -25,41 +25,10 @@ from nanpass.semantics.arithmetic import COMPLEX, IMAGINARY, REAL
 from nanpass.semantics.roles import Role
 
 
-class _Place(NamedTuple):
-    shape: tuple[int, ...]
-    offset: int
-    strides: tuple[int, ...]
-
-    @property
-    def end(self) -> int:
-        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
-        return self.offset + last + 1 if all(self.shape) else 0
-
-    def of(self, memory: Array) -> Array:
-        """NumPy checks the bounds."""
-        if not all(self.shape):
-            return np.empty(self.shape, memory.dtype)
-        size = memory.itemsize
-        strides = [stride * size for stride in self.strides]
-        return np.ndarray(self.shape, memory.dtype, memory.view(np.uint8), self.offset * size, strides)
-
-    def holding(self, array: Array, length: int) -> Array:
-        """Memory with the array at this place, and zeros elsewhere. It may be the array's own."""
-        order = sorted(range(array.ndim), key=lambda axis: -self.strides[axis])
-        ordered = array.transpose(order)
-        if ordered.flags.c_contiguous and self.offset == 0 and array.size == self.end >= length:
-            memory = ordered.reshape(-1)
-            if all(a == b for a, b, n in zip(self.of(memory).strides, array.strides, self.shape) if n > 1):
-                return memory
-        memory = np.zeros(max(length, self.end), array.dtype)
-        self.of(memory)[...] = array
-        return memory
-
-
-def _places(op: Operation, first: Attribute, second: Attribute) -> tuple[_Place, _Place]:
+def _places(op: Operation, first: Attribute, second: Attribute) -> tuple[Strided, Strided]:
     numbers, shape = decoded(op, "places"), shape_of(first)
     offset, *strides = numbers[len(shape) + 1 :]
-    return _Place(shape, numbers[0], numbers[1 : len(shape) + 1]), _Place(
+    return Strided(shape, numbers[0], numbers[1 : len(shape) + 1]), Strided(
         shape_of(second), offset, tuple(strides)
     )
 
@@ -148,6 +117,12 @@ def _kept(op: Operation) -> Routine:
     return lambda machine, *operands: [machine.apply(each, *operands) for each in primitives]
 
 
+def _unwritten(op: Operation) -> Primitive:
+    """Memory that a kernel is to fill. An operand gives it contents, which are no less undefined."""
+    zeros = np.broadcast_to(np.zeros((), dtype_of(op.results[0].type)), shape_of(op.results[0].type))
+    return Primitive(Role.EMPTY, lambda array=zeros: array, unset=np.asarray(True))
+
+
 def _use(machine: Machine, value: Tensor) -> Sequence[Tensor]:
     machine.use(value)
     return ()
@@ -158,5 +133,6 @@ ROWS = {
     "eager.write": primitive(Role.MOVE, _write),
     "eager.reinterpret": Row(Role.OPAQUE, _reinterpret),
     "eager.kept": Row(Role.OPAQUE, _kept),
+    "eager.unwritten": Row(Role.EMPTY, _unwritten),
     "eager.use": Row(Role.EFFECT, lambda op: _use),
 }

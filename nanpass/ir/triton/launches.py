@@ -1,0 +1,80 @@
+"""`triton.launch`, which is nanpass's own op: it runs a flattened kernel on a grid, as a function of tensors.
+
+    %y2 = "triton.launch"(%x, %y, %n) {callee = @double.kernel, grid = array<i64: 3>}
+
+It has an operand for each of the kernel's arguments, and a result for each tensor that the kernel may write.
+A tensor is row-major and alone in its memory, unless `places` says otherwise. That holds, for each operand,
+the number of its memory, its first byte there, and its strides. `nan_padded` lists the descriptors that pad
+with NaN.
+"""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, Block, Operation
+
+from nanpass.errors import InputError
+from nanpass.ir import metadata
+from nanpass.ir.attributes import decoded
+from nanpass.ir.build.attributes import i64_array
+from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.extract import as_function
+from nanpass.ir.functions import is_defined_function, is_public
+from nanpass.ir.locations import location_name
+from nanpass.ir.ops import children, op_name
+from nanpass.ir.triton.flattening import flattened
+from nanpass.ir.triton.pointers import accesses
+from nanpass.ir.triton.types import KERNEL, is_pointer, pointee
+from nanpass.ir.types import type_of
+
+LAUNCH = "triton.launch"
+
+
+def written_arguments(kernel: Operation) -> list[int]:
+    return [position for position, access in enumerate(accesses(kernel)) if access.writes]
+
+
+def launch_attributes(kernel: Operation, grid: Sequence[int]) -> dict[str, Attribute]:
+    return {"callee": builtin.SymbolRefAttr(decoded(kernel, "sym_name")), "grid": i64_array(grid)}
+
+
+def is_kernel_entry(function: Operation) -> bool:
+    """Whether `with_launches` has made it."""
+    return metadata.KERNEL in function.attributes
+
+
+def with_launches(module: builtin.ModuleOp, grid: Sequence[int] | None) -> builtin.ModuleOp:
+    """A module with a function for each public kernel, that takes its arrays and gives those that it writes.
+
+    Without such a kernel, it is the module itself.
+    """
+    kernels = [op for op in children(module) if op_name(op) == KERNEL and is_defined_function(op)]
+    if not (kernels := list(filter(is_public, kernels))):
+        return module
+    sizes = (1,) if grid is None else tuple(grid)
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 0:
+        raise InputError(f"a grid has one to three sizes, none of them negative; got {sizes}")
+    copies = [flattened(kernel, decoded(kernel, "sym_name") + ".kernel") for kernel in kernels]
+    launching = builtin.ModuleOp([*(_entry(copy, sizes) for copy in copies), *copies])
+    launching.location = module.location
+    return launching
+
+
+def _entry(kernel: Operation, grid: Sequence[int]) -> Operation:
+    arguments = kernel.regions[0].block.args
+    block = Block(arg_types=[_array_type(argument.type) for argument in arguments])
+    for own, argument in zip(block.args, arguments):
+        own.location = argument.location
+    written = [block.args[position] for position in written_arguments(kernel)]
+    launch = OpBuilder.at_end(block).op(
+        LAUNCH, block.args, [it.type for it in written], (), launch_attributes(kernel, grid)
+    )
+    names = (builtin.StringAttr(location_name(it.location) or f"arg{it.index}") for it in written)
+    labels = builtin.ArrayAttr(builtin.DictionaryAttr({metadata.RESULT_NAME: name}) for name in names)
+    entry = as_function(block, launch.results, decoded(kernel, metadata.NAME), res_attrs=labels)
+    entry.location, entry.attributes[metadata.KERNEL] = kernel.location, builtin.UnitAttr()
+    return entry
+
+
+def _array_type(type_: Attribute) -> Attribute:
+    return builtin.UnrankedTensorType(type_of(pointee(type_).dtype)) if is_pointer(type_) else type_
