@@ -58,7 +58,8 @@ def _is_recorded(site: Site) -> bool:
 
 def _fused(site: Site) -> Operation | None:
     """The operator in whose expansion the op stands."""
-    return next((call for call in site.calls if role_of(call) is not Role.CONTROL), None)
+    calls = () if site.kernel else site.calls
+    return next((call for call in calls if role_of(call) is not Role.CONTROL), None)
 
 
 def library_name(site: Site) -> str | None:
@@ -85,7 +86,7 @@ def _bare(operator: str) -> str:
 def is_inside(site: Site, *names: str) -> bool:
     """Whether one of these functions or operators is running. A leading underscore does not count."""
     running = (*site.functions, site.name, site.within or "", *map(op_name, site.calls))
-    return any(_bare(name) in names for name in running)
+    return not site.kernel and any(_bare(name) in names for name in running)
 
 
 def forward_names(element: Element) -> list[str]:

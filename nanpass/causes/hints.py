@@ -178,6 +178,11 @@ def _empty_segment(case: Case) -> object:
     return case.blame is not None and case.blame.is_unreached
 
 
+@_hint("where a row's maximum is -inf, subtract 0 instead; a row that all blocks mask needs its own result")
+def _block_masked(case: Case) -> object:
+    return case.finding.problem is Problem.ROW_MASKED and case.finding.program is not None
+
+
 @_hint("leave one element of each row unmasked, or give such rows a result of their own")
 def _row_masked(case: Case) -> object:
     is_summed = any(idioms.is_masked_exp(each) for each in case.way) and any(map(idioms.is_fold, case.way))

@@ -90,6 +90,8 @@ def _keys(finding: Finding) -> tuple[list[object], list[object]]:
         return [], []
     cause = finding.cause
     own: list[object] = [_likeness(finding), cause and cause.identity]
+    if finding.problem is Problem.ROW_MASKED and finding.program is not None:
+        own.append((finding.within, finding.scope, finding.program, finding.iterations))
     behind: list[object] = []
     # An op that overflows also gives values just short of that, which overflow in the next ops.
     if finding.problem is Problem.OVERFLOW and finding.evidence is not None:

@@ -118,7 +118,10 @@ def _elementwise(function: Function, origin: Origin, element: Sample) -> Diagnos
     equation = f"{text} is {spelled(origin.fault)}"
     if not all(all_finite(np.asarray(operand)) for operand in element.operands):
         if function is SUBTRACT and masked_axis(origin, element) is not None:
-            return Diagnosis(f"{text}: every element of this row is masked", Problem.ROW_MASKED)
+            where = " in this block" if origin.site.kernel else ""
+            return Diagnosis(f"{text}: every element of this row is masked{where}", Problem.ROW_MASKED)
+        if function is SUBTRACT and origin.site.kernel and all(it == -np.inf for it in element.operands):
+            return Diagnosis(equation, Problem.ROW_MASKED)  # of two running maxima
         return Diagnosis(equation, Problem.INF_TIMES_ZERO if function is MULTIPLY else None)
     reason = function.why_bad(element.operands, dtype)
     if reason is Reason.OVERFLOW:
@@ -132,7 +135,10 @@ def masked_axis(origin: Origin, element: Sample) -> int | None:
     """Of a difference: an axis along which the left is all -inf, and the right is broadcast; or the last."""
     lhs, rhs = (np.broadcast_to(operand, origin.result.shape) for operand in origin.operands)
     axes = [axis for axis, size in enumerate(rhs.shape) if size > 1]
-    axes = [axis for axis in axes if rhs.strides[axis] == 0] or axes[-1:]
+    if origin.programs is None:
+        axes = [axis for axis in axes if rhs.strides[axis] == 0] or axes[-1:]
+    else:
+        axes = [axis for axis in axes if rhs.strides[axis] == 0 and axis >= rhs.ndim - len(element.shape)]
     rows = {axis: np.moveaxis(lhs, axis, -1)[element.at[:axis] + element.at[axis + 1 :]] for axis in axes}
     return next((axis for axis, row in rows.items() if (widen(row) == -np.inf).all()), None)
 

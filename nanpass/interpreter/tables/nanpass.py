@@ -1,8 +1,10 @@
 """The `nanpass` dialect."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -329,7 +331,12 @@ def _prepare_check(op: Operation) -> Routine:
             for read in reads:
                 held |= _held(machine, read)
             hit = first_bad(array, nan=nan and not held & Bad.NAN, inf=inf and not held & Bad.INF)
-        if hit:
+        if hit and machine.programs is not None:
+            row, lane = divmod(hit[1], math.prod(shape := shape_of(op.value.type)))
+            block = move(machine, itemgetter((row, ...)), value) if value.ndim > len(shape) else value
+            where = f"{label}, in program {machine.programs[row].tolist()}"
+            machine.fail_check(NanCheckError(hit[0], lane, where), block)
+        elif hit:
             machine.fail_check(NanCheckError(*hit, label), value)
         return ()
 

@@ -22,12 +22,14 @@ from nanpass.ir.extract import reachable
 from nanpass.ir.functions import References, is_function
 from nanpass.ir.ops import all_ops, op_name, walk
 from nanpass.ir.shortcuts import cached_by_identity, value_type
+from nanpass.ir.triton.types import KERNEL, kernel_of
 from nanpass.scalars.scan import Bad
 from nanpass.semantics.roles import Role
 from nanpass.transforms.insertion import bodies
 from nanpass.transforms.insertion.boundaries import OPAQUE_TYPES, Boundaries, CheckOptions
 from nanpass.transforms.insertion.placing import Check, add_after
 from nanpass.transforms.insertion.reads import Reads
+from nanpass.transforms.insertion.triton import KernelInserter
 from nanpass.transforms.labels import op_label
 from nanpass.transforms.warn import Omissions
 
@@ -49,6 +51,11 @@ class Inserter:
         self.ops = [
             op for op in checkable.checkable_ops(module, self.references) if not is_instrumentation(op)
         ]
+        self.triton: dict[Operation, list[Operation]] = {op: [] for op in self.ops if op_name(op) == KERNEL}
+        if self.triton:
+            for op in self.ops:
+                self.triton.get(kernel_of(op) or op, []).append(op)
+            self.ops = [op for op in self.ops if (kernel_of(op) or op) not in self.triton]
         self.kernels, self.lanes = kernels(ops), Lanes(module, ops)
         self.boundaries = Boundaries(options, module, self.ops, self.kernels, self.lanes, self.omissions)
         self.undefined = checkable.undefined_values(self.ops, self.boundaries.unwritten)
@@ -62,6 +69,9 @@ class Inserter:
         for function in self.ops:
             if is_function(function):
                 self.boundaries.check(function)
+        inserters = [KernelInserter(self.options, it, self.references, self.omissions) for it in self.triton]
+        for inserter, (_, *ops) in zip(inserters, self.triton.values()):
+            inserter.run(ops)
         self.omissions.warn()
 
     def _check_op(self, op: Operation) -> None:

@@ -1,7 +1,7 @@
 """Checks in a GPU kernel, which can neither call the C library nor return a status.
 
 A check of a scalar or a vector becomes a `cf.assert`, which MLIR turns into CUDA's device-side assertion.
-Any other is left out with a warning.
+In Triton, any becomes a `tt.assert`. Any other is left out with a warning.
 """
 
 from xdsl.dialects import builtin
@@ -14,9 +14,10 @@ from nanpass.ir.attributes import attribute
 from nanpass.ir.build.arith import ArithBuilder
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.ops import enclosing, op_name, walk
+from nanpass.ir.triton.types import KERNEL
 from nanpass.status import CONDITION, INF, NAN
 from nanpass.terminal import printable
-from nanpass.transforms.lowering.checks.bit_tests import new_kinds, union
+from nanpass.transforms.lowering.checks.bit_tests import element_kinds, new_kinds, union
 from nanpass.transforms.lowering.checks.probes import Probe, Prober, is_check
 from nanpass.transforms.lowering.checks.scans import scan_in_line
 from nanpass.transforms.warn import Omissions
@@ -36,7 +37,7 @@ def lower_in_kernels(root: Operation, omissions: Omissions, why_not: str | None)
                     check, f"its check is left out of the `{op_name(found[check])}`, since {reason}"
                 )
             else:
-                _assert(OpBuilder.before(check), probe)
+                _assert(OpBuilder.before(check), probe, in_triton=op_name(found[check]) == KERNEL)
         Rewriter.erase_op(check)
     for op in found:
         if isinstance(op, HeldOp) and not op.mask.first_use:
@@ -44,6 +45,8 @@ def lower_in_kernels(root: Operation, omissions: Omissions, why_not: str | None)
 
 
 def _obstacle(kernel: Operation, probe: Probe) -> str | None:
+    if op_name(kernel) == KERNEL:
+        return "Triton asserts lane by lane, and `reads` are about whole tensors" if probe.reads else None
     for_cuda = op_name(kernel).startswith("gpu.") or {"gpu.kernel", "nvvm.kernel"} & kernel.attributes.keys()
     if not for_cuda or _has_other_target(kernel) or enclosing(kernel, _has_other_target):
         return "that target has no device-side assertion"
@@ -59,14 +62,20 @@ def _has_other_target(op: Operation) -> bool:
     return any(target in name for name in names for target in _OTHER_TARGETS)
 
 
-def _assert(builder: OpBuilder, probe: Probe) -> None:
-    arith = ArithBuilder(builder)
-    kinds = scan_in_line(builder, probe.value)
+def _assert(builder: OpBuilder, probe: Probe, *, in_triton: bool) -> None:
+    arith = (_TritonBuilder if in_triton else ArithBuilder)(builder)
+    kinds = (
+        element_kinds(arith, probe.value, builtin.i32) if in_triton else scan_in_line(builder, probe.value)
+    )
     if probe.reads:
         kinds = new_kinds(arith, kinds, union(arith, [scan_in_line(builder, read) for read in probe.reads]))
+    name, key = ("tt.assert", "message") if in_triton else ("cf.assert", "msg")
     for kind, message in _MESSAGES.items():
         if probe.wanted & kind:
             is_clean = arith.compare("eq", arith.and_(kinds, probe.wanted & kind), 0)
-            builder.op(
-                "cf.assert", [is_clean], msg=builtin.StringAttr(printable(message.format(probe.label)))
-            )
+            text = builtin.StringAttr(printable(message.format(probe.label)))
+            builder.op(name, [is_clean], (), (), None, **{key: text})
+
+
+class _TritonBuilder(ArithBuilder):
+    BITCAST = "tt.bitcast"
