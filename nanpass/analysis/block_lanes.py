@@ -14,14 +14,12 @@ from nanpass.analysis.comparisons import producer
 from nanpass.dialects.checks import is_instrumentation
 from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import decoded
-from nanpass.ir.functions import References
 from nanpass.ir.ops import op_name, walk
 from nanpass.ir.triton.pointers import Access, access_of
 from nanpass.ir.triton.types import is_window, pointee
 from nanpass.ir.types import shape_of
 
 Shape = tuple[int, ...]
-Calls = tuple[Operation, ...]
 
 _SAME_LANES = ("tt.scan", "tt.map_elementwise", "tt.extern_elementwise")
 _KEEP_ALL = ("tt.cat", "tt.join", "tt.split", "tt.unsplat", "tt.dot_scaled")
@@ -32,8 +30,6 @@ class Mask:
     """A value of the kernel, which may be a scalar."""
 
     value: SSAValue
-    calls: Calls
-    """Those that lead to its function."""
     shape: Shape
     is_negated: bool = False
 
@@ -44,7 +40,6 @@ class Inside:
 
     bounds: Sequence[tuple[int, SSAValue, SSAValue]]
     """An axis, the index of its first lane, and the size."""
-    calls: Calls
     shape: Shape
 
 
@@ -119,15 +114,15 @@ def _before(lanes: Lanes, loop: Operation) -> Lanes:
     return lanes if isinstance(lanes, bool) else Before(lanes, loop)
 
 
-def accessed(op: Operation, calls: Calls = ()) -> Lanes:
+def accessed(op: Operation) -> Lanes:
     """The lanes that a load, a store or an atomic touches. False if they cannot be told."""
     if is_window(op.operands[0].type):
-        return _inside(op, calls)
+        return _inside(op)
     position = 1 if access_of(op) is Access.LOAD else 3 if op_name(op) == "tt.atomic_cas" else 2
-    return next((Mask(mask, calls, shape_of(mask.type)) for mask in op.operands[position:]), True)
+    return next((Mask(mask, shape_of(mask.type)) for mask in op.operands[position:]), True)
 
 
-def _inside(op: Operation, calls: Calls) -> Lanes:
+def _inside(op: Operation) -> Lanes:
     window, shape = op.operands[0], pointee(op.operands[0].type).block
     rank, maker = len(shape), producer(window)
     if op_name(op) in ("tt.load", "tt.store"):
@@ -147,22 +142,16 @@ def _inside(op: Operation, calls: Calls) -> Lanes:
             sizes = window.block.args[window.index + 1 :][:rank]
         else:
             return False
-    return Inside([(axis, starts[axis], sizes[axis]) for axis in axes], calls, shape)
+    return Inside([(axis, starts[axis], sizes[axis]) for axis in axes], shape)
 
 
 class BlockLanes:
-    """Of one function. `returned` are the lanes of its results that count."""
-
-    def __init__(
-        self, function: Operation, references: References, calls: Calls = (), returned: Sequence[Lanes] = ()
-    ) -> None:
-        self._references, self._calls, self._returned = references, calls, returned
+    def __init__(self, function: Operation) -> None:
         self._lanes: dict[SSAValue, Lanes] = {}
         ops = [op for op in walk(function) if not is_instrumentation(op)]
         # A value that a loop carries also counts for the next iteration, which only a second round knows.
         for _ in range(1 + any(op_name(op) == "scf.for" for op in ops)):
             self._earlier, self._lanes = self._lanes, {}
-            self._callees: dict[Operation, BlockLanes] = {}
             for op in reversed(ops):
                 for value in op.results:
                     self.of(value)
@@ -191,7 +180,7 @@ class BlockLanes:
                 return False
             if op_name(outer) == "scf.if":
                 is_else = user.parent_region() is outer.regions[1]
-                lanes = both(lanes, Mask(outer.operands[0], self._calls, shape_of(value.type), is_else))
+                lanes = both(lanes, Mask(outer.operands[0], shape_of(value.type), is_else))
             user = outer
         return lanes
 
@@ -200,8 +189,8 @@ class BlockLanes:
         if access := access_of(op):
             return self._of_access(op, position, access)
         if facts.selects and position:
-            return both(self.of(op.results[0]), Mask(op.operands[0], self._calls, shape, position == 2))
-        if name.startswith("scf.") or name in ("tt.call", "tt.return"):
+            return both(self.of(op.results[0]), Mask(op.operands[0], shape, position == 2))
+        if name.startswith("scf."):
             return self._of_control(op, position)
         lanes, whole = self._of_all(op.results), shape_of(op.results[0].type) if op.results else ()
         if facts.splats or (facts.selects and shape != whole):
@@ -225,27 +214,17 @@ class BlockLanes:
         return name in _KEEP_ALL and all(self.of(result) is True for result in op.results)
 
     def _of_access(self, op: Operation, position: int, access: Access) -> Lanes:
-        lanes = accessed(op, self._calls)
+        lanes = accessed(op)
         if is_window(op.operands[0].type):
             return access.writes and position == 1 and lanes
         if isinstance(lanes, Mask) and access is Access.LOAD and position == 2:
-            return both(self.of(op.results[0]), Mask(lanes.value, lanes.calls, lanes.shape, True))
+            return both(self.of(op.results[0]), Mask(lanes.value, lanes.shape, True))
         is_mask = position == (1 if access is Access.LOAD else 2)
         return is_mask or lanes
 
     def _of_control(self, op: Operation, position: int) -> Lanes:
         name, outer = op_name(op), op.parent_op()
         assert outer is not None
-        if name == "tt.return":
-            return bool(self._returned) and self._returned[position]
-        if name == "tt.call":
-            callee = self._references.callee(op)
-            if callee is None or op in self._calls:
-                return False
-            if op not in self._callees:
-                returned = [self.of(result) for result in op.results]
-                self._callees[op] = BlockLanes(callee, self._references, (*self._calls, op), returned)
-            return self._callees[op].of(callee.regions[0].blocks[0].args[position])
         if name == "scf.yield" and op_name(outer) == "scf.if":
             return self.of(outer.results[position])
         if name == "scf.yield" and op_name(outer) == "scf.for":

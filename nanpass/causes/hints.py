@@ -180,7 +180,7 @@ def _empty_segment(case: Case) -> object:
 
 @_hint("where a row's maximum is -inf, subtract 0 instead; a row that all blocks mask needs its own result")
 def _block_masked(case: Case) -> object:
-    return case.finding.problem is Problem.ROW_MASKED and case.finding.program is not None
+    return case.finding.problem is Problem.ROW_MASKED and case.finding.is_in_kernel
 
 
 @_hint("leave one element of each row unmasked, or give such rows a result of their own")

@@ -141,6 +141,7 @@ def _execute(options: argparse.Namespace) -> int:
     from nanpass.cli.inputs import inputs_from
     from nanpass.interpreter.entry import find_entry
     from nanpass.interpreter.run import Run
+    from nanpass.ir.triton.launches import refuse_kernel
     from nanpass.proofs.budget import Budget
     from nanpass.proofs.proving import prove_run, zeros_within
     from nanpass.reader import load
@@ -173,7 +174,7 @@ def _execute(options: argparse.Namespace) -> int:
         written = {flag: files.enter_context(whole_file(path)) for flag, path in paths.items()}
         with Progress(sys.stderr).stage(f"reading {options.model}"):
             module = runnable(load(options.model, limits=limits), limits)
-        entry = find_entry(module, options.entry)
+        refuse_kernel(entry := find_entry(module, options.entry), "a proof")
         arrays = (
             inputs_from(entry, options, limits, note) if has_inputs else zeros_within(entry, bounds, limits)
         )

@@ -210,7 +210,7 @@ def _files_written(options: argparse.Namespace) -> dict[str, str]:
 def _execute(options: argparse.Namespace) -> int:
     from nanpass.cli.inputs import inputs_from
     from nanpass.interpreter.entry import find_entry
-    from nanpass.ir.triton.launches import is_kernel_entry
+    from nanpass.ir.triton.launches import refuse_kernel
     from nanpass.reader import load
     from nanpass.reader.runnable import runnable
     from nanpass.report.layer_ranges import float_type
@@ -239,8 +239,8 @@ def _execute(options: argparse.Namespace) -> int:
         if options.model == "-" and not module.ops:
             raise InputError(f"no model is given, and standard input holds none; see {COMMAND} --help")
         entry = find_entry(module, options.entry)
-        if is_kernel_entry(entry) and (options.fix is not None or options.backend != "numpy"):
-            raise UnsupportedError("a Triton kernel runs only on the interpreter, and --fix cannot widen it")
+        if options.fix is not None or options.backend != "numpy":
+            refuse_kernel(entry, "--fix" if options.fix is not None else f"--backend {options.backend}")
         arrays = inputs_from(entry, options, limits, note)
         with progress.stage("running" if options.backend == "numpy" else f"running on {options.backend}"):
             if options.first:

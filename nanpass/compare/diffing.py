@@ -22,6 +22,7 @@ from nanpass.errors import InputError
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.parameters import fit_arrays
 from nanpass.interpreter.run import Run
+from nanpass.ir.triton.launches import refuse_kernel
 from nanpass.limits import Limits
 from nanpass.progress import Progress
 from nanpass.reader.loading import parse, read_file
@@ -68,7 +69,9 @@ def diff(
         if other is not None:
             raise InputError("a back end is compared with the interpreter on one program, not on two")
         require_backend(backend)
-        return compare_backend(start(ready(_module(reference, limits))), backend)
+        module = ready(_module(reference, limits))
+        refuse_kernel(find_entry(module, entry), f"--backend {backend}")
+        return compare_backend(start(module), backend)
     given, last = (None, reference) if other is None else (ready(_module(reference, limits)), other)
     name = "the module"
     if not isinstance(last, ModuleOp):

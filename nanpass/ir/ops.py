@@ -31,6 +31,11 @@ def generic_class(name: str) -> type[Operation]:
     return UnregisteredOp.with_name(name)
 
 
+def name_value(value: SSAValue, name: str) -> None:
+    """xDSL drops a number from the end of a name. Of `_1` it leaves nothing, which it then cannot clone."""
+    value.name_hint = name if value.is_valid_name(name) and value.extract_valid_name(name) else None
+
+
 def is_self_contained(op: Operation) -> bool:
     """Whether xDSL's class verifies and prints the op by its own types and attributes alone."""
     return not op.regions and _is_self_contained(type(op))

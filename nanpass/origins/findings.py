@@ -22,6 +22,7 @@ class Where:
     scope: str | None = None
     within: str | None = None
     backward: bool = False
+    is_in_kernel: bool = field(default=False, repr=False)
     source_places: tuple[Place, ...] = field(default=(), repr=False)
     file_place: Place | None = field(default=None, repr=False)
     call_places: tuple[Place, ...] = field(default=(), repr=False)
@@ -37,6 +38,7 @@ class Where:
             "scope": site.scope,
             "within": site.within,
             "backward": site.is_backward,
+            "is_in_kernel": site.kernel is not None,
             "source_places": site.source_places(),
             "file_place": site.file_place,
             "call_places": site.file_places()[1:],

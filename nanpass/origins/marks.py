@@ -152,6 +152,13 @@ class Mark:
         return self.state is State.INTENDED and self.severity is Severity.ERROR
 
     @property
+    def is_undefined(self) -> bool:
+        """Nothing has set the elements, or those that they were computed from."""
+        return (
+            self.state is State.TAINTED and self.origin.fault is Fault.UNDEFINED and not self.origin.is_bundle
+        )
+
+    @property
     def group(self) -> object:
         """What marks from different runs of one op have in common."""
         origin = self.origin

@@ -184,6 +184,7 @@ class Propagation:
 
     def _originate(self) -> Array:
         """Makes this op the origin of the bad elements that no operand explains. Gives the new infs."""
+        self._blame_undefined()
         explained = in_state(self.marks, *BAD)
         if explained.all() or not (new := self.bad > explained).any():
             return np.asarray(False)
@@ -195,6 +196,14 @@ class Propagation:
                 mask = mask * ~self._at_pole
             add(self.marks, mark, mask)
         return np.asarray(new & ~self.nan)
+
+    def _blame_undefined(self) -> None:
+        """A bad element that comes of an undefined one only does so by the value that stands in for that."""
+        new = self.bad > in_state(self.marks, *BAD)
+        for mark, mask in list(self.marks.items()):
+            if mark.is_undefined:
+                add(self.marks, replace(mark, state=State.NAN), mask * (new & self.nan))
+                add(self.marks, replace(mark, state=State.INF), mask * (new & ~self.nan))
 
     @cached_property
     def _at_pole(self) -> Array:

@@ -46,6 +46,8 @@ def shortcut(
             return None
         if not np.count_nonzero(new := np.asarray(nan > explained)):
             return _plain(result, marks, nan)
+    if any(mark.is_undefined for mark in marks):
+        return None
     if result.ndim and new.shape != result.shape:  # so that each element gets a number of its own
         new = np.broadcast_to(new, np.broadcast_shapes(new.shape, compact(result).shape))
     return _plain(result, joined(marks, recorder.computed_nans(primitive, operands, result, new)), nan)

@@ -17,6 +17,7 @@ from nanpass.errors import NanpassError
 from nanpass.interpreter.entry import find_entry
 from nanpass.interpreter.parameters import Parameters, fit_arrays
 from nanpass.interpreter.run import Run
+from nanpass.ir.triton.launches import refuse_kernel
 from nanpass.limits import Limits
 from nanpass.progress import Progress
 from nanpass.proofs.analysis import Analysis, Claim, analyse
@@ -74,7 +75,8 @@ def prove(
     and any other array keeps its value.
     """
     budget, module = Budget(seconds), runnable(module, limits)
-    fitted = fit_arrays(find_entry(module, entry), arrays)
+    refuse_kernel(function := find_entry(module, entry), "a proof")
+    fitted = fit_arrays(function, arrays)
     run = Run(module, fitted, entry=entry, flush_subnormals=flush_subnormals, limits=limits)
     return prove_run(run, bounds, budget, tuple(map(Path, source_roots)))
 

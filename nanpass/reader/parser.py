@@ -1,6 +1,7 @@
 """Reads ops: any in generic form, and those in a custom form that xDSL reads correctly."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, Self
 
 from xdsl.context import Context
@@ -12,7 +13,7 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from nanpass.errors import LimitError, NanpassError
 from nanpass.ir.exact import Blob
-from nanpass.ir.ops import generic_class
+from nanpass.ir.ops import generic_class, name_value
 from nanpass.limits import Limits
 from nanpass.reader import custom_forms
 from nanpass.reader.location_parser import LocationParser
@@ -82,6 +83,11 @@ class ModuleParser(LocationParser):
         while len(self.ssa_values) > outer_names:
             self.ssa_values.popitem()
         return region
+
+    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Any) -> None:
+        super()._register_ssa_definition(name, values, span)
+        for value in values:
+            name_value(value, name)
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         start = self._open_ops[-1]

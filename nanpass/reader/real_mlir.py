@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from nanpass.errors import LimitError
 from nanpass.ir.exact import Blob
 from nanpass.ir.locations import STANDARD_INPUT, file_place, noted
-from nanpass.ir.ops import children, op_name
+from nanpass.ir.ops import children, name_value, op_name
 from nanpass.limits import Limits
 from nanpass.reader.custom_forms import new_context
 from nanpass.reader.parser import ModuleParser, too_deep
@@ -107,7 +107,7 @@ def _name_arguments(module: ModuleOp, source: Source) -> None:
             text = source.text[header.end() : closing(source.text, header.end() - 1)]
             names = [name for name in _ARGUMENT.findall(text) if name]
             for argument, name in zip(block.args, names if len(names) == len(block.args) else ()):
-                argument.name_hint = name if argument.is_valid_name(name) else None
+                name_value(argument, name)
         elif isinstance(op, ModuleOp):
             _name_arguments(op, source)
 

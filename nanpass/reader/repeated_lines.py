@@ -11,6 +11,7 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from nanpass.ir.ops import name_value
 from nanpass.ir.shortcuts import insert_new_op, new_op, value_type
 from nanpass.reader.location_parser import LocationParser
 from nanpass.reader.source import closing
@@ -72,7 +73,7 @@ class RepeatedLines:
         if result is not None:
             parser.ssa_values[result] = results = (*op.results,)
             if not result.isdigit():
-                results[0].name_hint = result
+                name_value(results[0], result)
         return end
 
     def _value(self, name: str) -> SSAValue | None:

@@ -136,7 +136,8 @@ def callers(finding: Finding, place: Place | None) -> str:
 def plain_op_words(item: Where) -> str:
     text = item.op + (f" in {item.within}" if item.within else "")
     text += f" at {item.file_place}" if item.file_place else ""
-    return text + (", in the derivative of this line (the backward pass)" if item.backward else "")
+    is_derivative = item.backward and not item.is_in_kernel
+    return text + (", in the derivative of this line (the backward pass)" if is_derivative else "")
 
 
 def op_words(finding: Finding) -> str:

@@ -90,7 +90,7 @@ def _keys(finding: Finding) -> tuple[list[object], list[object]]:
         return [], []
     cause = finding.cause
     own: list[object] = [_likeness(finding), cause and cause.identity]
-    if finding.problem is Problem.ROW_MASKED and finding.program is not None:
+    if finding.problem is Problem.ROW_MASKED and finding.is_in_kernel:
         own.append((finding.within, finding.scope, finding.program, finding.iterations))
     behind: list[object] = []
     # An op that overflows also gives values just short of that, which overflow in the next ops.

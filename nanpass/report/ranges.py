@@ -14,6 +14,8 @@ from nanpass.interpreter.rows import role_of
 from nanpass.interpreter.run import Run
 from nanpass.interpreter.values import Annotated, Value, bare, peek
 from nanpass.ir.locations import describe, file_place
+from nanpass.ir.ops import op_name
+from nanpass.ir.triton.launches import LAUNCH
 from nanpass.origins.marks import Origin, State, marks_of
 from nanpass.origins.overflows import overflowed
 from nanpass.origins.sites import Site, host_of
@@ -161,7 +163,7 @@ class Ranges:
                     operands and not op.regions and self.constants.issuperset(op.operands)
                 ):
                     self.constants.update(op.results)
-                if role is Role.EMPTY or not _has_range(peek(result)):
+                if role is Role.EMPTY or op_name(op) == LAUNCH or not _has_range(peek(result)):
                     continue
                 hands_on = role.only_moves or role is Role.CAST or self.constants.issuperset(op.operands)
                 self.ranges[key] = Range(op, calls, position, result.dtype, is_literal=hands_on)

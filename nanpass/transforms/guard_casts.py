@@ -13,6 +13,7 @@ from nanpass.interpreter.rows import role_of
 from nanpass.ir.functions import References
 from nanpass.ir.locations import locate
 from nanpass.ir.ops import all_ops, op_name
+from nanpass.ir.triton.flattening import inline_in_kernels
 from nanpass.ir.types import element_type, optional_dtype
 from nanpass.semantics.roles import Role
 from nanpass.transforms.base import NanpassPass
@@ -38,6 +39,7 @@ class GuardCastsPass(NanpassPass):
     """Ops that the pass does not know, in whose float operands it is to replace each NaN with 0."""
 
     def rewrite(self, module: builtin.ModuleOp) -> None:
+        inline_in_kernels(module)
         ops = all_ops(module)
         for inner in ops:
             refuse_hidden_conversion(inner)

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from nanpass.ir.ops import op_name, walk
+from nanpass.ir.triton.flattening import inline_in_kernels
 from nanpass.transforms.base import NanpassPass
 from nanpass.transforms.insertion.bodies import original_name
 from nanpass.transforms.insertion.inserter import Inserter
@@ -33,6 +34,7 @@ class InsertChecksPass(NanpassPass):
 
     def rewrite(self, module: ModuleOp) -> None:
         if self.enabled:
+            inline_in_kernels(module)
             warn_of_unmatched(self.name, "include", self.include, walk(module))
             Inserter(self, module).run()
 

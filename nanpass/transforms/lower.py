@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from nanpass.analysis.nan_tests import nan_tests
 from nanpass.dialects.checks import HELPER
 from nanpass.ir.ops import all_ops
+from nanpass.ir.triton.flattening import inline_in_kernels
 from nanpass.transforms.base import NanpassPass
 from nanpass.transforms.insertion.bodies import ORIGINAL
 from nanpass.transforms.keep_nans import keep_nans
@@ -34,6 +35,7 @@ class LowerPass(NanpassPass):
     """Whether a check in a GPU kernel becomes a device-side assertion where it can, or is left out."""
 
     def rewrite(self, module: ModuleOp) -> None:
+        inline_in_kernels(module)
         keep_nans(module, nan_tests(module))
         for op in all_ops(module):
             # Without their checks, these ops are the program's own.

@@ -15,6 +15,7 @@ from xdsl.ir import Operation
 
 from nanpass.errors import ProgramError, UnsupportedError
 from nanpass.interpreter.machine import Machine
+from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.rows import Row
 from nanpass.interpreter.tables.tt.memory import Argument, Launch, Memory, Placed, address_of
 from nanpass.interpreter.tables.tt.programs import running_as
@@ -53,9 +54,11 @@ class _Launcher:
             self._memories[at if self._places is None else self._places[at][0]].append(at)
 
     def __call__(self, machine: Machine, *operands: Tensor) -> Sequence[Tensor]:
-        for operand in operands:
-            if not machine.knows(operand):
-                machine.use(operand)  # no proof has a model of a GPU's approximate functions
+        if not all(map(machine.knows, operands)):  # no proof has a model of a GPU's approximate functions
+            bare = machine.untraced()
+            return machine.apply_many(
+                Primitive(Role.OPAQUE, lambda *arrays: tuple(self(bare, *arrays))), *operands
+            )
         races = self._races(machine, operands)
         launch = self._begin(machine, operands, self._waits or bool(races))
         for at, sharing in races.items():

@@ -1,4 +1,4 @@
-"""A copy of a kernel that has no calls and no branches between blocks, only `scf`."""
+"""Makes a kernel's body one without calls or branches between blocks, only `scf`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,14 +6,16 @@ from functools import cache, reduce
 
 from xdsl.dialects import builtin
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import Rewriter
 
 from nanpass.errors import LimitError, UnsupportedError
 from nanpass.ir import metadata
 from nanpass.ir.attributes import attribute, decoded
 from nanpass.ir.build.builder import OpBuilder
-from nanpass.ir.functions import is_defined_function, signature
+from nanpass.ir.functions import is_defined_function, is_public, signature
 from nanpass.ir.locations import Place, locate, location_name, noted, source_places
-from nanpass.ir.ops import Symbols, op_name
+from nanpass.ir.ops import Symbols, children, op_name, walk
+from nanpass.ir.triton.types import KERNEL
 
 # These order a program's threads or advise the compiler, and a program here runs as one.
 _IGNORED = {
@@ -30,7 +32,7 @@ _Copies = dict[SSAValue, SSAValue]
 
 def flattened(kernel: Operation, name: str) -> Operation:
     """A private function of that name, in no module. An op's location holds the calls that led to it."""
-    copier, entry = _Copier(kernel), kernel.regions[0].blocks[0]
+    copier, entry = _Copier(kernel, is_to_run=True), kernel.regions[0].blocks[0]
     block = Block(arg_types=entry.arg_types)
     for old, new in zip(entry.args, block.args):
         own = location_name(old.location) or old.name_hint
@@ -50,11 +52,36 @@ def flattened(kernel: Operation, name: str) -> Operation:
     return copy
 
 
+def inline_in_kernels(module: Operation) -> None:
+    """Triton's compiler does so first, but not to a file, which it then refuses for its calls on blocks."""
+    functions = [op for op in children(module) if op_name(op) == KERNEL and is_defined_function(op)]
+    kept = [function for function in functions if is_public(function) or _stays(function)]
+    for function in kept:
+        copier, entry = _Copier(function, is_to_run=False), function.regions[0].blocks[0]
+        if any(map(copier.inlines, walk(function))):
+            block = Block(arg_types=entry.arg_types)
+            for old, new in zip(entry.args, block.args):
+                new.location, new.name_hint = old.location, old.name_hint
+            copier.fill(block, entry, {}, (), ())
+            function.detach_region(0).erase()
+            function.add_region(Region(block))
+    for function in functions if kept else ():
+        if function not in kept:
+            Rewriter.erase_op(function)
+
+
+def _stays(function: Operation) -> bool:
+    return bool(decoded(function, "noinline", False))
+
+
 class _Copier:
-    def __init__(self, kernel: Operation) -> None:
-        self._symbols, self._count, self._chain = Symbols(), 0, cache(_chain)
+    def __init__(self, kernel: Operation, *, is_to_run: bool) -> None:
+        self._is_to_run, self._symbols, self._count, self._chain = is_to_run, Symbols(), 0, cache(_chain)
         # Newer releases count columns from 1, where Python counts from 0. Older ones put a `def` at 0.
-        self._first_column = int(any(place.column for place in source_places(kernel.location)))
+        self._first_column = int(is_to_run and any(place.column for place in source_places(kernel.location)))
+
+    def inlines(self, op: Operation) -> bool:
+        return op_name(op) == "tt.call" and (self._is_to_run or not _stays(self._callee(op)))
 
     def places(self, op: Operation, callers: tuple[Place, ...]) -> tuple[Place, ...]:
         """Without the names, which in Triton are those of variables and not of functions."""
@@ -95,12 +122,12 @@ class _Copier:
         if self._count > _MOST_OPS or len(path) > _DEEPEST:
             raise locate(LimitError("the kernel is too large once its calls are inlined"), last)
         for op in ops:
-            if op_name(op) == "tt.call":
-                entry = self._callee(op)
+            if self.inlines(op):
+                entry = self._callee(op).regions[0].blocks[0]
                 inside: _Copies = dict(zip(entry.args, map(copies.__getitem__, op.operands)))
                 _, results = self._run(target, entry, inside, self.places(op, callers), path)
                 copies.update(zip(op.results, results))
-            elif op_name(op) not in _IGNORED:
+            elif not (self._is_to_run and op_name(op) in _IGNORED):
                 target.add_op(copy := op.clone_without_regions(copies))
                 copy.location = self.location(op, callers)
                 for old, new in zip(op.regions, copy.regions):
@@ -126,12 +153,12 @@ class _Copier:
         types = [result.type for result in results]
         return end, OpBuilder.at_end(target, location).op("scf.if", [condition], types, regions).results
 
-    def _callee(self, call: Operation) -> Block:
+    def _callee(self, call: Operation) -> Operation:
         name = attribute(call, "callee")
         callee = self._symbols.lookup(call, name) if isinstance(name, builtin.SymbolRefAttr) else None
         if callee is None or not is_defined_function(callee):
             raise locate(UnsupportedError(f"the function {name} has no body in this module"), call)
-        return callee.regions[0].blocks[0]
+        return callee
 
 
 def _chain(places: tuple[Place, ...]) -> builtin.LocationAttr:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Block, Operation
 
-from nanpass.errors import InputError
+from nanpass.errors import InputError, UnsupportedError
 from nanpass.ir import metadata
 from nanpass.ir.attributes import decoded
 from nanpass.ir.build.attributes import i64_array
@@ -41,6 +41,11 @@ def launch_attributes(kernel: Operation, grid: Sequence[int]) -> dict[str, Attri
 def is_kernel_entry(function: Operation) -> bool:
     """Whether `with_launches` has made it."""
     return metadata.KERNEL in function.attributes
+
+
+def refuse_kernel(entry: Operation, what: str) -> None:
+    if is_kernel_entry(entry):
+        raise UnsupportedError(f"{what} does not work on a Triton kernel")
 
 
 def with_launches(module: builtin.ModuleOp, grid: Sequence[int] | None) -> builtin.ModuleOp:

@@ -175,13 +175,18 @@ class Recording:
         frames = [frame for frame, _ in traceback.walk_tb(self.error.__traceback__)][1:]
         scopes = [frame.f_locals for frame in frames if not internals.is_plumbing(frame.f_code)]
         variables = (
-            [(name, self.recorder.buffers.part(it)) for name, it in scope.items() if type(it) is torch.Tensor]
+            [(name, self._if_set(it)) for name, it in scope.items() if type(it) is torch.Tensor]
             for scope in reversed(scopes)
         )
         for candidates in (operands, *variables):
             if bad := [(name, view) for name, view in candidates if view is not None and any_bad([view])]:
                 return bad
         return []
+
+    def _if_set(self, tensor: Any) -> View | None:
+        """An output that the error has kept from being written may hold anything."""
+        view = self.recorder.buffers.part(tensor)
+        return None if view is not None and view.buffer.was_empty and not view.buffer.writes else view
 
     def alive(self) -> list[View]:
         """What the run has written, and something still holds."""

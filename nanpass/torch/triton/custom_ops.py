@@ -20,16 +20,29 @@ def launches_kernel(function: Callable[..., Any]) -> bool:
         for value in _named_by(each) if isinstance(each, FunctionType) else ():
             if issubclass(type(value), triton.KernelInterface):
                 return True
-            if type(value) is FunctionType and value not in functions and len(functions) < _MOST_FUNCTIONS:
-                functions.append(value)
+            if len(functions) < _MOST_FUNCTIONS:
+                functions += [it for it in _functions_of(value) if it not in functions]
     return False
+
+
+def _functions_of(value: Any) -> list[FunctionType]:
+    """Of a class or an object, such as an `autograd.Function` or a module: the methods of that class."""
+    if type(value) is FunctionType:
+        return [value]
+    class_ = value if issubclass(type(value), type) else type(value)
+    members = (it.__func__ if type(it) is staticmethod else it for it in vars(class_).values())
+    return [it for it in members if type(it) is FunctionType and not _is_torchs(it)]
+
+
+def _is_torchs(function: FunctionType) -> bool:
+    return (function.__module__ or "").startswith("torch.")
 
 
 def _named_by(function: FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # it is not set yet
             yield cell.cell_contents
-    if (function.__module__ or "").startswith("torch."):  # it only wraps the user's
+    if _is_torchs(function):  # it only wraps the user's
         return
     names = {*_names(function.__code__)}
     scopes = [function.__globals__]

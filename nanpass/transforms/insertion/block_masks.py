@@ -5,13 +5,12 @@ be, since it is loaded or depends on a later loop, counts as false.
 """
 
 from xdsl.dialects import builtin
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from nanpass.analysis.block_lanes import (
     Along,
     Arranged,
     Before,
-    Calls,
     Inside,
     Joined,
     Lanes,
@@ -20,11 +19,10 @@ from nanpass.analysis.block_lanes import (
     Spread,
 )
 from nanpass.analysis.dominance import Dominance
+from nanpass.dialects.checks import holds_floats
 from nanpass.interpreter.rows import function_of, role_of
 from nanpass.ir.build.arith import ArithBuilder
 from nanpass.ir.build.builder import OpBuilder
-from nanpass.ir.functions import References, is_function
-from nanpass.ir.ops import op_name, walk
 from nanpass.ir.types import element_type, shape_of
 from nanpass.semantics.arithmetic import DIVIDE, REMAINDER
 from nanpass.semantics.roles import Role
@@ -36,8 +34,8 @@ _Computed = SSAValue | bool
 class BlockMasks:
     """It is to be asked in the order of the program, and only at ops that the function had at first."""
 
-    def __init__(self, function: Operation, references: References) -> None:
-        self._dominance, self._references = Dominance(function), references
+    def __init__(self, function: Operation) -> None:
+        self._dominance = Dominance(function)
         self._made: dict[object, tuple[Operation, _Computed]] = {}
 
     def at(self, op: Operation, lanes: Lanes) -> _Computed:
@@ -61,7 +59,7 @@ class BlockMasks:
         builder = helpers_at(OpBuilder.before(op))
         arith = ArithBuilder(builder)
         match lanes:
-            case Mask() if (mask := self._value(op, lanes.value, lanes.calls)) is not False:
+            case Mask() if (mask := self._value(op, lanes.value)) is not False:
                 assert isinstance(mask, SSAValue)
                 return _splat(builder, arith.xor(mask, 1) if lanes.is_negated else mask, lanes.shape)
             case Inside():
@@ -84,7 +82,7 @@ class BlockMasks:
         arith, shape = ArithBuilder(builder), lanes.shape
         inside = arith.constant(1, builtin.TensorType(builtin.i1, shape))
         for axis, *values in lanes.bounds:
-            start, size = (self._value(op, value, lanes.calls) for value in values)
+            start, size = (self._value(op, value) for value in values)
             if not isinstance(start, SSAValue) or not isinstance(size, SSAValue):
                 return False
             row = builtin.TensorType(builtin.i32, [shape[axis]])
@@ -99,44 +97,27 @@ class BlockMasks:
             inside = arith.and_(inside, within)
         return inside
 
-    def _value(self, op: Operation, value: SSAValue, calls: Calls) -> _Computed:
+    def _value(self, op: Operation, value: SSAValue) -> _Computed:
         """The value or a copy of it; else False."""
-        if not calls and self._dominance.precedes(value, op):
+        if self._dominance.precedes(value, op):
             return value
-        if isinstance(value, BlockArgument):
-            owner = value.block.parent_op()
-            is_parameter = (
-                calls and owner and is_function(owner) and value.block is owner.regions[0].first_block
-            )
-            return self._value(op, calls[-1].operands[value.index], calls[:-1]) if is_parameter else False
-        if (known := self._known((value, calls), op)) is not None:
+        if (known := self._known(value, op)) is not None:
             return known
-        maker, copy = value.owner, None
-        assert isinstance(maker, Operation)
-        if self._is_pure(maker):
-            operands = {operand: self._value(op, operand, calls) for operand in maker.operands}
+        made: _Computed = False
+        if isinstance(value, OpResult) and _is_pure(value.op):
+            operands = {operand: self._value(op, operand) for operand in value.op.operands}
             copies = {old: new for old, new in operands.items() if isinstance(new, SSAValue)}
             if len(copies) == len(operands):
-                copy = helpers_at(OpBuilder.before(op)).add(maker.clone(copies))
-        made = False if copy is None else copy.results[maker.results.index(value)]
-        self._made[value, calls] = op, made
+                made = helpers_at(OpBuilder.before(op)).add(value.op.clone(copies)).results[value.index]
+        self._made[value] = op, made
         return made
 
-    def _is_pure(self, op: Operation, callers: Calls = ()) -> bool:
-        """A division of integers may be undefined under another condition."""
-        if op_name(op) == "tt.call":
-            callee = self._references.callee(op)
-            inside = [*walk(callee)][1:] if callee is not None and op not in callers else None
-            return inside is not None and all(
-                self._is_pure(it, (*callers, op)) or role_of(it) in (Role.CONTROL, Role.EMPTY)
-                for it in inside
-            )
-        if function_of(op) in (DIVIDE, REMAINDER) and not isinstance(
-            element_type(op.results[0].type), builtin.AnyFloat
-        ):
-            return False
-        role = role_of(op)
-        return role.is_elementwise or role in (Role.MOVE, Role.CONSTANT, Role.SHAPE, Role.REDUCE)
+
+def _is_pure(op: Operation) -> bool:
+    """A division of integers may be undefined under another condition."""
+    if function_of(op) in (DIVIDE, REMAINDER) and not holds_floats(op.results[0].type):
+        return False
+    return (role := role_of(op)).is_elementwise or role in (Role.MOVE, Role.CONSTANT, Role.SHAPE)
 
 
 def _i32(number: int) -> builtin.IntegerAttr[builtin.IntegerType]:

@@ -69,9 +69,8 @@ class Inserter:
         for function in self.ops:
             if is_function(function):
                 self.boundaries.check(function)
-        inserters = [KernelInserter(self.options, it, self.references, self.omissions) for it in self.triton]
-        for inserter, (_, *ops) in zip(inserters, self.triton.values()):
-            inserter.run(ops)
+        for function, (_, *ops) in self.triton.items():
+            KernelInserter(self.options, function, self.omissions).run(ops)
         self.omissions.warn()
 
     def _check_op(self, op: Operation) -> None:

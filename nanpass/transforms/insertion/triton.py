@@ -15,7 +15,7 @@ from nanpass.dialects.checks import CheckOp, Placement
 from nanpass.interpreter.rows import role_of
 from nanpass.ir.build.arith import ArithBuilder
 from nanpass.ir.build.builder import OpBuilder
-from nanpass.ir.functions import References, is_public
+from nanpass.ir.functions import is_public
 from nanpass.ir.ops import op_name, walk
 from nanpass.ir.triton.pointers import access_of
 from nanpass.ir.types import element_type, element_width, shape_of
@@ -28,11 +28,9 @@ from nanpass.transforms.warn import Omissions
 
 
 class KernelInserter:
-    def __init__(
-        self, options: CheckOptions, function: Operation, references: References, omissions: Omissions
-    ) -> None:
+    def __init__(self, options: CheckOptions, function: Operation, omissions: Omissions) -> None:
         self._options, self._function, self._omissions = options, function, omissions
-        self._lanes, self._masks = BlockLanes(function, references), BlockMasks(function, references)
+        self._lanes, self._masks = BlockLanes(function), BlockMasks(function)
 
     def run(self, ops: list[Operation]) -> None:
         """`ops` are those of the function that may be checked, in order."""

@@ -30,7 +30,7 @@ def _bitcast(op: Operation) -> Primitive | Routine:
 
 
 def _float_cast(op: Operation) -> Primitive:
-    """A cast down to FP8 saturates, as the instructions of GPUs do."""
+    """A cast down to FP8 saturates, as the instructions of GPUs do. What would have overflowed is lost."""
     source, target = casts.cast_types(op)
     truncates, saturates = (
         decoded(op, "rounding", None) == _TOWARD_ZERO,
@@ -42,7 +42,12 @@ def _float_cast(op: Operation) -> Primitive:
         array = np.asarray(np.clip(widen(array), -largest, largest)) if saturates else widen(array)
         return casts.round_directed(array, target, "toward_zero") if truncates else round_to(array, target)
 
-    return casts.cast(source, target, convert if truncates or saturates else None)
+    def holds(array: Array) -> Array:
+        return np.asarray(np.isfinite(widen(round_to(widen(array), target))))
+
+    return casts.cast(
+        source, target, convert if truncates or saturates else None, holds=holds if saturates else None
+    )
 
 
 def _clamp(op: Operation) -> Routine:
