@@ -7,9 +7,10 @@ import numpy as np
 
 from nanpass.causes.hints import HINTS
 
-# The others are tested with PyTorch.
+# The others are tested with PyTorch's own operators.
 IN_JAX = {"unwritten", "padding", "index", "jitter", "not_definite", "rounded_base", "flushed", "lost_bound"}
 IN_JAX |= {"outside_support", "no_zero", "no_inf", "running_sum"}
+IN_KERNELS = {"masked_lane", "not_stored", "out_of_bounds", "between_strides", "race", "block_masked"}
 
 
 def assert_hint(report, name):

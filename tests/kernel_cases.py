@@ -126,6 +126,54 @@ def batched_dot_of_bytes():
     return c
 
 
+@triton.jit
+def scaled(a, a_scales, b, b_scales, c, A: tl.constexpr, B: tl.constexpr, KA: tl.constexpr, KB: tl.constexpr):
+    rows, columns, groups = tl.program_id(0) * 32 + tl.arange(0, 32), tl.arange(0, 32), tl.arange(0, 2)
+    left = tl.load(a + rows[:, None] * KA + tl.arange(0, KA))
+    right = tl.load(b + tl.arange(0, KB)[:, None] * 32 + columns)
+    left_scales = tl.load(a_scales + rows[:, None] * 2 + groups)
+    right_scales = tl.load(b_scales + columns[:, None] * 2 + groups)
+    tl.store(c + rows[:, None] * 32 + columns, tl.dot_scaled(left, left_scales, A, right, right_scales, B))
+
+
+def scales(count):
+    return torch.randint(124, 131, (count, 2), dtype=torch.uint8)
+
+
+def scaled_product(a, a_scales, b, b_scales):
+    """Bytes hold two FP4 each."""
+    formats = [{torch.uint8: "e2m1", torch.float8_e4m3fn: "e4m3"}.get(it.dtype, "e5m2") for it in (a, b)]
+    scaled[(len(a) // 32,)](
+        a, a_scales, b, b_scales, c := torch.empty(len(a), 32), *formats, a.shape[1], len(b)
+    )
+    return c
+
+
+@case
+def products_with_e8m0_scales():
+    nibbles = torch.randint(256, (96, 32), dtype=torch.uint8)
+    wide, tall = torch.randn(64, 64).to(torch.float8_e4m3fn), torch.randn(64, 32).to(torch.float8_e5m2)
+    pairs = (wide, nibbles[64:]), (nibbles[:64], tall)
+    return tuple(scaled_product(a, scales(64), b, scales(32)) for a, b in pairs)
+
+
+@triton.jit
+def described_rows(x, picks, y):
+    source = tl.make_tensor_descriptor(x, [10, 12], [12, 1], [1, 16])
+    target = tl.make_tensor_descriptor(y, [16, 12], [12, 1], [1, 16])
+    at = tl.program_id(0) * 8 + tl.arange(0, 8)
+    rows = source.gather(tl.load(picks + at), 0)
+    target.scatter(rows, 15 - at, 0)
+
+
+@case
+def rows_through_descriptors():
+    described_rows[(2,)](
+        torch.randn(10, 12), torch.randint(12, (16,), dtype=torch.int32), y := torch.empty(16, 12)
+    )
+    return y
+
+
 # Layer norm, whose backward pass takes a lock
 
 

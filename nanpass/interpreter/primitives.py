@@ -66,7 +66,7 @@ class Primitive:
     swallows: bool = True
     """OPAQUE: False if a float result that a bad element really enters is always bad."""
     diagnose: Diagnose | None = None
-    """OPAQUE, EMPTY."""
+    """OPAQUE, EMPTY, SELECT."""
     unset: Array | None = None
     """EMPTY: the elements that are undefined, whatever code may have run unseen. It broadcasts."""
     holds: Callable[[Array], Array] | None = None

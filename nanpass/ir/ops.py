@@ -32,8 +32,8 @@ def generic_class(name: str) -> type[Operation]:
 
 
 def name_value(value: SSAValue, name: str) -> None:
-    """xDSL drops a number from the end of a name. Of `_1` it leaves nothing, which it then cannot clone."""
-    value.name_hint = name if value.is_valid_name(name) and value.extract_valid_name(name) else None
+    """xDSL drops a number from the end of a name, also at each clone. Of `_1` it would leave nothing."""
+    value.name_hint = name if value.is_valid_name(name) and name.strip("_0123456789") else None
 
 
 def is_self_contained(op: Operation) -> bool:

@@ -57,7 +57,7 @@ def diagnose(origin: Origin, element: Sample) -> Diagnosis:
             str(words).replace("{value}", value), next((it for it in Problem if it == stated), None)
         )
     own = origin.primitive and origin.primitive.diagnose
-    if origin.role is Role.EMPTY and own and (stated := own((), origin.result, element.at)):
+    if origin.role in (Role.EMPTY, Role.SELECT) and own and (stated := own((), origin.result, element.at)):
         return stated
     if origin.fault is Fault.UNDEFINED:
         return Diagnosis(
@@ -222,7 +222,8 @@ def finding(fate: Fate) -> Finding:
             events.append(event)
         else:
             zeros.append((len(events), event.zero))
-    picks = origin.role is Role.SELECT and decoded(site.op, metadata.MESSAGE, None) is None
+    is_worded = metadata.MESSAGE in site.op.attributes or (origin.primitive and origin.primitive.diagnose)
+    picks = origin.role is Role.SELECT and not is_worded
     picked = occurrence(origin, element) if picks else None
     return Finding.at(
         site,

@@ -4,7 +4,7 @@ import math
 from math import exp, inf, log, nan, pi, sqrt
 
 import pytest
-from hint_cases import IN_JAX, assert_hint, check
+from hint_cases import IN_JAX, IN_KERNELS, assert_hint, check
 from support import need_module
 
 import nanpass
@@ -411,4 +411,4 @@ def test_the_advice_mends_the_run(name):
 
 
 def test_every_hint_is_followed_in_a_test():
-    assert {*CASES, *RUNS, *IN_JAX} == set(HINTS)
+    assert {*CASES, *RUNS, *IN_JAX, *IN_KERNELS} == set(HINTS)

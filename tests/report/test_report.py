@@ -135,6 +135,7 @@ def test_json_is_strict_and_holds_the_documented_fields():
                 "allowed": False,
                 "scope": None,
                 "device": None,
+                "program": None,
                 "cause": {
                     "kind": "exact",
                     "op": "argument",

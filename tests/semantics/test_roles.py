@@ -110,7 +110,7 @@ def functions_in(path, dtype):
     """Some ops admit fewer types than the interpreter runs them in, so the text is not verified again."""
     text = re.sub(r"(?<![a-wyzA-Z_])f32\b", mlir_name(dtype), generic_text(path))
     module = ModuleParser(new_context(), Source(path.name, text), {}, Limits()).read()
-    return list(filter(is_defined_function, children(module)))
+    return [op for op in filter(is_defined_function, children(module)) if op_name(op) != "tt.func"]
 
 
 def arguments(function, generator, *, finite):

@@ -59,6 +59,10 @@ class _Launcher:
             return machine.apply_many(
                 Primitive(Role.OPAQUE, lambda *arrays: tuple(self(bare, *arrays))), *operands
             )
+        if (count := math.prod(self._grid)) > self._together * machine.limits.max_loop_steps:
+            raise machine.limits.exceeded(
+                "max_loop_steps", f"the grid has {count:,} programs, in too many groups"
+            )
         races = self._races(machine, operands)
         launch = self._begin(machine, operands, self._waits or bool(races))
         for at, sharing in races.items():

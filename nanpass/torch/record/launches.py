@@ -18,7 +18,7 @@ from nanpass.torch import internals
 from nanpass.torch.arrays import INTEGER_TYPES, copy_elements, copy_of, to_tensor
 from nanpass.torch.cleanup import cleans_up, defer, wrapping
 from nanpass.torch.record.calls import Call, CallKind
-from nanpass.torch.record.memory import Buffer, View
+from nanpass.torch.record.memory import Buffer, Layout, View
 from nanpass.torch.record.recorder import CallRecorder, active_recorder
 from nanpass.torch.triton import internals as triton
 from nanpass.torch.triton.launches import Kernel, Launch
@@ -72,9 +72,7 @@ def _launching(run: _Method) -> _Method:
 
 
 def _warn_unseen(kernel: Any, reason: str) -> None:
-    warn_user(
-        f"nanpass cannot follow the kernel `{kernel.fn.__name__}`, and may miss what it writes: {reason}"
-    )
+    warn_user(f"nanpass may miss what the kernel `{kernel.fn.__name__}` writes: {reason}")
 
 
 def _kernel(binding: triton.Binding, *, may_fail: bool) -> Any:
@@ -119,10 +117,12 @@ class _Launching:
             copy_elements(
                 view.now(), to_tensor(array)
             )  # like a kernel, this leaves the tensor's version alone
-        if (screening := self._recorder.screening) is not None and (
-            Severity.ERROR in severities or (Severity.WARNING in severities and screening.every_operand)
-        ):
-            screening.summaries.doubt()
+        if (screening := self._recorder.screening) is not None:
+            is_found = Severity.ERROR in severities or (
+                Severity.WARNING in severities and screening.every_operand
+            )
+            if is_found or any(_may_be_unset(_whole(view.buffer)) for view in call.written):
+                screening.summaries.doubt()
 
     def run_on_device(self, run: Callable[[], Any], *, is_timed: bool) -> Any:
         if (call := self._call()) is None:
@@ -202,6 +202,10 @@ def _may_be_unset(view: View) -> bool:
     return view.buffer.was_empty and not any(part.contains(view.layout) for part in view.buffer.writes)
 
 
+def _whole(buffer: Buffer) -> View:
+    return View(buffer, Layout.flat(torch.uint8, 0, buffer.storage().nbytes()))  # type: ignore[union-attr]
+
+
 def _unwritten_words(kernel: str, access: Access) -> Mapping[str, str]:
     if access is not Access.STORE:
         return {}
@@ -227,17 +231,11 @@ def _places(arguments: Sequence[Any], written: Sequence[int]) -> tuple[tuple[int
 def _tuning(run: _Method) -> _Method:
     @internals.never_compiled
     def tune(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        if _recorder() is not None and runs_here([*args, *kwargs.values()]) and not _is_interpreted(tuner):
+        if _recorder() is not None and runs_here([*args, *kwargs.values()]):
             return triton.run_untuned(run, tuner, args, kwargs)
         return run(tuner, *args, **kwargs)
 
     return tune
-
-
-def _is_interpreted(kernel: Any) -> bool:
-    return not isinstance(kernel, triton.JITFunction) and (
-        not hasattr(kernel, "fn") or _is_interpreted(kernel.fn)
-    )
 
 
 def _timing_unseen(bench: _Method) -> _Method:
@@ -254,11 +252,14 @@ def _timing_unseen(bench: _Method) -> _Method:
     return timed
 
 
-def _interpreting(run: _Method) -> _Method:
-    def interpret(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+def _refusing(run: _Method) -> _Method:
+    def interpret(*args: Any, **kwargs: Any) -> Any:
         if _recorder() is not None:
-            _warn_unseen(kernel, "unset TRITON_INTERPRET, and nanpass will run it on the CPU itself")
-        return run(kernel, *args, **kwargs)
+            raise UnsupportedError(
+                "nanpass cannot follow a kernel under TRITON_INTERPRET. Unset it: nanpass runs a kernel on "
+                "CPU tensors itself"
+            )
+        return run(*args, **kwargs)
 
     return interpret
 
@@ -267,5 +268,5 @@ LAUNCHES = [
     wrapping(*triton.LAUNCH, _launching),
     wrapping(*triton.TUNE, _tuning),
     wrapping(*triton.TIME, _timing_unseen),
-    wrapping(triton.interpreted_function(), "run", _interpreting),
+    wrapping(*triton.INTERPRET, _refusing),
 ]

@@ -13,22 +13,15 @@ from triton.compiler import ASTSource, make_backend
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import jit
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.interpreter import GridExecutor
 
 from nanpass.triton_bindings import generic_form
 
 RUNTIME_FOLDER = triton.runtime.__path__[0]
-KernelInterface, JITFunction = jit.KernelInterface, jit.JITFunction
 # TTIR is the same for all targets. They only differ in what they refuse, and here nothing should be.
 _TARGET = GPUTarget("cuda", 90, 32)
 _FP8 = ("fp8e4nv", "fp8e5", "fp8e4b8", "fp8e5b16")
 _binders: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-
-
-def interpreted_function() -> Any:
-    """The class of a kernel under TRITON_INTERPRET."""
-    from triton.runtime.interpreter import InterpretedFunction
-
-    return InterpretedFunction
 
 
 @cache
@@ -138,4 +131,5 @@ def run_untuned(run: Callable[..., Any], tuner: Any, args: Sequence[Any], kwargs
 
 
 # The methods that a recording wraps.
-LAUNCH, TUNE, TIME = (JITFunction, "run"), (Autotuner, "run"), (Autotuner, "_bench")
+LAUNCH, TUNE, TIME = (jit.JITFunction, "run"), (Autotuner, "run"), (Autotuner, "_bench")
+INTERPRET = GridExecutor, "__call__"

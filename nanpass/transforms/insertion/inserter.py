@@ -29,7 +29,7 @@ from nanpass.transforms.insertion import bodies
 from nanpass.transforms.insertion.boundaries import OPAQUE_TYPES, Boundaries, CheckOptions
 from nanpass.transforms.insertion.placing import Check, add_after
 from nanpass.transforms.insertion.reads import Reads
-from nanpass.transforms.insertion.triton import KernelInserter
+from nanpass.transforms.insertion.triton.checks import KernelInserter
 from nanpass.transforms.labels import op_label
 from nanpass.transforms.warn import Omissions
 

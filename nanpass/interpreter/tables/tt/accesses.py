@@ -107,20 +107,22 @@ def _descriptor_scatter(op: Operation) -> Routine:
 
 
 _SAME_ADDRESS = primitive(Role.MOVE, lambda op: np.asarray, lanewise=True)
+# A load promises nothing: it may pad with NaN, or read the bits of another type.
+_LOAD, _DESCRIPTOR_LOAD = Row(Role.OPAQUE, _load), Row(Role.OPAQUE, _descriptor_load)
 
 ROWS = {
     "tt.addptr": Row(Role.KEEPING, _add_to_pointer, lanewise=True),
     "tt.ptr_to_int": _SAME_ADDRESS,
     "tt.int_to_ptr": _SAME_ADDRESS,
-    "tt.load": Row(Role.MEMORY, _load),
-    "tt.atomic_load": Row(Role.MEMORY, _load),
+    "tt.load": _LOAD,
+    "tt.atomic_load": _LOAD,
     "tt.store": Row(Role.MEMORY, _store),
     "tt.atomic_store": Row(Role.MEMORY, _store),
     "tt.make_tensor_ptr": Row(Role.MEMORY, _make_window),
     "tt.advance": Row(Role.MEMORY, lambda op: lambda machine, row, *steps: [advanced(machine, row, steps)]),
     "tt.make_tensor_descriptor": Row(Role.MEMORY, _make_window),
-    "tt.descriptor_load": Row(Role.MEMORY, _descriptor_load),
-    "tt.descriptor_gather": Row(Role.MEMORY, _descriptor_load),
+    "tt.descriptor_load": _DESCRIPTOR_LOAD,
+    "tt.descriptor_gather": _DESCRIPTOR_LOAD,
     "tt.descriptor_store": Row(Role.MEMORY, _descriptor_store),
     "tt.descriptor_scatter": Row(Role.MEMORY, _descriptor_scatter),
 }

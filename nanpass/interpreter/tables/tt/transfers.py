@@ -1,5 +1,6 @@
 """Loading and storing the active lanes of a block of addresses."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,10 @@ from nanpass.interpreter.values import Annotated, Tensor, peek
 from nanpass.scalars.blocks import compact
 from nanpass.scalars.elements import Array, DType
 from nanpass.semantics.problems import Diagnosis, Problem
+
+_FILL = replace(
+    SELECT, diagnose=lambda *_: Diagnosis("this load fills a lane that it does not read with NaN")
+)
 
 
 class Target(NamedTuple):
@@ -49,7 +54,7 @@ def load(machine: Machine, target: Target, dtype: DType, other: Tensor | Diagnos
         return value
     if isinstance(other, Diagnosis):
         return unless_unset(machine, value, np.broadcast_to(~compact(active), active.shape), other)
-    return machine.apply(SELECT, active, value, other)
+    return machine.apply(_FILL, active, value, other)
 
 
 def store(machine: Machine, target: Target, value: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Computes a formula of `analysis.block_lanes` in front of an op.
+"""Computes a formula of `lanes` in front of an op.
 
 A store's mask is often computed after the values that it drops. Its ops are then copied. A mask that cannot
 be, since it is loaded or depends on a later loop, counts as false.
@@ -7,7 +7,16 @@ be, since it is loaded or depends on a later loop, counts as false.
 from xdsl.dialects import builtin
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from nanpass.analysis.block_lanes import (
+from nanpass.analysis.dominance import Dominance
+from nanpass.dialects.checks import holds_floats
+from nanpass.interpreter.rows import function_of, role_of
+from nanpass.ir.build.arith import ArithBuilder
+from nanpass.ir.build.builder import OpBuilder
+from nanpass.ir.types import element_type, shape_of
+from nanpass.semantics.arithmetic import DIVIDE, REMAINDER
+from nanpass.semantics.roles import Role
+from nanpass.transforms.insertion.helpers import helpers_at
+from nanpass.transforms.insertion.triton.lanes import (
     Along,
     Arranged,
     Before,
@@ -18,15 +27,6 @@ from nanpass.analysis.block_lanes import (
     Shape,
     Spread,
 )
-from nanpass.analysis.dominance import Dominance
-from nanpass.dialects.checks import holds_floats
-from nanpass.interpreter.rows import function_of, role_of
-from nanpass.ir.build.arith import ArithBuilder
-from nanpass.ir.build.builder import OpBuilder
-from nanpass.ir.types import element_type, shape_of
-from nanpass.semantics.arithmetic import DIVIDE, REMAINDER
-from nanpass.semantics.roles import Role
-from nanpass.transforms.insertion.helpers import helpers_at
 
 _Computed = SSAValue | bool
 

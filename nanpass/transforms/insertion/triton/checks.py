@@ -10,19 +10,21 @@ from xdsl.dialects import builtin
 from xdsl.ir import Operation, SSAValue
 
 from nanpass.analysis import checkable
-from nanpass.analysis.block_lanes import BlockLanes, Lanes, accessed, both
 from nanpass.dialects.checks import CheckOp, Placement
 from nanpass.interpreter.rows import role_of
 from nanpass.ir.build.arith import ArithBuilder
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.functions import is_public
+from nanpass.ir.locations import source_places
 from nanpass.ir.ops import op_name, walk
 from nanpass.ir.triton.pointers import access_of
 from nanpass.ir.types import element_type, element_width, shape_of
+from nanpass.origins.sites import call_place
 from nanpass.semantics.roles import Role
-from nanpass.transforms.insertion.block_masks import BlockMasks
 from nanpass.transforms.insertion.boundaries import CheckOptions
 from nanpass.transforms.insertion.helpers import erase_unused, helpers_at
+from nanpass.transforms.insertion.triton.lanes import BlockLanes, Lanes, accessed, both
+from nanpass.transforms.insertion.triton.masks import BlockMasks
 from nanpass.transforms.labels import argument_label, op_label
 from nanpass.transforms.warn import Omissions
 
@@ -54,7 +56,7 @@ class KernelInserter:
         for value in filter(checkable.may_be_bad, op.operands[1:] if access_of(op).writes else ()):
             if (lanes := accessed(op)) is False:
                 self._omissions.add(op, "what it stores is not checked, since its bounds are not known here")
-            self._check(op, value, lanes, f"the value of {op_label(op, ())}", self._options.report == "all")
+            self._check(op, value, lanes, f"the value of {_label(op, [])}", self._options.report == "all")
 
     def _check_results(self, op: Operation, suspects: list[Operation], after: Operation) -> None:
         role, is_all = role_of(op), self._options.report == "all"
@@ -69,7 +71,7 @@ class KernelInserter:
                 if checkable.may_be_bad(it) and shape_of(it.type) == shape_of(result.type)
             ]
             has_inf = is_all or not (fetches or any(element_width(it.type) == 8 for it in (result, *reads)))
-            self._check(after, result, lanes, op_label(op, suspects), has_inf, [] if is_all else reads)
+            self._check(after, result, lanes, _label(op, suspects), has_inf, [] if is_all else reads)
 
     def _check(
         self,
@@ -91,6 +93,12 @@ class KernelInserter:
         if isinstance(mask, SSAValue):
             value = arith.select(mask, value, 0)
         builder.add(CheckOp(value, label, inf=has_inf, placement=Placement.OP))
+
+
+def _label(op: Operation, suspects: list[Operation]) -> str:
+    """By the user's line, since that of `tl.sum` or `tl.sigmoid` in Triton's own source would tell nothing."""
+    place = call_place(source_places(op.location))
+    return op_label(op, suspects) if place is None else f"{op_name(op)} at {place}"
 
 
 def _is_inf(arith: ArithBuilder, value: SSAValue) -> SSAValue:

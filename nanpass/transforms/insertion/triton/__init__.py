@@ -1,0 +1,1 @@
+"""The checks of a Triton kernel, on the lanes that count."""
