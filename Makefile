@@ -7,7 +7,9 @@ PYTEST_FLAGS ?= -n auto --maxprocesses 4
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
-DEVELOP := $(VENV)/.installed-dev,$(EXTRAS)
+# Triton cannot be installed everywhere. Its tests are then skipped.
+TRITON := $(VENV)/.tried-triton
+DEVELOP := $(VENV)/.installed-dev,$(EXTRAS) $(if $(findstring torch,$(EXTRAS)),$(TRITON))
 export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: demo develop test test-proofs test-training test-docs lint bench
@@ -40,11 +42,15 @@ lint: $(DEVELOP)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: $(VENV)/.installed-bench,mlir,jax,torch,torch-mlir
+bench: $(VENV)/.installed-bench,mlir,jax,torch,torch-mlir $(TRITON)
 	$(BIN)/python -m benchmarks
 
 $(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --quiet --editable '.[$*]'
+	touch $@
+
+$(TRITON): pyproject.toml constraints.txt | $(BIN)/pip
+	-$(INSTALL) --quiet --editable '.[triton]'
 	touch $@
 
 $(BIN)/pip:

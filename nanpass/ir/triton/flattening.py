@@ -35,7 +35,7 @@ def flattened(kernel: Operation, name: str) -> Operation:
     copier, entry = _Copier(kernel, is_to_run=True), kernel.regions[0].blocks[0]
     block = Block(arg_types=entry.arg_types)
     for old, new in zip(entry.args, block.args):
-        own = location_name(old.location) or old.name_hint
+        own = location_name(old.location) or (old.name_hint != f"arg{old.index}" and old.name_hint)
         new.location = (
             builtin.NameLoc(builtin.StringAttr(own), builtin.NoneAttr()) if own else builtin.UNKNOWN_LOC
         )

@@ -57,35 +57,39 @@ def _launching(run: _Method) -> _Method:
             for hook in kernel.pre_run_hooks:
                 hook(*args, **kwargs)
             binding = triton.Binding.of(kernel, args, kwargs)
-            return _Launching(
-                recorder, binding, _kernel(binding, may_fail=False), _sizes(grid, binding)
-            ).run_here()
-        binding = triton.Binding.of(kernel, args, kwargs)
-        if isinstance(known := _kernel(binding, may_fail=True), str):
-            _warn_unseen(kernel, known)
+            return _Launching(recorder, binding, _kernel(binding, tries_again=True), grid).run_here()
+        try:
+            binding = triton.Binding.of(kernel, args, kwargs)
+            launching = _Launching(recorder, binding, _kernel(binding, tries_again=False), grid)
+        except Exception as error:  # a kernel that Triton can run must not fail for nanpass's sake
+            _warn_unseen(kernel.fn.__name__, _reason(error))
             return usual()
         # The user's function for the grid is called once, as it would be.
-        launching = _Launching(recorder, binding, known, sizes := _sizes(grid, binding))
-        return launching.run_on_device(partial(usual, grid=sizes), is_timed=timing is not None)
+        return launching.run_on_device(partial(usual, grid=launching.grid), is_timed=timing is not None)
 
     return launch
 
 
-def _warn_unseen(kernel: Any, reason: str) -> None:
-    warn_user(f"nanpass may miss what the kernel `{kernel.fn.__name__}` writes: {reason}")
+def _warn_unseen(kernel: str, reason: str) -> None:
+    warn_user(f"nanpass may miss what the kernel `{kernel}` writes: {reason}")
 
 
-def _kernel(binding: triton.Binding, *, may_fail: bool) -> Any:
-    """A kernel that runs on a GPU must not fail for nanpass's sake."""
+def _kernel(binding: triton.Binding, *, tries_again: bool) -> Kernel:
     known, key = _kernels.setdefault(binding.kernel.fn, {}), binding.key()
-    if key not in known or (isinstance(known[key], str) and not may_fail):
-        try:
-            known[key] = Kernel(binding.ttir())
-        except Exception as error:
-            if not may_fail:
-                raise
-            known[key] = f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"
-    return known[key]
+    if isinstance(kernel := known.get(key), Kernel):
+        return kernel
+    if kernel is not None and not tries_again:
+        raise UnsupportedError(kernel)
+    try:
+        known[key] = kernel = Kernel(binding.ttir(), [name for name, _, _ in binding.arguments()])
+    except Exception as error:
+        known[key] = _reason(error)
+        raise
+    return kernel
+
+
+def _reason(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2] or type(error).__name__
 
 
 def _sizes(grid: Any, binding: triton.Binding) -> tuple[int, ...]:
@@ -96,11 +100,11 @@ def _sizes(grid: Any, binding: triton.Binding) -> tuple[int, ...]:
 
 
 class _Launching:
-    def __init__(
-        self, recorder: CallRecorder, binding: triton.Binding, kernel: Kernel, grid: tuple[int, ...]
-    ) -> None:
-        self._recorder, self._binding, self._kernel, self._grid = recorder, binding, kernel, grid
-        self._values, self._nan_padded = binding.values()
+    def __init__(self, recorder: CallRecorder, binding: triton.Binding, kernel: Kernel, grid: Any) -> None:
+        self._recorder, self._kernel, given = recorder, kernel, [*enumerate(binding.arguments())]
+        self._values = [it if torch.is_tensor(it) else kernel.scalar(at, it) for at, (_, it, _) in given]
+        self._nan_padded = tuple(at for at, argument in given if argument.pads_with_nan)
+        self.grid = _sizes(grid, binding)
 
     @internals.unobserved
     def run_here(self) -> None:
@@ -126,7 +130,7 @@ class _Launching:
 
     def run_on_device(self, run: Callable[[], Any], *, is_timed: bool) -> Any:
         if (call := self._call()) is None:
-            _warn_unseen(self._binding.kernel, "one of its tensors has no plain elements")
+            _warn_unseen(self._kernel.name, "one of its tensors has no plain elements")
             return run()
         internals.unobserved(self._prepare)(call, trusts_contents=True)
         if is_timed:
@@ -149,14 +153,14 @@ class _Launching:
             frames = [it for it in stack.frames if not it[0].co_filename.startswith(triton.RUNTIME_FOLDER)]
             stack = stack._replace(frames=frames)
         arguments: list[Any] = []
-        for at, value in enumerate(self._values):
-            if not hasattr(value, "data_ptr"):
-                arguments.append(kernel.scalar(at, value))
-            elif torch.is_tensor(value) and (view := recorder.buffers.view(value)) is not None:
+        for value in self._values:
+            if not torch.is_tensor(value):
+                arguments.append(value)
+            elif (view := recorder.buffers.view(value)) is not None:
                 arguments.append(View(view.buffer, view.layout))
             else:
                 return None
-        launch = Launch(kernel, self._grid, _places(arguments, kernel.written), tuple(self._nan_padded))
+        launch = Launch(kernel, self.grid, _places(arguments, kernel.written), self._nan_padded)
         written = [arguments[at] for at in kernel.written]
         return Call(CallKind.LAUNCH, None, {"arguments": arguments}, stack, written, launch=launch)
 

@@ -29,6 +29,12 @@ def _backend() -> Any:
     return make_backend(_TARGET)
 
 
+class Argument(NamedTuple):
+    name: str
+    value: Any
+    pads_with_nan: bool = False
+
+
 class Binding(NamedTuple):
     """A launch's arguments, as Triton specialises them."""
 
@@ -66,17 +72,16 @@ class Binding(NamedTuple):
         constants = {path: getattr(it, "cache_key", it) for path, it in self._constants().items()}
         return repr((source, used, self.types, constants, self.is_debug))
 
-    def values(self) -> tuple[list[Any], list[int]]:
-        """One for each argument in the TTIR, and the positions of the descriptors that pad with NaN."""
-        values: list[Any] = []
-        nan_padded = []
-        for _, type_, value in self._leaves():
+    def arguments(self) -> Iterator[Argument]:
+        """Those that the TTIR has."""
+        names = [*self.named]
+        for (first, *inner), type_, value in self._leaves():
+            name = names[first] + "".join(f"[{at}]" for at in inner)
             if type_.startswith("tensordesc"):
-                nan_padded += [len(values)] * (getattr(value, "padding", None) == "nan")
-                values += [_unwrapped(value.base), *value.shape, *value.strides]
+                yield Argument(name, _unwrapped(value.base), getattr(value, "padding", None) == "nan")
+                yield from (Argument(name, number) for number in (*value.shape, *value.strides))
             elif type_ != "constexpr":
-                values.append(_unwrapped(value))
-        return values, nan_padded
+                yield Argument(name, _unwrapped(value))
 
     def ttir(self) -> str:
         """In generic form. Equal ops are not merged, so each keeps its own line."""

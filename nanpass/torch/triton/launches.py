@@ -34,9 +34,11 @@ _LIMITS = Limits(max_tensor_bytes=1 << 62)
 
 
 class Kernel:
-    def __init__(self, ttir: str) -> None:
+    def __init__(self, ttir: str, names: Sequence[str]) -> None:
         entry = next(filter(is_public, children(read_printed(ttir.encode(), "<kernel>", _LIMITS))))
         self.function = flattened(entry, "kernel")
+        for argument, name in zip(self.function.regions[0].block.args, names, strict=True):
+            argument.location = builtin.NameLoc(builtin.StringAttr(name), builtin.NoneAttr())
         self.name: str = decoded(self.function, metadata.NAME)
         self.accesses = accesses(self.function)
         self.written = [at for at, access in enumerate(self.accesses) if access.writes]

@@ -96,7 +96,7 @@ class KernelInserter:
 
 
 def _label(op: Operation, suspects: list[Operation]) -> str:
-    """By the user's line, since that of `tl.sum` or `tl.sigmoid` in Triton's own source would tell nothing."""
+    """By the user's line: that of `tl.sum` in Triton's own source would tell nothing."""
     place = call_place(source_places(op.location))
     return op_label(op, suspects) if place is None else f"{op_name(op)} at {place}"
 
