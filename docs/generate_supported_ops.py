@@ -18,6 +18,7 @@ BINDINGS = ("jaxlib.mlir.dialects", "iree.compiler.dialects")
 # These stand outside functions, or are read by the op around them, so they need no row.
 DECLARATIONS = {"builtin.module", "func.func", "memref.global", "ml_program.global", "sdy.mesh"}
 DECLARATIONS |= {"util.func", "util.global", "util.initializer", "flow.executable", "flow.executable.export"}
+DECLARATIONS |= {"tt.func"}
 # Most of their ops belong to IREE's later stages, which the page does not list.
 PARTLY_RUN = ("hal", "util")
 
@@ -54,8 +55,9 @@ def paragraph(title: str, names: set[str]) -> str:
 def updated(page: str, known_ops: set[str]) -> str:
     text = page.partition(MARK)[0] + MARK + "\n## Custom calls\n\n" + paragraph("Supported", set(TARGETS))
     text += "## Ops by dialect\n\n"
-    for dialect in sorted(dialects()):
+    for dialect in sorted({*dialects()} - {"triton"}):  # its one op is nanpass's own
         prefix, rows = f"{dialect}.", {name for name, row in rows_of(dialect).items() if row.runs}
+        rows |= {"tt.call"} if dialect == "tt" else set()  # it is inlined
         missing = {name for name in known_ops - rows - DECLARATIONS if name.startswith(prefix)}
         text += f"### {dialect}\n\n"
         for title, names in (("Supported", rows), ("Not supported", missing)):

@@ -34,6 +34,7 @@ COMMAND = re.compile(
 MODULES = {
     "jax": r"import jax|nanpass\.jax|xla",
     "torch": r"import torch|nanpass\.torch",
+    "triton": r"import triton",
     "torch_mlir": r"torch_mlir|nanpass\.torch|_tosa",
     "iree.compiler": r"iree|model\.mlir",
 }
@@ -129,6 +130,7 @@ def test_a_page_shows_what_its_commands_do(page, tmp_path):
             shutil.copytree(ROOT / folder, tmp_path / folder, copy_function=shutil.copyfile)
     path = os.pathsep.join(map(str, [Path(sys.executable).parent, *tools, os.environ["PATH"]]))
     environment = os.environ | {"PATH": path, "PYTHONPATH": str(tmp_path), "PYTHONUTF8": "1", "NO_COLOR": "1"}
+    environment["TRITON_CACHE_DIR"] = str(tmp_path / "triton")
     # A process of its own, since a page may configure JAX or register an op.
     done = subprocess.run(
         [sys.executable, __file__, page], cwd=tmp_path, env=environment, capture_output=True, text=True

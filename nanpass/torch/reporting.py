@@ -54,7 +54,7 @@ def add_report(error: Exception, recording: Recording, allow: Sequence[str] = ()
 @internals.unobserved
 def report_on(recording: Recording, allow: Sequence[str] = ()) -> Report:
     guard = Guard()
-    report = _traced(recording, guard).allowing(allow)
+    report = _traced(recording, guard, allow).allowing(allow)
     if report.fails("warning") and not _has_room_for_causes(report, guard):
         failing = (it if it.severity == "note" else replace(it, no_cause=_NO_ROOM) for it in report.findings)
         report = replace(report, findings=tuple(failing))
@@ -76,7 +76,7 @@ def with_outputs(report: Report, recording: Recording) -> Report:
     return replace(report, outputs=outputs, output_names=tuple(name for name, _ in returned))
 
 
-def _traced(recording: Recording, guard: Guard) -> Report:
+def _traced(recording: Recording, guard: Guard, allow: Sequence[str]) -> Report:
     """Replays the run under the tracer. Where the two differ in what is bad, the real run stands."""
     if not recording.recorder.is_whole:
         return _without_replay(recording, "its random draws and collectives were too large to keep")
@@ -85,10 +85,10 @@ def _traced(recording: Recording, guard: Guard) -> Report:
     try:
         need(bytes_to_trace(recorded) // 3 * any(call.kind is CallKind.COMPILED for call in recorded))
         calls, remarks = expand_regions(recorded, recording.names)
-        report, differing = _replayed(recording, calls, guard)
+        report, differing = _replayed(recording, calls, guard, allow)
         if differing and any(call.kind is CallKind.COMPILED for call in recorded):
             exact, _ = expand_regions(recorded, recording.names, exactly=True)
-            if not (again := _replayed(recording, exact, guard))[1]:
+            if not (again := _replayed(recording, exact, guard, allow))[1]:
                 (report, differing), remarks = again, [*remarks, _NEEDS_COMPILED_BITS]
         if differing:
             del report
@@ -124,10 +124,14 @@ def _on_one_call(recording: Recording, calls: Sequence[Call], reason: str) -> Re
     return None
 
 
-def _replayed(recording: Recording, calls: Sequence[Call], guard: Guard) -> tuple[Report, dict[int, Array]]:
+def _replayed(
+    recording: Recording, calls: Sequence[Call], guard: Guard, allow: Sequence[str]
+) -> tuple[Report, dict[int, Array]]:
     """With the real results that have other bad elements than the replay's, by position."""
     report = _trace(recording, calls, {}, guard)
-    if any(it.severity == Severity.ERROR and it.value in _ARBITRARY for it in report.findings):
+    if any(
+        it.severity == Severity.ERROR and it.value in _ARBITRARY for it in report.allowing(allow).findings
+    ):
         return report, {}
     pairs = enumerate(zip((view for _, view in recording.results), report.outputs or ()))
     return report, {at: copy_of(view.now()) for at, (view, replayed) in pairs if not _alike(view, replayed)}

@@ -164,7 +164,7 @@ def all_meet(counter):
 def test_what_cannot_run_is_named_and_nothing_is_written():
     y = torch.zeros(7, dtype=torch.int32)
     for words, launch in {
-        r"`in_assembly`.*inline_asm at .*test_launches.py:\d+": lambda: root(
+        r"`in_assembly`.*inline_asm at .*test_launches.py:\d+.*not supported": lambda: root(
             spoilt(), y, in_assembly, BLOCK=4
         ),
         "address comes from no tensor": lambda: by_address[(1,)](torch.tensor([y.data_ptr()])),

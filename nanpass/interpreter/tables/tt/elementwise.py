@@ -6,7 +6,6 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
 
-from nanpass.errors import UnsupportedError
 from nanpass.interpreter.kernels import casts
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
@@ -65,10 +64,6 @@ def _high_product(lhs: Array, rhs: Array) -> Array:
     return high_product(as_unsigned(lhs), as_unsigned(rhs), lhs.dtype)
 
 
-def _assembly(op: Operation) -> Routine:
-    raise UnsupportedError("inline assembly cannot be run without a GPU")
-
-
 ROWS = table(
     {
         "tt.bitcast": Row(Role.BITCAST, _bitcast, lanewise=True).having(reinterprets=True),
@@ -81,6 +76,5 @@ ROWS = table(
             Role.KEEPING, lambda op: rounded(_high_product, dtype_of(op.results[0].type)), lanewise=True
         ),
         "tt.extern_elementwise": Row(libdevice.role_of, libdevice.prepare, lanewise=True),
-        "tt.elementwise_inline_asm": Row(Role.UNKNOWN, _assembly),
     }
 )
