@@ -10,7 +10,7 @@ from nanpass.origins.findings import Cause, Finding, Link, Where
 from nanpass.origins.kinds import EventKind, Fault
 from nanpass.report.groups import Group
 from nanpass.report.numbers import counted
-from nanpass.report.sources import Sources, is_framework, place_of, users_place
+from nanpass.report.sources import Sources, is_framework, place_of, source_place_of
 from nanpass.terminal import one_line, styled
 
 _MOST_CALLERS = 3
@@ -180,6 +180,6 @@ def _frames(places: Sequence[Place], shown: Place | None) -> str:
 def _link(link: Link) -> str:
     if link.event in (EventKind.RESULT, EventKind.ARGUMENT):
         return link.message
-    place = users_place(link.source_places)
+    place = source_place_of(link)
     where = f"{place.file}:{place.line}" if place else next(iter(link.locations), None)
     return link.message + (f" ({where})" if where else "")

@@ -25,7 +25,7 @@ from nanpass.report.groups import as_one, unfold
 from nanpass.report.layer_ranges import LayerRanges, float_type, layer_ranges
 from nanpass.report.ranges import Ranges, measure_ranges
 from nanpass.report.saved_step import write_step
-from nanpass.report.sources import Sources, users_place
+from nanpass.report.sources import Sources, source_place_of
 from nanpass.report.spoilt import Spoilt
 from nanpass.report.text import render, summary
 from nanpass.report.wording import finding as describe
@@ -221,7 +221,7 @@ def as_error(report: Report) -> NanCheckError:
     first = next((finding for finding in report.findings if finding.severity != "note"), None)
     if first is None:
         return NanCheckError(NanCheckError.NO_VALUE, 0, str(failure), report)
-    place = users_place(first.source_places)
+    place = source_place_of(first)
     index = int(np.ravel_multi_index(first.index, first.shape)) if first.index else 0
     return NanCheckError(first.value, index, first.op if place is None else f"{first.op} at {place}", report)
 

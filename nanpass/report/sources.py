@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 from nanpass.errors import ReadError
 from nanpass.ir.locations import Place
 from nanpass.origins.findings import Where
+from nanpass.origins.sites import call_place
 from nanpass.reader.loading import read_file
 
 _SOURCE_SUFFIXES = frozenset(
@@ -48,7 +49,12 @@ def users_place(places: Sequence[Place]) -> Place | None:
 
 def place_of(item: Where) -> Place | None:
     """The one place to show for it: in the source, or else in the .mlir file."""
-    return users_place(item.source_places) or item.file_place
+    return source_place_of(item) or item.file_place
+
+
+def source_place_of(item: Where) -> Place | None:
+    """A kernel's line is shown even if the kernel is a library's."""
+    return (item.is_in_kernel and call_place(item.source_places)) or users_place(item.source_places)
 
 
 class Sources:

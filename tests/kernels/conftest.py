@@ -14,16 +14,16 @@ def own_cache(tmp_path_factory):
 @pytest.fixture
 def through_file(monkeypatch):
     """Has each launch run what a function makes of the kernel's source."""
-    launches, internals = map(
-        need_module, ("nanpass.torch.record.launches", "nanpass.torch.triton.internals")
+    launches, frontend = map(
+        need_module, ("nanpass.torch.record.launch_hooks", "nanpass.torch.triton.frontend")
     )
 
     def install(make_text):
         def ttir(binding):
             types = dict(zip(binding.named, binding.types))
-            return make_text(internals.ASTSource(binding.kernel, types, binding._constants()))
+            return make_text(frontend.ASTSource(binding.kernel, types, binding._constants()))
 
         monkeypatch.setattr(launches, "_kernels", {})
-        monkeypatch.setattr(internals.Binding, "ttir", ttir)
+        monkeypatch.setattr(frontend.Binding, "ttir", ttir)
 
     return install

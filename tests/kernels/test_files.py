@@ -1,6 +1,7 @@
 """The commands on `.ttir` files."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -114,7 +115,18 @@ def test_what_does_not_apply_is_refused(main, flags, words, inputs, capsys):
     assert words in capsys.readouterr().err
 
 
-def test_a_grid_is_only_for_a_kernel():
+def test_the_line_of_a_librarys_kernel_is_shown_rather_than_its_callers():
+    text = BLOCKS.read_text().replace('"kernels.py"', '"lib/site-packages/fast/kernels.py"')
+    text = re.sub(r'loc\(("lib/[^)]+)\)', r'loc(callsite(\1 at "train.py":3:0))', text)
+    (a, b), c = factors(), np.zeros((20, 18), np.float32)
+    a[0, 0] = b[0, 0] = 1e30
+    report = nanpass.explain(nanpass.parse(text), a, b, c, 20, 18, 24, grid=(1,))
+    assert "--> lib/site-packages/fast/kernels.py:24:" in str(report) and "via: train.py:3" in str(report)
+
+
+def test_a_grid_is_a_tuple_and_is_only_for_a_kernel():
+    with pytest.raises(nanpass.InputError, match="a grid is a tuple"):
+        nanpass.run(nanpass.load(BLOCKS), grid=2)
     with pytest.raises(nanpass.InputError, match="grid= is for a Triton kernel"):
         nanpass.run(nanpass.parse("func.func @main() { return }"), grid=(2,))
 

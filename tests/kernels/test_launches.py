@@ -13,7 +13,7 @@ from nanpass.cli.run import main as nanpass_run
 from nanpass.interpreter.tables.triton import _Launcher
 
 torch, triton, tl = map(need_module, ("torch", "triton", "triton.language"))
-launches, internals = map(need_module, ("nanpass.torch.record.launches", "nanpass.torch.internals"))
+launches, internals = map(need_module, ("nanpass.torch.record.launch_hooks", "nanpass.torch.internals"))
 
 
 @triton.jit

@@ -8,7 +8,10 @@ the number of its memory, its first byte there, and its strides. `nan_padded` li
 with NaN.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import SupportsIndex
 
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Block, Operation
@@ -38,6 +41,13 @@ def launch_attributes(kernel: Operation, grid: Sequence[int]) -> dict[str, Attri
     return {"callee": builtin.SymbolRefAttr(decoded(kernel, "sym_name")), "grid": i64_array(grid)}
 
 
+def grid_sizes(grid: Iterable[SupportsIndex]) -> tuple[int, ...]:
+    with suppress(TypeError):
+        if 1 <= len(sizes := tuple(map(operator.index, grid))) <= 3 and min(sizes) >= 0:
+            return sizes
+    raise InputError(f"a grid is a tuple of one to three whole numbers, such as (8,); not {grid!r}")
+
+
 def is_kernel_entry(function: Operation) -> bool:
     """Whether `with_launches` has made it."""
     return metadata.KERNEL in function.attributes
@@ -51,14 +61,12 @@ def refuse_kernel(entry: Operation, what: str) -> None:
 def with_launches(module: builtin.ModuleOp, grid: Sequence[int] | None) -> builtin.ModuleOp:
     """A module with a function for each public kernel, that takes its arrays and gives those that it writes.
 
-    Without such a kernel, it is the module itself.
+    It is the module itself if that has no public kernel, or has another public function.
     """
-    kernels = [op for op in children(module) if op_name(op) == KERNEL and is_defined_function(op)]
-    if not (kernels := list(filter(is_public, kernels))):
+    kernels = [op for op in children(module) if is_defined_function(op) and is_public(op)]
+    if {*map(op_name, kernels)} != {KERNEL}:
         return module
-    sizes = (1,) if grid is None else tuple(grid)
-    if not 1 <= len(sizes) <= 3 or min(sizes) < 0:
-        raise InputError(f"a grid has one to three sizes, none of them negative; got {sizes}")
+    sizes = grid_sizes((1,) if grid is None else grid)
     copies = [flattened(kernel, decoded(kernel, "sym_name") + ".kernel") for kernel in kernels]
     launching = builtin.ModuleOp([*(_entry(copy, sizes) for copy in copies), *copies])
     launching.location = module.location

@@ -111,7 +111,7 @@ def _launches() -> list[Override]:
     if getattr(sys.modules.get("triton"), "knobs", None) is None:  # it came with Triton 3.4
         return []
     try:
-        from nanpass.torch.record.launches import LAUNCHES
+        from nanpass.torch.record.launch_hooks import LAUNCHES
     except (ImportError, AttributeError) as error:
         warn_user(f"nanpass cannot follow the kernels of this release of Triton: {error}")
         return []

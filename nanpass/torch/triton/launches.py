@@ -67,7 +67,7 @@ class Kernel:
 
 class Outcome(NamedTuple):
     written: Sequence[Array]
-    severities: Collection[Severity]
+    severities: set[Severity]
     """Of what a trace of the launch alone finds."""
 
 
