@@ -68,6 +68,16 @@ def source_places(location: Attribute) -> Iterator[Place]:
         function = part.desc.data if isinstance(part, builtin.NameLoc) else None
 
 
+def place_location(place: Place) -> builtin.LocationAttr:
+    return builtin.FileLineColLoc(
+        builtin.StringAttr(place.file), builtin.IntAttr(place.line), builtin.IntAttr(place.column)
+    )
+
+
+def named_location(name: str) -> builtin.LocationAttr:
+    return builtin.NameLoc(builtin.StringAttr(name), builtin.NoneAttr())
+
+
 def location_name(location: Attribute) -> str | None:
     """The outermost name: an argument's name, or JAX's name stack such as `jit(f)/transpose(jvp())/div`."""
     return location.desc.data if isinstance(location, builtin.NameLoc) else None

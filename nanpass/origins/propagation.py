@@ -199,11 +199,12 @@ class Propagation:
 
     def _blame_undefined(self) -> None:
         """A bad element that comes of an undefined one only does so by the value that stands in for that."""
+        if not (undefined := [(mark, mask) for mark, mask in self.marks.items() if mark.is_undefined]):
+            return
         new = self.bad > in_state(self.marks, *BAD)
-        for mark, mask in list(self.marks.items()):
-            if mark.is_undefined:
-                add(self.marks, replace(mark, state=State.NAN), mask * (new & self.nan))
-                add(self.marks, replace(mark, state=State.INF), mask * (new & ~self.nan))
+        for mark, mask in undefined:
+            add(self.marks, replace(mark, state=State.NAN), mask * (new & self.nan))
+            add(self.marks, replace(mark, state=State.INF), mask * (new & ~self.nan))
 
     @cached_property
     def _at_pole(self) -> Array:

@@ -2,12 +2,12 @@
 
 from itertools import chain
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 
 from nanpass.errors import UnsupportedError
 from nanpass.ir.attributes import decoded
 from nanpass.ir.functions import is_function
-from nanpass.ir.locations import file_place, source_places
+from nanpass.ir.locations import file_place, place_location, source_places
 from nanpass.ir.ops import children, op_name, walk
 from nanpass.ir.types import type_name
 from nanpass.limits import Limits
@@ -36,7 +36,7 @@ def without_torch_dialect(module: ModuleOp, limits: Limits | None = None) -> Mod
     copy = module.clone()
     for op in walk(copy):  # only a location survives the lowering
         if next(source_places(op.location), None) is None and (place := file_place(op)) is not None:
-            op.location = FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(place.column))
+            op.location = place_location(place)
     is_onnx = any(op_name(op) == "torch.operator" and decoded(op, "name").startswith("onnx.") for op in ops)
     text = to_text(copy, generic=True, locations=True).encode(errors="surrogateescape")
     try:

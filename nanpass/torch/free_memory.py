@@ -10,6 +10,10 @@ from typing import Any
 
 import torch
 
+from nanpass.limits import Limits
+
+# The run has had these tensors, and `room` holds their replay to the memory that is free.
+LIMITS = Limits(max_tensor_bytes=1 << 62)
 RESERVE = 128 << 20
 _CGROUPS = (
     ("", "memory.max", "memory.current", ""),

@@ -24,12 +24,13 @@ from nanpass.torch.arrays import NUMPY_TYPES, copy_of, to_tensor
 from nanpass.torch.build.module import build_with_views
 from nanpass.torch.cleanup import cleans_up, finish_cleanup
 from nanpass.torch.expand.expansion import expand_regions
+from nanpass.torch.free_memory import LIMITS
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.names import Names
 from nanpass.torch.record.objects import contents
 from nanpass.torch.record.recording import Choice, Recording
 from nanpass.torch.refusals import refuse_lazy_function, refuse_lazy_result, refuse_transformation
-from nanpass.torch.reporting import LIMITS, report_on
+from nanpass.torch.reporting import report_on
 from nanpass.torch.trials import Trials
 
 _NOT_TENSORS = ". A Python number keeps its value; pass a tensor"

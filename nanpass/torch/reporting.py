@@ -12,7 +12,6 @@ import torch
 from nanpass import api
 from nanpass.errors import LimitError, NanpassError, UnsupportedError
 from nanpass.interpreter.run import Run
-from nanpass.limits import Limits
 from nanpass.origins.kinds import Fault, Severity
 from nanpass.report.carried import with_history
 from nanpass.report.report import Report, with_sources
@@ -25,7 +24,7 @@ from nanpass.torch.arrays import NUMPY_TYPES, copy_of
 from nanpass.torch.blame import blamed_call
 from nanpass.torch.build.module import build_module, results_alone
 from nanpass.torch.expand.expansion import expand_regions
-from nanpass.torch.free_memory import free_bytes
+from nanpass.torch.free_memory import LIMITS, free_bytes
 from nanpass.torch.record.calls import Call, CallKind
 from nanpass.torch.record.memory import View
 from nanpass.torch.record.recording import Recording
@@ -37,9 +36,6 @@ _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc")
 _ARBITRARY = (Fault.UNDEFINED, Fault.OUT_OF_BOUNDS)
 _NO_ROOM = "there is too little memory"
 _NEEDS_COMPILED_BITS = "the fault needs the values that torch.compile gives; eager PyTorch rounds otherwise"
-
-# The run has had these tensors, and `room` holds their replay to the memory that is free.
-LIMITS = Limits(max_tensor_bytes=1 << 62)
 
 
 def add_report(error: Exception, recording: Recording, allow: Sequence[str] = ()) -> Report | None:

@@ -26,7 +26,13 @@ from nanpass.ir.attributes import decoded
 from nanpass.ir.locations import location_name
 from nanpass.ir.ops import Symbols, op_name, walk
 from nanpass.ir.triton.launches import LAUNCH
-from nanpass.ir.triton.pointers import Access, accesses, refuse_unknown_memory, waits_for_others
+from nanpass.ir.triton.pointers import (
+    Access,
+    accesses,
+    refuse_unknown_memory,
+    waits_for_others,
+    written_positions,
+)
 from nanpass.ir.triton.types import KERNEL, is_pointer, pointee
 from nanpass.ir.types import shape_of
 from nanpass.semantics.roles import Role
@@ -68,7 +74,7 @@ class _Launcher:
         for at, sharing in races.items():
             launch.arguments[at].memory.sharing = sharing
         self._run(machine, launch, operands)
-        written = (launch.arguments[at] for at, access in enumerate(self._accesses) if access.writes)
+        written = (launch.arguments[at] for at in written_positions(self._accesses))
         return [it.memory.tensor(machine, it.place) for it in written]
 
     def _access(self, positions: Sequence[int]) -> Access:

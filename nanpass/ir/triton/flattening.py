@@ -13,7 +13,15 @@ from nanpass.ir import metadata
 from nanpass.ir.attributes import attribute, decoded
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.functions import is_defined_function, is_public, signature
-from nanpass.ir.locations import Place, locate, location_name, noted, source_places
+from nanpass.ir.locations import (
+    Place,
+    locate,
+    location_name,
+    named_location,
+    noted,
+    place_location,
+    source_places,
+)
 from nanpass.ir.ops import Symbols, children, op_name, walk
 from nanpass.ir.triton.types import KERNEL
 
@@ -36,9 +44,7 @@ def flattened(kernel: Operation, name: str) -> Operation:
     block = Block(arg_types=entry.arg_types)
     for old, new in zip(entry.args, block.args):
         own = location_name(old.location) or (old.name_hint != f"arg{old.index}" and old.name_hint)
-        new.location = (
-            builtin.NameLoc(builtin.StringAttr(own), builtin.NoneAttr()) if own else builtin.UNKNOWN_LOC
-        )
+        new.location = named_location(own) if own else builtin.UNKNOWN_LOC
     copier.fill(block, entry, {}, (), ())
     copy = OpBuilder.at_end(Block(), copier.location(kernel, ())).op(
         op_name(kernel),
@@ -162,10 +168,5 @@ class _Copier:
 
 
 def _chain(places: tuple[Place, ...]) -> builtin.LocationAttr:
-    parts: list[builtin.LocationAttr] = [
-        builtin.FileLineColLoc(
-            builtin.StringAttr(it.file), builtin.IntAttr(it.line), builtin.IntAttr(it.column)
-        )
-        for it in reversed(places)
-    ]
+    parts = [*map(place_location, reversed(places))]
     return reduce(lambda caller, callee: builtin.CallSiteLoc(callee, caller), parts or [builtin.UNKNOWN_LOC])

@@ -19,26 +19,22 @@ from xdsl.ir import Attribute, Block, Operation
 from nanpass.errors import InputError, UnsupportedError
 from nanpass.ir import metadata
 from nanpass.ir.attributes import decoded
-from nanpass.ir.build.attributes import i64_array
+from nanpass.ir.build.attributes import i64_array, symbol_reference
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.extract import as_function
 from nanpass.ir.functions import is_defined_function, is_public
 from nanpass.ir.locations import location_name
 from nanpass.ir.ops import children, op_name
 from nanpass.ir.triton.flattening import flattened
-from nanpass.ir.triton.pointers import accesses
+from nanpass.ir.triton.pointers import accesses, written_positions
 from nanpass.ir.triton.types import KERNEL, is_pointer, pointee
 from nanpass.ir.types import type_of
 
 LAUNCH = "triton.launch"
 
 
-def written_arguments(kernel: Operation) -> list[int]:
-    return [position for position, access in enumerate(accesses(kernel)) if access.writes]
-
-
 def launch_attributes(kernel: Operation, grid: Sequence[int]) -> dict[str, Attribute]:
-    return {"callee": builtin.SymbolRefAttr(decoded(kernel, "sym_name")), "grid": i64_array(grid)}
+    return {"callee": symbol_reference(decoded(kernel, "sym_name")), "grid": i64_array(grid)}
 
 
 def grid_sizes(grid: Iterable[SupportsIndex]) -> tuple[int, ...]:
@@ -78,7 +74,7 @@ def _entry(kernel: Operation, grid: Sequence[int]) -> Operation:
     block = Block(arg_types=[_array_type(argument.type) for argument in arguments])
     for own, argument in zip(block.args, arguments):
         own.location = argument.location
-    written = [block.args[position] for position in written_arguments(kernel)]
+    written = [block.args[position] for position in written_positions(accesses(kernel))]
     launch = OpBuilder.at_end(block).op(
         LAUNCH, block.args, [it.type for it in written], (), launch_attributes(kernel, grid)
     )

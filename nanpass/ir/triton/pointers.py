@@ -54,6 +54,11 @@ def accesses(kernel: Operation) -> list[Access]:
     return found
 
 
+def written_positions(found: Sequence[Access]) -> list[int]:
+    """The arguments for which a launch has a result, in the order of those."""
+    return [position for position, access in enumerate(found) if access.writes]
+
+
 def refuse_unknown_memory(kernel: Operation) -> None:
     known = _derived(kernel.regions[0].block.args)
     for op in walk(kernel):

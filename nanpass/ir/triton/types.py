@@ -14,6 +14,8 @@ from nanpass.scalars.elements import BOOL, FLOATS, SIGNED, DType
 KERNEL = "tt.func"
 _POINTERS = ("tt.ptr", "tt.tensordesc")
 _POINTEE = re.compile(r"\s*(?:tensor<)?((?:\d+x)*)(\w+)")
+_INTEGERS = {f"{sign}i{width}": it for width, it in SIGNED.items() for sign in ("", "s", "u")}
+_ELEMENTS = FLOATS | _INTEGERS | {"i1": BOOL}
 
 
 class Pointee(NamedTuple):
@@ -38,8 +40,7 @@ def pointee(type_: Attribute) -> Pointee:
     is_text = isinstance(element, builtin.UnregisteredAttr) and is_pointer(element)
     if is_text and (match := _POINTEE.match(str(element).partition("<")[2])):
         sizes, name = match.groups()
-        integers = {f"{sign}i{width}": it for width, it in SIGNED.items() for sign in ("", "s", "u")}
-        if (dtype := (FLOATS | integers | {"i1": BOOL}).get(name)) is not None:
+        if (dtype := _ELEMENTS.get(name)) is not None:
             return Pointee(dtype, tuple(map(int, sizes.split("x")[:-1])), name.startswith("u"))
     raise UnsupportedError(f"the type {element} is not supported")
 

@@ -108,10 +108,8 @@ class OpWriter:
         operands = [
             self.storages.read(it) if type(it) is View else self.emitter.constant(it) for it in arguments
         ]
-        types, own = (
-            [tensor_type(it.layout) for it in call.written],
-            launch.attributes(self.kernels[launch.kernel]),
-        )
+        types = [tensor_type(it.layout) for it in call.written]
+        own = launch.attributes(self.kernels[launch.kernel])
         for view, value in zip(call.written, self.emitter.op(LAUNCH, operands, types, None, **own).results):
             self.storages.write(view, value, has_strides=False)
 

@@ -50,9 +50,10 @@ class Screening:
         """Of a kernel whose own steps are not looked at."""
         for view in reads if self.every_operand or gives_integers else ():
             if has_numbers(operand := view.now()) and not self.excuse(view):
-                self.summaries.scan(operand) if self.every_operand else self.summaries.add(
-                    real(operand).amax()
-                )
+                if self.every_operand:
+                    self.summaries.scan(operand)
+                else:
+                    self.summaries.add(real(operand).amax())
 
     def _to_integer(self, call: Call, given: Mapping[str, Any], result: View) -> None:
         assert call.operator is not None

@@ -18,36 +18,35 @@ from nanpass.ir.build.attributes import i64_array
 from nanpass.ir.build.builder import OpBuilder
 from nanpass.ir.extract import as_function
 from nanpass.ir.functions import is_public
+from nanpass.ir.locations import named_location
 from nanpass.ir.ops import children
 from nanpass.ir.triton.flattening import flattened
 from nanpass.ir.triton.launches import LAUNCH, launch_attributes
-from nanpass.ir.triton.pointers import accesses, refuse_unknown_memory
+from nanpass.ir.triton.pointers import accesses, refuse_unknown_memory, written_positions
 from nanpass.ir.types import dtype_of, type_of
-from nanpass.limits import Limits
 from nanpass.origins.kinds import Severity
 from nanpass.origins.tracer import Tracer
 from nanpass.reader.loading import read_printed
 from nanpass.scalars.elements import Array, DType, is_integer
 from nanpass.semantics.bits import from_bits
-
-_LIMITS = Limits(max_tensor_bytes=1 << 62)
+from nanpass.torch.free_memory import LIMITS
 
 
 class Kernel:
     def __init__(self, ttir: str, names: Sequence[str]) -> None:
-        entry = next(filter(is_public, children(read_printed(ttir.encode(), "<kernel>", _LIMITS))))
+        entry = next(filter(is_public, children(read_printed(ttir.encode(), "<kernel>", LIMITS))))
         self.function = flattened(entry, "kernel")
         for argument, name in zip(self.function.regions[0].block.args, names, strict=True):
-            argument.location = builtin.NameLoc(builtin.StringAttr(name), builtin.NoneAttr())
+            argument.location = named_location(name)
         self.name: str = decoded(self.function, metadata.NAME)
         self.accesses = accesses(self.function)
-        self.written = [at for at, access in enumerate(self.accesses) if access.writes]
+        self.written = written_positions(self.accesses)
 
     @cached_property
     def obstacle(self) -> str | None:
         """Why it cannot be interpreted."""
         try:
-            Program(self.function, _LIMITS)
+            Program(self.function, LIMITS)
             refuse_unknown_memory(self.function)
         except UnsupportedError as error:
             return str(error)
@@ -104,6 +103,6 @@ def _prepared(launch: Launch, forms: Sequence[tuple[DType, tuple[int, ...]]], un
     ]
     types = [operands[at].type for at in launch.kernel.written]
     results = builder.op(LAUNCH, operands, types, (), launch.attributes(function)).results
-    run = Run(builtin.ModuleOp([as_function(block, results), function]), (), limits=_LIMITS)
+    run = Run(builtin.ModuleOp([as_function(block, results), function]), (), limits=LIMITS)
     assert run.program  # `again` shares it
     return run

@@ -39,6 +39,7 @@ def _padding(machine: Machine, dtype: DType, is_nan: bool) -> Tensor:
 def _load(op: Operation) -> Routine:
     type_, dtype = op.operands[0].type, held_dtype(op.results[0].type)
     rank, checked, padding = block_rank(type_), decoded(op, "boundaryCheck", ()), decoded(op, "padding", None)
+    held = pointee(type_)
 
     def of_pointers(
         machine: Machine, pointers: Tensor, mask: Tensor | None = None, other: Tensor | None = None
@@ -51,18 +52,18 @@ def _load(op: Operation) -> Routine:
 
     def of_block(machine: Machine, row: Tensor) -> Sequence[Tensor]:
         other = _BEYOND if padding is None else _padding(machine, dtype, padding == _PAD_WITH_NAN)
-        return [load(machine, block_target(machine, row, type_, pointee(type_).block, checked), dtype, other)]
+        return [load(machine, block_target(machine, row, held, held.block, checked), dtype, other)]
 
     return of_block if is_window(type_) else of_pointers
 
 
 def _store(op: Operation) -> Routine:
     type_, checked = op.operands[0].type, decoded(op, "boundaryCheck", ())
-    rank, block = block_rank(type_), pointee(type_).block
+    rank, held = block_rank(type_), pointee(type_)
 
     def routine(machine: Machine, pointers: Tensor, value: Tensor, mask: Tensor | None = None) -> tuple[()]:
-        if block:
-            store(machine, block_target(machine, pointers, type_, block, checked), value)
+        if held.block:
+            store(machine, block_target(machine, pointers, held, held.block, checked), value)
         else:
             store(machine, Target.of(machine, pointers, mask, rank), value)
         return ()
@@ -76,31 +77,31 @@ def _make_window(op: Operation) -> Routine:
 
 
 def _descriptor_load(op: Operation) -> Routine:
-    type_ = op.results[0].type
+    held, type_ = pointee(op.operands[0].type), op.results[0].type
     dtype, shape, gathers = held_dtype(type_), shape_of(type_), bool(shape_of(op.operands[1].type))
 
     def routine(machine: Machine, row: Tensor, *indices: Tensor) -> Sequence[Tensor]:
-        target = described(machine, row, op.operands[0].type, indices, shape, gathers)
+        target = described(machine, row, held, indices, shape, gathers)
         return [load(machine, target, dtype, _padding(machine, dtype, pads_with_nan(machine, row)))]
 
     return routine
 
 
 def _descriptor_store(op: Operation) -> Routine:
-    type_, shape = op.operands[0].type, shape_of(op.operands[1].type)
+    held, shape = pointee(op.operands[0].type), shape_of(op.operands[1].type)
 
     def routine(machine: Machine, row: Tensor, value: Tensor, *indices: Tensor) -> tuple[()]:
-        store(machine, described(machine, row, type_, indices, shape), value)
+        store(machine, described(machine, row, held, indices, shape), value)
         return ()
 
     return routine
 
 
 def _descriptor_scatter(op: Operation) -> Routine:
-    type_, shape = op.operands[0].type, shape_of(op.operands[3].type)
+    held, shape = pointee(op.operands[0].type), shape_of(op.operands[3].type)
 
     def routine(machine: Machine, row: Tensor, rows: Tensor, column: Tensor, value: Tensor) -> tuple[()]:
-        store(machine, described(machine, row, type_, [rows, column], shape, True), value)
+        store(machine, described(machine, row, held, [rows, column], shape, True), value)
         return ()
 
     return routine

@@ -110,15 +110,15 @@ def _atomic(kind_of: Callable[[Operation], str]) -> Row:
 
 
 def _descriptor_reduce(op: Operation) -> Routine:
-    type_, shape = op.operands[0].type, shape_of(op.operands[1].type)
-    (dtype, _, is_unsigned), kind = pointee(type_), _DESCRIPTOR_KINDS.get(decoded(op, "kind"))
+    held, shape = pointee(op.operands[0].type), shape_of(op.operands[1].type)
+    kind = _DESCRIPTOR_KINDS.get(decoded(op, "kind"))
     if kind is None:
         raise UnsupportedError("this kind of reduction is not supported")
     if kind in ("min", "max"):
-        kind += "numf" if is_float(dtype) else "ui" if is_unsigned else "si"
+        kind += "numf" if is_float(held.dtype) else "ui" if held.is_unsigned else "si"
 
     def routine(machine: Machine, row: Tensor, value: Tensor, *indices: Tensor) -> tuple[()]:
-        _update(machine, described(machine, row, type_, indices, shape), kind, [value], False)
+        _update(machine, described(machine, row, held, indices, shape), kind, [value], False)
         return ()
 
     return routine

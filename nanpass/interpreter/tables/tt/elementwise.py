@@ -31,10 +31,8 @@ def _bitcast(op: Operation) -> Primitive | Routine:
 def _float_cast(op: Operation) -> Primitive:
     """A cast down to FP8 saturates, as the instructions of GPUs do. What would have overflowed is lost."""
     source, target = casts.cast_types(op)
-    truncates, saturates = (
-        decoded(op, "rounding", None) == _TOWARD_ZERO,
-        target.itemsize == 1 < source.itemsize,
-    )
+    truncates = decoded(op, "rounding", None) == _TOWARD_ZERO
+    saturates = target.itemsize == 1 < source.itemsize
     largest = float(ml_dtypes.finfo(target).max)
 
     def convert(array: Array) -> Array:

@@ -63,10 +63,8 @@ def _gather(op: Operation) -> Routine:
 
     def routine(machine: Machine, value: Tensor, indices: Tensor) -> Sequence[Tensor]:
         given = machine.use(indices)
-        clipped, lead = (
-            given.clip(0, source[axis] - 1),
-            leading(value, len(source)) or leading(given, len(source)),
-        )
+        clipped = given.clip(0, source[axis] - 1)
+        lead = leading(value, len(source)) or leading(given, len(source))
         lanes = np.broadcast_to(clipped, lead + shape_of(op.results[0].type))
         taken = move(
             machine, lambda it: np.take_along_axis(np.broadcast_to(it, lead + source), lanes, axis), value

@@ -6,13 +6,12 @@ address, whether it pads with NaN, sizes..., strides..., offsets...
 from collections.abc import Collection, Sequence
 
 import numpy as np
-from xdsl.ir import Attribute
 
 from nanpass.interpreter.machine import Machine
 from nanpass.interpreter.primitives import Primitive
 from nanpass.interpreter.tables.tt.transfers import Target
 from nanpass.interpreter.values import Tensor
-from nanpass.ir.triton.types import pointee
+from nanpass.ir.triton.types import Pointee
 from nanpass.scalars.elements import Array
 from nanpass.semantics.roles import Role
 
@@ -40,7 +39,7 @@ def pads_with_nan(machine: Machine, row: Tensor) -> bool:
 def block_target(
     machine: Machine,
     row: Tensor,
-    type_: Attribute,
+    held: Pointee,
     shape: tuple[int, ...],
     checked: Collection[int] | None = None,
     rows: Tensor | None = None,
@@ -49,7 +48,7 @@ def block_target(
 
     `rows` are the indices along the first axis, for a gather or a scatter.
     """
-    (dtype, block, _), fields = pointee(type_), np.moveaxis(machine.use(row), -1, 0)
+    (dtype, block, _), fields = held, np.moveaxis(machine.use(row), -1, 0)
     rank, block = len(block), block if rows is None else shape
     address, _, *numbers = fields.reshape(fields.shape + (1,) * rank)
     active: Array = np.asarray(True)
@@ -71,7 +70,7 @@ def block_target(
 def described(
     machine: Machine,
     row: Tensor,
-    type_: Attribute,
+    held: Pointee,
     indices: Sequence[Tensor],
     shape: tuple[int, ...],
     has_rows: bool = False,
@@ -79,5 +78,5 @@ def described(
     """The block of a descriptor at these indices. With `has_rows`, the first is a tensor of rows."""
     starts = [np.asarray(0), *indices[1:]] if has_rows else indices
     return block_target(
-        machine, advanced(machine, row, starts), type_, shape, None, indices[0] if has_rows else None
+        machine, advanced(machine, row, starts), held, shape, None, indices[0] if has_rows else None
     )

@@ -16,7 +16,7 @@ from nanpass.interpreter.rows import facts_of, role_of
 from nanpass.ir.attributes import decoded
 from nanpass.ir.ops import op_name, walk
 from nanpass.ir.triton.pointers import Access, access_of
-from nanpass.ir.triton.types import is_window, pointee
+from nanpass.ir.triton.types import KERNEL, is_window, pointee
 from nanpass.ir.types import shape_of
 
 Shape = tuple[int, ...]
@@ -138,7 +138,7 @@ def _inside(op: Operation) -> Lanes:
         axes, starts = range(rank), op.operands[-rank:]
         if maker is not None and op_name(maker) == "tt.make_tensor_descriptor":
             sizes = maker.operands[1:][:rank]
-        elif isinstance(window, BlockArgument) and op_name(window.block.parent_op() or op) == "tt.func":
+        elif isinstance(window, BlockArgument) and op_name(window.block.parent_op() or op) == KERNEL:
             sizes = window.block.args[window.index + 1 :][:rank]
         else:
             return False
